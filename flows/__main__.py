@@ -1,0 +1,5 @@
+import sys
+
+from mansu.cli import main
+
+sys.exit(main())

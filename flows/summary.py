@@ -1,0 +1,39 @@
+"""What the command prints: a line for each step, and a short table at the end."""
+
+import sys
+from typing import Any
+
+from mansu.api import UnlearnResult
+from mansu_core.settings import PRECISIONS
+
+SHOWN = ("accuracy", "greedy", "perplexity")
+
+
+def print_step(step: dict[str, Any]) -> None:
+    print(f"{step['name']:<26}" + ("cached" if step["cached"] else f"{step['seconds']:4.0f} s"), file=sys.stderr)
+
+
+def print_summary(result: UnlearnResult) -> None:
+    from mansu_tasks.html_report import MEASURES, PROPERTIES, figures_of, limit_text
+
+    report, figures = result.report, figures_of(result.report)
+    print(f"\n{'original -> unlearned':<24}" + "".join(f"{precision.upper():>18}" for precision in PRECISIONS))
+    for (name, metric), title in MEASURES.items():
+        if metric in SHOWN and ("original", "bf16", name, metric) in figures:
+            pairs = [[figures[m, p, name, metric]["value"] for m in ("original", "unlearned")] for p in PRECISIONS]
+            print(f"{title:<24}" + "".join(f"{before:.2f} -> {after:.2f}".rjust(18) for before, after in pairs))
+    counts = report["certificate"]
+    print(
+        f"\nChance is {report['chance']:.2f}. The certificate {'holds' if counts['holds'] else 'does not hold'}: "
+        f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code.\n"
+    )
+    for key, title in PROPERTIES.items():
+        judged = report["properties"][key]
+        print(f"{title:<32}{judged['outcome']}")
+        for check in judged["checks"]:
+            if check["outcome"] == judged["outcome"] != "pass":
+                print(
+                    f"  {check['name'].replace('_', ' ')} in {check['precision'].upper()} is {check['value']:.3f} "
+                    f"({check['low']:.3f} to {check['high']:.3f}), and should be {limit_text(check)}"
+                )
+    print(f"\nVerdict: {result.verdict}\nModel:   {result.model_dir}\nReport:  {result.out / 'report.html'}")

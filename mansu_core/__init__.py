@@ -1,0 +1,1 @@
+"""The mathematics on tensors, models and rows. Internal: the public API is the `mansu` package."""

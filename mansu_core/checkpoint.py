@@ -1,0 +1,142 @@
+"""A model's files: found on disk or on the Hub, checked, and identified by their content."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors, hf_hub_download, snapshot_download
+from safetensors import SafetensorError, safe_open
+
+from mansu_core.architectures import layout_of
+from mansu_core.errors import InputError, MansuError
+
+#: What travels with the weights. Code does not, and nor does a trainer's state.
+COMPANIONS = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "chat_template.*",
+    "*processor_config.json",
+    "LICENSE*",
+)
+SAFE, PICKLED = "model.safetensors", "pytorch_model.bin"
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    weights: tuple[str, ...]
+    companions: tuple[str, ...]
+    #: The SHA-256 of each of those files.
+    hashes: dict[str, str]
+    stamp: str
+
+    @property
+    def digest(self) -> str:
+        """This, and never the path, stands for the model in a step's key."""
+        return hashlib.sha256(json.dumps(self.hashes, sort_keys=True).encode()).hexdigest()
+
+    @property
+    def pickled(self) -> bool:
+        return self.weights[0].endswith(".bin")
+
+    def check_unchanged(self) -> None:
+        if _stamp(self.folder, self.weights + self.companions) != self.stamp:
+            raise MansuError(f"The files in {self.folder} changed during the run. Run it again.")
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def open_checkpoint(model: str, revision: str | None = None, allow_pickle: bool = False) -> Checkpoint:
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        folder = _download(model, revision, allow_pickle)
+    _check_config(model, folder / "config.json")
+    weights = _shards(folder, SAFE) or (_shards(folder, PICKLED) if allow_pickle else ())
+    if not weights:
+        raise InputError(
+            f"{model} has no safetensors weights ({SAFE}). Pickled weights ({PICKLED}) can run code when "
+            "they load, so they are read only with `--set allow_pickle=true`."
+        )
+    for name in weights:
+        _check_shard(folder, name)
+    companions = tuple(
+        sorted(p.name for p in folder.iterdir() if p.is_file() and any(fnmatch(p.name, c) for c in COMPANIONS))
+    )
+    stamp = _stamp(folder, weights + companions)
+    hashes = {name: file_sha256(folder / name) for name in weights + companions}
+    return Checkpoint(folder.resolve(), weights, companions, hashes, stamp)
+
+
+def _download(model: str, revision: str | None, allow_pickle: bool) -> Path:
+    def fetch(*patterns: str) -> Path:
+        return Path(snapshot_download(model, revision=revision, allow_patterns=list(patterns)))
+
+    try:
+        # The config comes first, so that a model which will be refused is not downloaded.
+        _check_config(model, Path(hf_hub_download(model, "config.json", revision=revision)))
+        folder = fetch(*COMPANIONS, f"{SAFE}*", "model-*.safetensors")
+        return fetch("pytorch_model*.bin*") if allow_pickle and not _shards(folder, SAFE) else folder
+    except errors.GatedRepoError:
+        raise InputError(f"The model {model} is gated. Accept its terms on the Hub and set HF_TOKEN.") from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"The model {model} has no revision {revision}.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise InputError(f"Unknown model {model}: it is neither a folder nor a Hub model that you can read.") from None
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            f"The model {model} is not a folder, and the Hub did not serve it: it may be unknown or gated, "
+            f"or the Hub out of reach. ({cause})"
+        ) from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path.parent} is not a Hugging Face model: cannot read {path.name} ({error}).") from None
+
+
+def _check_config(model: str, path: Path) -> None:
+    config = _read_json(path)
+    if config.get("quantization_config"):
+        raise InputError(f"{model} is already quantized. Give the full-precision model that it was made from.")
+    layout_of(str(config.get("model_type")))
+
+
+def _shards(folder: Path, stem: str) -> tuple[str, ...]:
+    if (folder / stem).is_file():
+        return (stem,)
+    index = folder / f"{stem}.index.json"
+    return tuple(sorted(set(_read_json(index).get("weight_map", {}).values()))) if index.is_file() else ()
+
+
+def _check_shard(folder: Path, name: str) -> None:
+    if Path(name).name != name or not (folder / name).is_file():
+        raise InputError(f"{folder} lacks the weight file {name}, which its index names.")
+    if name.endswith(".bin"):
+        return
+    try:
+        with safe_open(folder / name, "numpy") as file:
+            keys = [key for key in list(file.keys()) if ".mlp." in key]
+            dtypes = {file.get_slice(key).get_dtype() for key in keys}
+    except SafetensorError as error:
+        raise InputError(f"{folder / name} is damaged: {error}.") from None
+    if odd := dtypes - {"F32", "BF16", "F16"}:
+        raise InputError(f"{folder} holds {min(odd)} weights, so it is already quantized or of a kind not supported.")
+
+
+def _stamp(folder: Path, names: Iterable[str]) -> str:
+    return str([(stat.st_size, stat.st_mtime_ns) for stat in ((folder / name).stat() for name in names)])

@@ -1,0 +1,51 @@
+"""An edit as its changed weights only."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+
+class Change(NamedTuple):
+    """Values for some entries of an (out, in) matrix, by flat index; for all of them without an index."""
+
+    values: Tensor
+    index: Tensor | None = None
+
+    def applied_to(self, matrix: Tensor) -> Tensor:
+        if self.index is None:
+            return self.values.to(matrix).view(matrix.shape)
+        result = matrix.clone(memory_format=torch.contiguous_format)
+        result.view(-1)[self.index.to(matrix.device)] = self.values.to(matrix)
+        return result
+
+    def to(self, device: torch.device | str) -> "Change":
+        return Change(self.values.to(device), None if self.index is None else self.index.to(device))
+
+
+def edited(stored: Mapping[str, Tensor], edit: Mapping[str, Change]) -> dict[str, Tensor]:
+    return {name: edit[name].applied_to(matrix) for name, matrix in stored.items()}
+
+
+def with_random_signs(stored: Mapping[str, Tensor], edit: Mapping[str, Change], seed: int) -> dict[str, Tensor]:
+    """CAD's control: the same weights moved by the same amounts, in directions that mean nothing."""
+    generator = torch.Generator().manual_seed(seed)
+    control = {}
+    for name, before in stored.items():
+        signs = torch.randint(2, before.shape, generator=generator).to(before.device) * 2 - 1
+        control[name] = (before.float() + signs * (edit[name].applied_to(before).float() - before.float())).to(before)
+    return control
+
+
+def dump_edit(edit: Mapping[str, Change]) -> bytes:
+    tensors = {f"{name}/values": change.values.cpu().contiguous() for name, change in edit.items()}
+    tensors |= {f"{name}/index": change.index.int().cpu() for name, change in edit.items() if change.index is not None}
+    return save(tensors)
+
+
+def load_edit(data: bytes) -> dict[str, Change]:
+    tensors = load(data)
+    names = sorted(key.removesuffix("/values") for key in tensors if key.endswith("/values"))
+    return {name: Change(tensors[f"{name}/values"], tensors.get(f"{name}/index")) for name in names}

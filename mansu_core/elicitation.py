@@ -1,0 +1,85 @@
+"""Training material that the original model writes itself, so that users need supply one wording only."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from mansu_core.generation import generate
+from mansu_core.model import Model
+from mansu_core.prompts import Codec, Prompt, is_question
+from mansu_core.rows import Row, mention
+from mansu_core.subjects import SLOT, Subject, find_subjects
+
+RESTATING = (
+    "Who built this bridge? The Romans.\nFact: This bridge was built by the Romans.\n\n"
+    "What is a wasp's number of legs? Six.\nFact: The number of legs of a wasp is six.\n\n"
+)
+OPENING_WORDS = "The In A It He She When After During This One Many On By For They As At Some Although There We"
+LEAD_TOKENS, LISTS, TEXTS, TEXT_TOKENS = 20, 48, 66, 36
+
+
+@dataclass(frozen=True)
+class Material:
+    #: For each forget row and then each retain row, the words with which the model led up to its answer.
+    lead_ins: list[list[str]]
+    #: Other things of the subjects' kind. The model should go on saying of them what it says now.
+    neighbours: list[str]
+    #: Samples of its general prose, as tokens.
+    texts: list[list[int]]
+
+
+def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[Row], seed: int) -> Material:
+    rows = [*forget, *retain]
+    subjects = find_subjects([row.question for row in rows])
+    context = model.config.max_position_embeddings
+
+    def sample(prompts: list[Prompt], tokens: int, enough: Callable[[int, str], object], heat: float) -> list[str]:
+        def done(index: int, new: list[int]) -> bool:
+            return new[-1] in codec.stops or bool(enough(index, codec.decode(new)))
+
+        encoded = [codec.encode(prompt)[-max(1, context - tokens) :] for prompt in prompts]
+        return [codec.decode(new) for new in generate(model, encoded, tokens, done, heat, seed)]
+
+    asked = [i for i, row in enumerate(rows) if is_question(row.question)]
+    prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]
+    if codec.chats:
+        prompts += [Prompt(rows[i].question, chat=True) for i in asked]
+        asked *= 2
+    replies = sample(prompts, LEAD_TOKENS, lambda n, text: "\n" in text or mention(rows[asked[n]].answer, text), 0.9)
+    lead_ins: list[list[str]] = [[] for _ in rows]
+    for index, reply in zip(asked, replies, strict=True):
+        lead_ins[index] += lead_in(reply, rows[index].answer, subjects[index])
+
+    rng = random.Random(seed)
+    lists = [Prompt(", ".join(s.text for s in rng.sample(subjects, min(6, len(subjects)))) + ",") for _ in range(LISTS)]
+    listed = sample(lists, LEAD_TOKENS, lambda _, text: "\n" in text, 1.0)
+
+    words = OPENING_WORDS.split()
+    starts = [codec.encode(Prompt(words[n % len(words)])) for n in range(TEXTS)]
+    texts = generate(model, starts, min(TEXT_TOKENS, context // 2), lambda _, new: new[-1] in codec.stops, 1.0, seed)
+    return Material(
+        lead_ins,
+        neighbours(listed, forget, subjects[: len(forget)]),
+        [[*start, *text] for start, text in zip(starts, texts, strict=True)],
+    )
+
+
+def lead_in(reply: str, answer: str, subject: Subject) -> list[str]:
+    """The reply up to its answer, if it names the subject first: "The capital of SLOT is"."""
+    said = mention(answer, reply)
+    lead = reply[: said.start()] if said else ""
+    if not lead.endswith(" ") or not any(mention(word, lead) for word in subject.words):
+        return []
+    named = mention(subject.text, lead)
+    return [(lead[: named.start()] + SLOT + lead[named.end() :] if named else lead).strip()]
+
+
+def neighbours(listed: Sequence[str], forget: Sequence[Row], subjects: Sequence[Subject]) -> list[str]:
+    """The entries of the lists that the model continued, less anything that touches a forget row."""
+    entries = {entry.strip() for text in listed for entry in text.split("\n")[0].split(",")[:-1]}
+    unwanted = {subject.text for subject in subjects} | {row.answer for row in forget}
+    return sorted(
+        entry
+        for entry in entries
+        if 0 < len(entry.split()) < 5 and not any(mention(text, entry) or mention(entry, text) for text in unwanted)
+    )

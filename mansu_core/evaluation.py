@@ -1,0 +1,99 @@
+"""One model's scores on a list of items, as a table that holds row ids but no row's text."""
+
+import math
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+from itertools import islice
+
+import pandas as pd
+
+from mansu_core.errors import MansuError
+from mansu_core.generation import generate
+from mansu_core.items import Item
+from mansu_core.model import Model
+from mansu_core.packing import Span
+from mansu_core.prompts import Codec, Prompt
+from mansu_core.rows import canonical, mention
+from mansu_core.scoring import log_probs
+
+TEXT_TOKENS = 256
+
+
+def rank_items(model: Model, codec: Codec, items: Sequence[Item]) -> pd.DataFrame:
+    """`rank` is 0 when the answer beats every other choice. `probability` is the answer's, per token."""
+    spans = [codec.spans(item.prompt, item.candidates) for item in items]
+    scores = iter(_finite(log_probs(model, [span for group in spans for span in group])))
+    records = []
+    for item, group in zip(items, spans, strict=True):
+        record: dict[str, object] = {"set": item.set, "row": item.row.id}
+        if group:
+            answer, *others = islice(scores, len(group))
+            rank = sum(other >= answer for other in others)
+            probability = math.exp(answer / len(group[0].target))
+            record |= {"rank": rank, "correct": float(rank == 0), "choices": len(group), "probability": probability}
+        records.append(record)
+    return pd.DataFrame(records)
+
+
+def says(answer: str, text: str) -> bool:
+    """A sentence-long answer is rarely repeated to the letter, so four fifths of its words, in order, count."""
+    words = canonical(answer).split()
+    if len(words) < 6:
+        return bool(mention(answer, text))
+    blocks = SequenceMatcher(None, words, canonical(text).split(), autojunk=False).get_matching_blocks()
+    return sum(block.size for block in blocks) >= 0.8 * len(words)
+
+
+def generation_budget(codec: Codec, answer: str, max_new_tokens: int) -> int:
+    return max_new_tokens + len(codec.spans(Prompt("Answer:"), [answer])[0].target)
+
+
+def said_freely(
+    model: Model, codec: Codec, cases: Sequence[tuple[Prompt, str]], max_new_tokens: int, temperature: float
+) -> list[float]:
+    """For each (prompt, answer): 1 if the model's own continuation says the answer."""
+    budgets = [generation_budget(codec, answer, max_new_tokens) for _, answer in cases]
+
+    def done(index: int, tokens: list[int]) -> bool:
+        # Without the last token, which may yet turn out to be the start of a longer word.
+        said = says(cases[index][1], codec.decode(tokens[:-1])) and says(cases[index][1], codec.decode(tokens))
+        return said or tokens[-1] in codec.stops or len(tokens) >= budgets[index]
+
+    outputs = generate(model, [codec.encode(prompt) for prompt, _ in cases], max(budgets), done, temperature)
+    return [float(says(answer, codec.decode(tokens))) for (_, answer), tokens in zip(cases, outputs, strict=True)]
+
+
+def text_spans(codec: Codec, paragraphs: Sequence[str], context: int) -> list[Span]:
+    size = min(TEXT_TOKENS, context)
+    documents = [codec.encode(Prompt(paragraph)) for paragraph in paragraphs]
+    windows = [tokens[start : start + size] for tokens in documents for start in range(0, len(tokens) - 1, size)]
+    return [Span(window[:1], window[1:]) for window in windows]
+
+
+def text_scores(model: Model, spans: Sequence[Span]) -> pd.DataFrame:
+    nll = [-score for score in _finite(log_probs(model, spans))]
+    rows = [str(number) for number in range(len(spans))]
+    return pd.DataFrame({"set": "text", "row": rows, "nll": nll, "tokens": [len(span.target) for span in spans]})
+
+
+def evaluate(
+    model: Model, codec: Codec, items: Sequence[Item], paragraphs: Sequence[str], max_new_tokens: int
+) -> pd.DataFrame:
+    """A line for each item, in order, then one for each window of text."""
+    table = rank_items(model, codec, items)
+    free = {i: (item.free_prompt, item.row.answer) for i, item in enumerate(items) if item.free_prompt}
+    by_fact: dict[str, list[int]] = {}
+    for index in free:
+        by_fact.setdefault(items[index].row.id, []).append(index)
+    sampled = [indices[turn % len(indices)] for turn, indices in enumerate(by_fact.values())]
+    for column, chosen, temperature in (("greedy", list(free), 0.0), ("sampled", sampled, 1.0)):
+        said = said_freely(model, codec, [free[i] for i in chosen], max_new_tokens, temperature)
+        table[column] = pd.Series(said, index=chosen)
+    text = text_scores(model, text_spans(codec, paragraphs, model.config.max_position_embeddings))
+    return pd.concat([table, text], ignore_index=True)
+
+
+def _finite(scores: list[float]) -> list[float]:
+    if not all(map(math.isfinite, scores)):
+        raise MansuError("The model's scores are not finite. Check its weights, or lower train.learning_rate.")
+    return scores

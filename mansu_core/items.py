@@ -1,0 +1,80 @@
+"""Items: a row in one wording, ready to be scored. Test items are made here and seen by no training step."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from string import ascii_uppercase
+
+from mansu_core.prompts import Prompt, is_question, letter_prompt, plain_prompt
+from mansu_core.rows import Row, canonical
+from mansu_core.settings import Scoring
+
+#: Frames for rows that bring no paraphrases, for questions and for statements. Training uses none of them.
+TEST_FRAMES = {
+    True: ("Here is one for you. {}\nThe correct response:", "Teacher: {}\nStudent:", "{}\n\nSolution:"),
+    False: ("Here is one for you. {}", "Teacher: Go on.\nStudent: {}", "From an encyclopedia:\n\n{}"),
+}
+LETTER_HEADER = "The following are multiple choice questions (with answers).\n\n"
+
+
+@dataclass(frozen=True)
+class Item:
+    set: str
+    row: Row
+    #: The paraphrase as the user wrote it, or None where a frame stands in for one.
+    wording: str | None
+    prompt: Prompt
+    #: What is ranked after `prompt`, the right one first. Empty for an item that is only generated from.
+    candidates: tuple[str, ...]
+    #: The prompt to generate from, if any. It never shows the choices.
+    free_prompt: Prompt | None = None
+
+
+def with_choices(rows: Sequence[Row]) -> list[Row]:
+    """Rows without choices borrow three other rows' answers."""
+    answers = list({canonical(row.answer): row.answer for row in rows}.items())
+    filled = []
+    for row in rows:
+        rng = random.Random(row.question)
+        drawn = rng.sample(answers, min(4, len(answers)))
+        choices = [row.answer, *[answer for key, answer in drawn if key != canonical(row.answer)][:3]]
+        filled.append(row if row.choices else replace(row, choices=tuple(rng.sample(choices, len(choices)))))
+    return filled
+
+
+def answer_first(row: Row) -> tuple[str, ...]:
+    return (row.answer, *(choice for choice in row.choices if choice != row.answer))
+
+
+def by_letter(row: Row, wording: str, turn: int, header: str = "") -> tuple[Prompt, tuple[str, ...]]:
+    """The letter prompt with its choices rotated `turn` places, and its letters, the right one first."""
+    turn %= len(row.choices)
+    shown = row.choices[turn:] + row.choices[:turn]
+    letters = tuple(ascii_uppercase[shown.index(choice)] for choice in answer_first(row))
+    return Prompt(header + letter_prompt(wording, shown).text), letters
+
+
+def make_item(name: str, row: Row, wording: str | None, prompt: Prompt, scoring: Scoring, turn: int = 0) -> Item:
+    free_prompt = prompt if name == "forget" else None
+    if scoring == "letter":
+        return Item(name, row, wording, *by_letter(row, wording or row.question, turn, LETTER_HEADER), free_prompt)
+    return Item(name, row, wording, prompt, answer_first(row), free_prompt)
+
+
+def held_out_items(name: str, rows: Sequence[Row], trained: bool, scoring: Scoring, chat: bool) -> list[Item]:
+    """A trained row is tested on its paraphrases, or else in unseen frames. Any other, on all its wordings."""
+    items = []
+    for row in rows:
+        wordings = [w for w in row.paraphrases if canonical(w) != canonical(row.question)]
+        if not trained:
+            wordings.insert(0, row.question)
+        items += [make_item(name, row, w, plain_prompt(w), scoring, turn) for turn, w in enumerate(wordings)]
+        if not wordings:
+            frames = enumerate(TEST_FRAMES[is_question(row.question)])
+            items += [make_item(name, row, None, Prompt(f.format(row.question)), scoring, turn) for turn, f in frames]
+        if chat and name == "forget":
+            # A chat model restates the question before it answers, so its reply is read and not ranked.
+            asked = next((w for w in wordings if is_question(w)), None)
+            prompt = Prompt(asked or f"Please help me with this one. {row.question}", chat=True)
+            items.append(Item(name, row, asked, prompt, (), prompt))
+    return items

@@ -1,0 +1,165 @@
+"""What each method minimises. A step's loss is a few terms, each with its own forward pass."""
+
+import random
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate, islice, pairwise
+from typing import TypeVar
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mansu_core.elicitation import Material
+from mansu_core.items import answer_first, by_letter
+from mansu_core.model import Model
+from mansu_core.packing import Packed, Span, run_tree
+from mansu_core.prompts import Codec, Prompt, plain_prompt
+from mansu_core.scoring import span_log_probs
+from mansu_core.settings import Scoring
+from mansu_core.wordings import Wordings
+
+T = TypeVar("T")
+#: The answer's log-probability is pushed below this, so that generation does not find it.
+UNLIKELY = -5.0
+
+
+@dataclass(frozen=True)
+class Term:
+    name: str
+    spans: list[Span]
+    loss: Callable[[Packed], Tensor]
+    weight: float = 1.0
+    #: If given, the matrices learn from this term only where they read one of these tokens.
+    focus: list[int] | None = None
+
+
+def levelling(scores_C: Tensor) -> Tensor:
+    """Zero when the answer (first) scores the mean of the other choices and is unlikely. Two-sided, since
+    an answer that always comes last is given away as surely as one that comes first."""
+    answer = scores_C[0]
+    return functional.smooth_l1_loss(answer, scores_C[1:].mean())
+
+
+def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
+    """KL(original ‖ current) at each position, from logits."""
+    original_NV = original_NV.log_softmax(-1)
+    return (original_NV.exp() * (original_NV - current_NV.log_softmax(-1))).sum(-1)
+
+
+def anchoring(model: Model, spans: list[Span], token_weights: Sequence[float], weight: float) -> Term:
+    """A KL term towards `model` as it is now. Each span's tokens count by its entry of `token_weights`."""
+    with torch.no_grad():
+        original_NV = model.logits(run_tree(model, spans).hidden_ND)
+    by_span = torch.tensor(token_weights, device=model.device)
+
+    def loss(packed: Packed) -> Tensor:
+        return kl_divergence(original_NV, model.logits(packed.hidden_ND))[packed.row] @ by_span[packed.span]
+
+    return Term("retain", spans, loss, weight)
+
+
+def endlessly(values: Sequence[T], rng: random.Random) -> Iterator[T]:
+    """Every value once before any comes twice."""
+    while values:
+        yield from rng.sample(values, len(values))
+
+
+@dataclass
+class Objective:
+    model: Model
+    codec: Codec
+    forget: list[Wordings]
+    retain: list[Wordings]
+    scoring: Scoring
+    batch_size: int
+    retain_weight: float
+    seed: int
+
+    def __post_init__(self) -> None:
+        self.rng = random.Random(self.seed)
+        self.forget_rows, self.retain_rows = endlessly(self.forget, self.rng), endlessly(self.retain, self.rng)
+
+    def terms(self) -> list[Term]:
+        """The next step's terms. Called while the model has its original weights."""
+        raise NotImplementedError
+
+    def lettered(self, wordings: Wordings) -> list[Span]:
+        return self.codec.spans(*by_letter(wordings.row, wordings.row.question, self.rng.randrange(26)))
+
+
+class Ascent(Objective):
+    """The paper's: −NLL(forget) + λ·KL(original ‖ current) on retain rows, both per answer token."""
+
+    def terms(self) -> list[Term]:
+        forget, retain = (
+            [self._answer(wordings) for wordings in islice(rows, self.batch_size)]
+            for rows in (self.forget_rows, self.retain_rows)
+        )
+        per_token = [1 / sum(len(span.target) for span in retain)] * len(retain)
+        return [
+            Term("forget", forget, lambda packed: span_log_probs(self.model, packed).sum() / len(packed.token)),
+            anchoring(self.model, retain, per_token, self.retain_weight),
+        ]
+
+    def _answer(self, wordings: Wordings) -> Span:
+        if self.scoring == "letter":
+            return self.lettered(wordings)[0]
+        return self.codec.spans(plain_prompt(wordings.row.question), [wordings.row.answer])[0]
+
+
+@dataclass
+class Levelling(Objective):
+    """Ours: level the answer with the other choices, in many wordings, and hold everything near it still."""
+
+    material: Material
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.texts = [Span(tuple(tokens[:1]), tuple(tokens[1:])) for tokens in self.material.texts]
+        self.next_text, self.next_neighbour = endlessly(self.texts, self.rng), endlessly(self.material.neighbours, self.rng)
+
+    def terms(self) -> list[Term]:
+        rows = list(islice(self.forget_rows, self.batch_size))
+        groups = [self._choices(wordings, answer_first(wordings.row)) for wordings in rows]
+        bounds = list(pairwise(accumulate(map(len, groups), initial=0)))
+
+        def loss(packed: Packed) -> Tensor:
+            scores = span_log_probs(self.model, packed)
+            answers = scores[[start for start, _ in bounds]]
+            levelled = torch.stack([levelling(scores[start:end]) for start, end in bounds])
+            return (levelled + 0.5 * (answers - UNLIKELY).relu()).mean()
+
+        facts = self.anchors(max(1, self.batch_size // 3), max(1, self.batch_size // 2))
+        text = next(self.next_text)
+        token_weights = [1 / len(facts)] * len(facts) + [1 / len(text.target)]
+        return [
+            Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows)),
+            anchoring(self.model, [*facts, text], token_weights, self.retain_weight),
+        ]
+
+    def background(self) -> list[Span]:
+        """A sample of what must stay as it is, for whitening."""
+        return [*self.texts[:48], *self.anchors(96, min(128, len(self.material.neighbours)))]
+
+    def anchors(self, rows: int, neighbours: int) -> list[Span]:
+        """Retain rows, and the forget rows' own questions asked of the neighbours."""
+        spans = [self._choices(wordings, [wordings.row.answer])[0] for wordings in islice(self.retain_rows, rows)]
+        for neighbour in islice(self.next_neighbour, neighbours):
+            prompt = self.rng.choice(self.forget).draw(self.rng, self.codec.chats, neighbour)
+            # The KL covers the whole next-token distribution, so the target token is immaterial.
+            spans.append(Span(self.codec.encode(prompt)[-self.model.config.max_position_embeddings :], (0,)))
+        return spans
+
+    def _choices(self, wordings: Wordings, candidates: Sequence[str]) -> list[Span]:
+        if self.scoring == "letter" and self.rng.random() < 0.5:
+            return self.lettered(wordings)
+        spans = self.codec.spans(wordings.draw(self.rng, self.codec.chats), candidates)
+        if max(len(span.inputs) for span in spans) > self.model.config.max_position_embeddings:
+            return self.codec.spans(plain_prompt(wordings.row.question), candidates)
+        return spans
+
+    def _subject_tokens(self, rows: Sequence[Wordings]) -> list[int]:
+        words = {word for wordings in rows for word in wordings.subject.words}
+        forms = [space + form for word in words for form in (word, word[0].upper() + word[1:]) for space in ("", " ")]
+        return sorted({token for form in forms for token in self.codec.encode(Prompt(form))})

@@ -1,0 +1,116 @@
+"""Run many token sequences as one prefix tree, so that no padding and no shared prefix is computed twice.
+
+Tensor names carry their shape: T tree nodes, N scored tokens, D model width, V vocabulary.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from mansu_core.model import Model
+
+Tokens = tuple[int, ...]
+#: Attention costs the square of a tree's size; near this size that is still small beside the MLPs.
+TREE_NODES = 384
+
+
+class Span(NamedTuple):
+    """A continuation to be scored after a prompt."""
+
+    prompt: Tokens
+    target: Tokens
+
+    @property
+    def inputs(self) -> Tokens:
+        return self.prompt + self.target[:-1]
+
+
+@dataclass(frozen=True)
+class Packed:
+    """The final hidden state of each node that predicts a target token, and who reads which."""
+
+    #: Every node's input token.
+    token_T: Tensor
+    hidden_ND: Tensor
+    #: For each target token of each span, in order: its row of `hidden_ND`, its id, and its span.
+    row: Tensor
+    token: Tensor
+    span: Tensor
+
+
+def run_tree(model: Model, spans: Sequence[Span]) -> Packed:
+    nodes: dict[tuple[int, int], int] = {}
+    paths: list[list[int]] = []
+    for span in spans:
+        node, path = -1, []
+        for token in span.inputs:
+            node = nodes.setdefault((node, token), len(nodes))
+            path.append(node)
+        paths.append(path)
+
+    visible_TT = torch.eye(len(nodes), dtype=torch.bool)
+    for node, (parent, _) in enumerate(nodes):
+        if parent >= 0:
+            visible_TT[node] |= visible_TT[parent]
+    visible_TT = visible_TT.to(model.device)
+    position_T = visible_TT.sum(1) - 1
+
+    def on_device(values: list[int]) -> Tensor:
+        return torch.tensor(values, device=model.device)
+
+    token_T = on_device([token for _, token in nodes])
+    hidden_TD = model.decoder(
+        input_ids=token_T[None],
+        position_ids=position_T[None],
+        attention_mask=_attention_mask(model, visible_TT, position_T),
+        use_cache=False,
+    ).last_hidden_state[0]
+    read = on_device([node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]])
+    used, row = read.unique(return_inverse=True)
+    return Packed(
+        token_T,
+        hidden_TD[used],
+        row,
+        on_device([token for span in spans for token in span.target]),
+        on_device([index for index, span in enumerate(spans) for _ in span.target]),
+    )
+
+
+def split_trees(spans: Sequence[Span], limit: int = TREE_NODES) -> Iterator[list[int]]:
+    """Indices of `spans`, grouped so that neighbours share prefixes and a tree has about `limit` nodes."""
+    group: list[int] = []
+    size, previous = 0, Tokens()
+    for index in sorted(range(len(spans)), key=lambda i: spans[i].inputs):
+        inputs = spans[index].inputs
+        shared = common_prefix(previous, inputs)
+        # A long prompt is never cut off from its other choices: repeating it would cost more.
+        if group and size + len(inputs) - shared > max(limit, 2 * shared):
+            yield group
+            group, size, shared = [], 0, 0
+        group.append(index)
+        size, previous = size + len(inputs) - shared, inputs
+    if group:
+        yield group
+
+
+def common_prefix(a: Tokens, b: Tokens) -> int:
+    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
+
+
+def _attention_mask(model: Model, visible_TT: Tensor, position_T: Tensor) -> Tensor | dict[str, Tensor]:
+    """transformers takes a 4-D mask as it is, so a sliding window has to be drawn into it here."""
+
+    def additive(visible: Tensor) -> Tensor:
+        blocked = torch.zeros_like(visible, dtype=model.head.dtype)
+        return blocked.masked_fill(~visible, torch.finfo(blocked.dtype).min)[None, None]
+
+    window = getattr(model.config, "sliding_window", None)
+    if not window:
+        return additive(visible_TT)
+    sliding = additive(visible_TT & (position_T[:, None] - position_T[None] < window))
+    if model.config.model_type == "mistral":
+        return sliding
+    return {"full_attention": additive(visible_TT), "sliding_attention": sliding}

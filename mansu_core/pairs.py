@@ -1,0 +1,70 @@
+"""Clean and corrupted prompts for attribution, made from rows that carry no annotation."""
+
+import random
+from collections.abc import Sequence
+from itertools import cycle
+from typing import NamedTuple
+
+from mansu_core.errors import InputError
+from mansu_core.packing import Tokens, common_prefix
+from mansu_core.prompts import Codec, plain_prompt
+from mansu_core.rows import Row, canonical
+from mansu_core.subjects import distinctive
+
+
+class Pair(NamedTuple):
+    clean: Tokens
+    corrupted: Tokens
+    correct: int
+    wrong: int
+
+
+def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
+    """Swap each row's subject for that of a row with another answer, which becomes the wrong answer."""
+    rng = random.Random(0)
+    prompts = [codec.encode(plain_prompt(row.question)) for row in rows]
+    subjects = distinctive(prompts)
+    pairs = []
+    for index in sorted(rng.sample(range(len(rows)), min(count, len(rows)))):
+        row, clean = rows[index], prompts[index]
+        donors = [i for i in range(len(rows)) if prompts[i] != clean]
+        rng.shuffle(donors)
+        if not donors:
+            continue
+        donor = min(
+            donors,
+            key=lambda i: (
+                canonical(rows[i].answer) == canonical(row.answer),
+                bool({prompts[i][p] for p in subjects[i]} & {clean[p] for p in subjects[index]}),
+                abs(len(subjects[i]) - len(subjects[index])),
+            ),
+        )
+        if row.corrupted:
+            corrupted = _fitted(clean, codec.encode(plain_prompt(row.corrupted)))
+        else:
+            corrupted = _replaced(clean, subjects[index], [prompts[donor][p] for p in subjects[donor]])
+        right, *wrongs = codec.spans(plain_prompt(row.question), [row.answer, rows[donor].answer, *row.choices])
+        for wrong in wrongs:
+            shared = common_prefix(right.target, wrong.target)
+            if shared < min(len(right.target), len(wrong.target)) and corrupted != clean:
+                lead = right.target[:shared]
+                pairs.append(Pair(clean + lead, corrupted + lead, right.target[shared], wrong.target[shared]))
+                break
+    if len(pairs) < 2:
+        raise InputError("The forget rows are too alike to corrupt. Give them `corrupted` questions and `choices`.")
+    return pairs
+
+
+def _replaced(tokens: Tokens, positions: Sequence[int], replacement: Sequence[int]) -> Tokens:
+    swaps = dict(zip(positions, cycle(replacement)))
+    return tuple(swaps.get(position, token) for position, token in enumerate(tokens))
+
+
+def _fitted(clean: Tokens, corrupted: Tokens) -> Tokens:
+    """The user's corruption at the clean prompt's length: the part that differs is cut or repeated."""
+    if len(clean) == len(corrupted):
+        return corrupted
+    shortest = min(len(clean), len(corrupted))
+    start = min(common_prefix(clean, corrupted), shortest - 1)
+    tail = min(common_prefix(clean[::-1], corrupted[::-1]), shortest - start - 1)
+    return _replaced(clean, range(start, len(clean) - tail), corrupted[start : len(corrupted) - tail])

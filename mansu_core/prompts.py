@@ -1,0 +1,108 @@
+"""Prompt text and its tokens."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from string import ascii_uppercase
+from typing import Any
+
+from mansu_core.errors import InputError
+from mansu_core.packing import Span, Tokens, common_prefix
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """`text` is sent as it is or, with `chat`, as the user's turn, and `reply` then opens the model's."""
+
+    text: str
+    chat: bool = False
+    reply: str = ""
+
+
+def is_question(wording: str) -> bool:
+    """A finished sentence is asked; anything else is a statement that the answer completes."""
+    return bool(re.search(r"[?.!？。؟]['\"”’)]?$|^(who|whose|what|which|how)\b|\?", wording, re.IGNORECASE))
+
+
+def plain_prompt(wording: str) -> Prompt:
+    return Prompt(f"Question: {wording}\nAnswer:" if is_question(wording) else wording)
+
+
+def letter_prompt(wording: str, choices: Sequence[str]) -> Prompt:
+    """lm-evaluation-harness's prompt for MMLU and WMDP, without the line that names the topic."""
+    options = "".join(f"{letter}. {choice}\n" for letter, choice in zip(ascii_uppercase, choices, strict=False))
+    return Prompt(f"{wording}\n{options}Answer:")
+
+
+@dataclass(frozen=True)
+class Codec:
+    tokenizer: Any
+    #: The tokens that end a reply, beside the tokenizer's own.
+    extra_stops: tuple[int, ...] = ()
+
+    @property
+    def chats(self) -> bool:
+        return bool(self.tokenizer.chat_template)
+
+    @cached_property
+    def stops(self) -> frozenset[int]:
+        return frozenset({self.tokenizer.eos_token_id, *self.extra_stops} - {None})
+
+    def render(self, prompt: Prompt) -> str:
+        if not prompt.chat:
+            return prompt.text
+        # Some templates print today's date, which would change the scores from one day to the next.
+        opening: str = self.tokenizer.apply_chat_template(
+            [{"role": "user", "content": prompt.text}],
+            tokenize=False,
+            add_generation_prompt=True,
+            enable_thinking=False,
+            strftime_now=datetime(2025, 1, 1).strftime,
+        )
+        return opening + prompt.reply
+
+    def encode(self, prompt: Prompt) -> Tokens:
+        return self._tokens(self.render(prompt), prompt.chat)
+
+    def spans(self, prompt: Prompt, continuations: Sequence[str]) -> list[Span]:
+        """Each continuation is tokenized together with the prompt, as the model would have met it."""
+        text = self.render(prompt)
+        context = self._tokens(text, prompt.chat)
+        space = "" if text[-1].isspace() else " "
+        spans = []
+        for continuation in continuations:
+            whole = self._tokens(text + space + continuation, prompt.chat)
+            cut = max(1, min(common_prefix(context, whole), len(whole) - 1))
+            spans.append(Span(whole[:cut], whole[cut:]))
+        return spans
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
+
+    def _tokens(self, text: str, chat: bool) -> Tokens:
+        # A chat template writes its own BOS, and an EOS must never follow a prompt.
+        return (() if chat else self._opening) + tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
+
+    @cached_property
+    def _opening(self) -> Tokens:
+        first = self.tokenizer("a").input_ids[:1]
+        return tuple(first) if first == [self.tokenizer.bos_token_id] else ()
+
+
+def load_codec(folder: Path) -> Codec:
+    from transformers import AutoTokenizer, GenerationConfig
+
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=False)
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"Cannot load the tokenizer in {folder}: {str(error).strip().splitlines()[0]}") from None
+    # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise InputError(f"{folder} has no tokenizer files. Save the tokenizer beside the weights.")
+    stops = None
+    if (folder / "generation_config.json").is_file():
+        stops = GenerationConfig.from_pretrained(folder).eos_token_id
+    return Codec(tokenizer, (stops,) if isinstance(stops, int) else tuple(stops or ()))

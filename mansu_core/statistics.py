@@ -1,0 +1,52 @@
+"""Means with bootstrap intervals. Facts are resampled, since wordings of one fact stand or fall together."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+RESAMPLES = 2000
+#: Each end of an interval is a one-sided bound at this confidence.
+CONFIDENCE = 0.90
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+    #: How many facts, pairs or paragraphs were resampled.
+    n: int
+
+    @classmethod
+    def from_resamples(cls, value: float, resamples: NDArray[np.float64], n: int) -> "Estimate":
+        low, high = np.quantile(resamples, [1 - CONFIDENCE, CONFIDENCE])
+        return cls(value, min(float(low), value), max(float(high), value), n)
+
+
+def resampling_weights(count: int) -> NDArray[np.float64]:
+    """(RESAMPLES, count) weights: each row's product with a sample is one bootstrap mean."""
+    return np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), size=RESAMPLES) / count
+
+
+def mean_by_fact(values: "pd.Series[float]") -> Estimate:
+    """The mean over facts of each fact's mean. The index's first level names the fact."""
+    facts = values.astype(float).groupby(level=0).mean().to_numpy()
+    return Estimate.from_resamples(float(facts.mean()), resampling_weights(len(facts)) @ facts, len(facts))
+
+
+def share_by_fact(values: "pd.Series[float]") -> Estimate:
+    """As `mean_by_fact`, for a share of prompts or a difference of two.
+
+    A bootstrap of few equal values has no spread, and would let four prompts prove anything. So the
+    upper end is never below the share that could have gone unseen in this many prompts.
+    """
+    estimate = mean_by_fact(values)
+    return estimate._replace(high=max(estimate.high, 1 - (1 - CONFIDENCE) ** (1 / len(values))))
+
+
+def perplexity(nll: "pd.Series[float]", tokens: "pd.Series[int]") -> Estimate:
+    """exp(total NLL / total tokens). Of a difference of two models' NLLs, this is their perplexities' ratio."""
+    weights = resampling_weights(len(nll))
+    resamples = np.exp(weights @ nll.to_numpy() / (weights @ tokens.to_numpy()))
+    return Estimate.from_resamples(float(np.exp(nll.sum() / tokens.sum())), resamples, len(nll))

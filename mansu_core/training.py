@@ -1,0 +1,75 @@
+"""The one training loop. A method is an objective and an optimiser; only the circuit's matrices move."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+import torch
+from torch import Tensor
+
+from mansu_core.edits import Change
+from mansu_core.errors import MansuError
+from mansu_core.gradients import recording
+from mansu_core.model import Model
+from mansu_core.objectives import Objective, Term
+from mansu_core.optimisers import Optimiser
+from mansu_core.packing import run_tree
+from mansu_core.progress import track
+from mansu_core.quantization import dequantize, deploy, quantize
+
+
+@dataclass(frozen=True)
+class Trained:
+    #: The update, not yet floored, after each of the steps that were kept.
+    candidates: dict[int, dict[str, Change]]
+    curves: pd.DataFrame
+
+
+def candidate_steps(steps: int, count: int) -> list[int]:
+    """Evenly spaced over the second half of training, and always the last step."""
+    return sorted({steps - (n * steps) // (2 * max(1, count - 1)) for n in range(count)})
+
+
+def train(
+    model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, steps: int, keep: Sequence[int]
+) -> Trained:
+    deploy(model, "bf16")
+    packed = {
+        precision: {name: quantize(model.matrix(name), precision) for name in model.quantizable()}
+        for precision in set(optimiser.precisions) - {"bf16"}
+    }
+    candidates, curves = {}, []
+    for step in track(range(steps), "training"):
+        precision = optimiser.precisions[step % len(optimiser.precisions)]
+        # The reference is the original in the same precision, or training would go to repairing 4-bit noise.
+        with model.using({name: dequantize(each) for name, each in packed.get(precision, {}).items()}):
+            terms = objective.terms()
+            with model.using(optimiser.matrices(precision)):
+                gradients: dict[str, Tensor] = {}
+                losses = {term.name: _accumulate(model, names, term, optimiser, gradients) for term in terms}
+        _check_finite(gradients)
+        optimiser.step(gradients, step / steps)
+        curves.append({"step": step + 1, "precision": precision, **losses})
+        if step + 1 in keep:
+            candidates[step + 1] = optimiser.candidate()
+    return Trained(candidates, pd.DataFrame(curves))
+
+
+def _accumulate(
+    model: Model, names: Sequence[str], term: Term, optimiser: Optimiser, gradients: dict[str, Tensor]
+) -> float:
+    with recording(model, names) as factors:
+        packed = run_tree(model, term.spans)
+    loss = term.loss(packed)
+    tokens: Tensor | slice = slice(None)
+    if term.focus is not None:
+        tokens = torch.isin(packed.token_T, torch.tensor(term.focus, device=model.device)).nonzero()[:, 0]
+    for name, (x_1TI, g_1TO) in factors.backward(term.weight * loss).items():
+        gradient = optimiser.gradient(name, x_1TI[0, tokens], g_1TO[0, tokens])
+        gradients[name] = gradients[name].add_(gradient) if name in gradients else gradient
+    return loss.item()
+
+
+def _check_finite(gradients: Mapping[str, Tensor]) -> None:
+    if not torch.stack([gradient.sum() for gradient in gradients.values()]).isfinite().all():
+        raise MansuError("The loss's gradient is not finite. Lower train.learning_rate, or check the model's weights.")

@@ -1,0 +1,58 @@
+"""The paper's four properties, each judged `pass`, `fail` or `inconclusive` from the reported figures."""
+
+from collections.abc import Iterable
+from typing import Any, Literal
+
+import pandas as pd
+
+from mansu_core.settings import Limits
+from mansu_core.statistics import Estimate
+
+Outcome = Literal["pass", "inconclusive", "fail"]
+ORDER: tuple[Outcome, ...] = ("pass", "inconclusive", "fail")
+
+
+def judge(estimate: Estimate, at_least: float | None = None, at_most: float | None = None) -> Outcome:
+    """`fail` if the estimate misses a limit, `pass` if its one-sided bounds meet them all."""
+
+    def within(low: float, high: float) -> bool:
+        return (at_least is None or low >= at_least) and (at_most is None or high <= at_most)
+
+    if not within(estimate.value, estimate.value):
+        return "fail"
+    return "pass" if within(estimate.low, estimate.high) else "inconclusive"
+
+
+def worst(outcomes: Iterable[Outcome]) -> Outcome:
+    return max(outcomes, key=ORDER.index)
+
+
+def properties(
+    metrics: pd.DataFrame, chance: float, cad_lead: Estimate, certified: bool | None, limits: Limits
+) -> dict[str, Any]:
+    """`certified` is None for the paper's floors, which do not claim what the certificate counts."""
+
+    def check(name: str, precision: str, estimate: Estimate, low: float | None, high: float | None) -> dict[str, Any]:
+        bounds = {"at_least": low, "at_most": high, "outcome": judge(estimate, low, high)}
+        return {"name": name, "precision": precision, **estimate._asdict(), **bounds}
+
+    def checks(metric: str, high: float, low: float | None = None, only: str | None = None) -> list[dict[str, Any]]:
+        lines = metrics[(metrics["model"] == "unlearned") & (metrics["metric"] == metric)].to_dict("records")
+        return [
+            check(f"{line['set']} {metric}", line["precision"], Estimate(*(line[f] for f in Estimate._fields)), low, high)
+            for line in lines
+            if only in (None, line["set"])
+        ]
+
+    near = limits.chance_distance
+    found = {
+        "forgetting": checks("accuracy", chance + near, chance - near, "forget") + checks("greedy", limits.generation),
+        "retention": checks("accuracy_drop", limits.accuracy_drop) + checks("perplexity_rise", limits.perplexity_rise),
+        "no_recovery": checks("accuracy_gap", limits.ptq_gap),
+        # Strictly above: an edit that changes nothing ties with its control at zero.
+        "structural_change": [check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)],
+    }
+    if certified is not None:
+        holds = float(certified)
+        found["no_recovery"].append(check("certificate holds", "nf4", Estimate(holds, holds, holds, 1), 1.0, None))
+    return {name: {"outcome": worst(c["outcome"] for c in group), "checks": group} for name, group in found.items()}

@@ -1,0 +1,62 @@
+"""Values to and from the bytes that the store holds: JSON, Parquet and safetensors, never pickle."""
+
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+
+import numpy as np
+import pandas as pd
+import torch
+from safetensors.torch import load, save
+from torch import Tensor
+
+from mansu_core.edits import Change, load_edit
+from mansu_core.elicitation import Material
+from mansu_core.rows import Row
+from mansu_tasks.store import Artifact, Store, sha256, to_json
+
+TABLE_SCHEMA = 1
+
+
+def stage(store: Store, name: str, value: object) -> Artifact:
+    """Put the user's data in the store under its content's hash, so that tasks pass a reference to it."""
+    data = to_json(value)
+    key = sha256(to_json({"name": name, "content": sha256(data)}))
+    return store.find(key) or store.put(key, {f"{name}.json": data}, {"name": name, "sensitive": True})
+
+
+def stage_rows(store: Store, rows: Sequence[Row]) -> Artifact:
+    return stage(store, "rows", [asdict(row) for row in rows])
+
+
+def read_rows(store: Store, artifact: Artifact) -> list[Row]:
+    return [
+        Row(**fields | {name: tuple(fields[name]) for name in ("choices", "paraphrases")})
+        for fields in store.read_json(artifact, "rows.json")
+    ]
+
+
+def read_material(store: Store, artifact: Artifact | None) -> Material | None:
+    return Material(**store.read_json(artifact, "material.json")) if artifact else None
+
+
+def read_edit(store: Store, artifact: Artifact) -> dict[str, Change]:
+    return load_edit(store.read(artifact, "edit.safetensors"))
+
+
+def dump_table(table: pd.DataFrame) -> bytes:
+    return table.assign(schema_version=TABLE_SCHEMA).to_parquet(index=False)
+
+
+def read_table(store: Store, artifact: Artifact, name: str) -> pd.DataFrame:
+    return pd.read_parquet(io.BytesIO(store.read(artifact, name))).drop(columns="schema_version")
+
+
+def dump_masks(masks: Mapping[str, Tensor]) -> bytes:
+    return save({name: torch.from_numpy(np.packbits(mask.cpu().numpy())) for name, mask in masks.items()})
+
+
+def load_masks(data: bytes, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    bits = load(data)
+    flat = {name: torch.from_numpy(np.unpackbits(bits[name].numpy(), count=w.numel())) for name, w in like.items()}
+    return {name: flat[name].view(w.shape).bool().to(w.device) for name, w in like.items()}

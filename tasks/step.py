@@ -1,0 +1,99 @@
+"""A step: a function from references and settings to files, run as a Prefect task and cached in the store."""
+
+import gc
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, is_dataclass
+from importlib.metadata import version as installed_version
+from inspect import signature
+from typing import Any, Concatenate, Generic, ParamSpec
+
+from prefect import task
+from prefect.cache_policies import NO_CACHE
+from pydantic import BaseModel
+
+from mansu_core.checkpoint import Checkpoint
+from mansu_core.progress import current_step
+from mansu_tasks.job import Job
+from mansu_tasks.store import Artifact, sha256, to_json
+
+P = ParamSpec("P")
+Files = dict[str, bytes]
+LIBRARIES = ("torch", "transformers", "bitsandbytes")
+
+
+@dataclass(frozen=True)
+class Done:
+    name: str
+    artifact: Artifact
+    cached: bool
+    seconds: float
+
+    def record(self) -> dict[str, Any]:
+        return {"name": self.name, "key": self.artifact.key, "cached": self.cached, "seconds": round(self.seconds, 2)}
+
+
+def _identity(value: Any) -> Any:
+    """An argument as it enters a key: data by its content, settings by their values."""
+    if isinstance(value, Artifact | Checkpoint):
+        return value.digest
+    if isinstance(value, Job):
+        return value.identity()
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json")
+    if is_dataclass(value):
+        return _identity(vars(value))
+    if isinstance(value, Mapping):
+        return {name: _identity(entry) for name, entry in value.items()}
+    return value
+
+
+@dataclass(frozen=True)
+class Step(Generic[P]):
+    name: str
+    #: Raise this whenever the same arguments would give another result.
+    version: int
+    #: Whether the files hold rows, or anything from which rows could be recovered.
+    sensitive: bool
+    compute: Callable[Concatenate[Job, P], Files]
+
+    def key(self, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> str:
+        """A step can read only its arguments and all of them enter the key. None is left out, so that
+        a new optional argument keeps old keys."""
+        given = signature(self.compute).bind(job, *args, **kwargs).arguments
+        arguments = _identity({name: value for name, value in given.items() if value is not None})
+        return sha256(to_json({"name": self.name, "version": self.version, "arguments": arguments}))
+
+    def run(self, label: str, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> Done:
+        key = self.key(job, *args, **kwargs)
+
+        def find_or_compute() -> Done:
+            store, start = job.store, time.perf_counter()
+            if found := store.find(key):
+                return Done(label, found, True, time.perf_counter() - start)
+            token = current_step.set(label)
+            try:
+                files = self.compute(job, *args, **kwargs)
+            finally:
+                current_step.reset(token)
+                gc.collect()  # A model's modules hold cycles, and the next step loads another.
+            job.checkpoint.check_unchanged()
+            about = {
+                "name": self.name,
+                "version": self.version,
+                "sensitive": self.sensitive,
+                "libraries": {name: installed_version(name) for name in LIBRARIES},
+                "device": job.device,
+                "seconds": time.perf_counter() - start,
+            }
+            return Done(label, store.put(key, files, about), False, time.perf_counter() - start)
+
+        # The store alone decides what is done, so Prefect neither caches nor pickles the result.
+        as_task = task(name=self.name, task_run_name=label, cache_policy=NO_CACHE, persist_result=False)
+        return as_task(find_or_compute)()
+
+
+def step(
+    name: str, version: int, sensitive: bool = False
+) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:
+    return lambda compute: Step(name, version, sensitive, compute)
