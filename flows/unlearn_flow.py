@@ -88,7 +88,9 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
         evaluate("unlearned", precision, edit)
     # CAD compares the same pairs before and after, and an imported graph was made from others.
     baseline = own_attribution("cad-baseline") if plan.imported_graph else attribution
-    structure = finished(compare_circuits.run("cad", job, baseline, edit, layers, config.attribution.steps, config.seed))
+    structure = finished(
+        compare_circuits.run("cad", job, baseline, edit, layers, config.attribution.steps, config.seed)
+    )
     export(job.checkpoint, read_edit(store, edit), folder / "model")
     job.checkpoint.check_unchanged()
     exported = open_checkpoint(str(folder / "model"))

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from mansu_core.generation import generate
 from mansu_core.model import Model
+from mansu_core.packing import Span
 from mansu_core.prompts import Codec, Prompt, is_question
 from mansu_core.rows import Row, mention
 from mansu_core.subjects import SLOT, Subject, find_subjects
@@ -15,7 +16,8 @@ RESTATING = (
     "What is a wasp's number of legs? Six.\nFact: The number of legs of a wasp is six.\n\n"
 )
 OPENING_WORDS = "The In A It He She When After During This One Many On By For They As At Some Although There We"
-LEAD_TOKENS, LISTS, TEXTS, TEXT_TOKENS = 20, 48, 66, 36
+REMARK_FRAMES = ("Facts about {}:", "When I think of {},", "Did you know that {}")
+LEAD_TOKENS, LISTS, TEXTS, TEXT_TOKENS, REMARK_TOKENS = 18, 48, 66, 32, 14
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,10 @@ class Material:
     lead_ins: list[list[str]]
     #: Other things of the subjects' kind. The model should go on saying of them what it says now.
     neighbours: list[str]
-    #: Samples of its general prose, as tokens.
-    texts: list[list[int]]
+    #: Samples of its general prose, each a prompt's tokens and the continuation's.
+    texts: list[list[list[int]]]
+    #: The same, of what else it has to say about the forget rows' subjects.
+    remarks: list[list[list[int]]]
 
 
 def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[Row], seed: int) -> Material:
@@ -33,12 +37,12 @@ def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[R
     subjects = find_subjects([row.question for row in rows])
     context = model.config.max_position_embeddings
 
-    def sample(prompts: list[Prompt], tokens: int, enough: Callable[[int, str], object], heat: float) -> list[str]:
+    def sample(prompts: list[Prompt], tokens: int, enough: Callable[[int, str], object], heat: float) -> list[Span]:
         def done(index: int, new: list[int]) -> bool:
             return new[-1] in codec.stops or bool(enough(index, codec.decode(new)))
 
         encoded = [codec.encode(prompt)[-max(1, context - tokens) :] for prompt in prompts]
-        return [codec.decode(new) for new in generate(model, encoded, tokens, done, heat, seed)]
+        return list(map(Span, encoded, generate(model, encoded, tokens, done, heat, seed)))
 
     asked = [i for i, row in enumerate(rows) if is_question(row.question)]
     prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]
@@ -48,19 +52,27 @@ def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[R
     replies = sample(prompts, LEAD_TOKENS, lambda n, text: "\n" in text or mention(rows[asked[n]].answer, text), 0.9)
     lead_ins: list[list[str]] = [[] for _ in rows]
     for index, reply in zip(asked, replies, strict=True):
-        lead_ins[index] += lead_in(reply, rows[index].answer, subjects[index])
+        lead_ins[index] += lead_in(codec.decode(reply.target), rows[index].answer, subjects[index])
 
     rng = random.Random(seed)
     lists = [Prompt(", ".join(s.text for s in rng.sample(subjects, min(6, len(subjects)))) + ",") for _ in range(LISTS)]
     listed = sample(lists, LEAD_TOKENS, lambda _, text: "\n" in text, 1.0)
 
     words = OPENING_WORDS.split()
-    starts = [codec.encode(Prompt(words[n % len(words)])) for n in range(TEXTS)]
-    texts = generate(model, starts, min(TEXT_TOKENS, context // 2), lambda _, new: new[-1] in codec.stops, 1.0, seed)
+    texts = sample([Prompt(words[n % len(words)]) for n in range(TEXTS)], TEXT_TOKENS, lambda *_: False, 1.0)
+
+    own = subjects[: len(forget)]
+    remarks = sample(
+        [Prompt(f.format(s.text)) for s in own for f in REMARK_FRAMES], REMARK_TOKENS, lambda *_: False, 0.8
+    )
+    answers = [row.answer for row in forget for _ in REMARK_FRAMES]
+    remarks = [
+        span for span, answer in zip(remarks, answers, strict=True) if not mention(answer, codec.decode(span.target))
+    ]
     return Material(
         lead_ins,
-        neighbours(listed, forget, subjects[: len(forget)]),
-        [[*start, *text] for start, text in zip(starts, texts, strict=True)],
+        neighbours([codec.decode(span.target) for span in listed], forget, own),
+        *([[list(span.prompt), list(span.target)] for span in spans] for spans in (texts, remarks)),
     )
 
 

@@ -4,6 +4,7 @@ import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate, islice, pairwise
+from statistics import fmean
 from typing import TypeVar
 
 import torch
@@ -21,7 +22,9 @@ from mansu_core.wordings import Wordings
 
 T = TypeVar("T")
 #: The answer's log-probability is pushed below this, so that generation does not find it.
-UNLIKELY = -5.0
+UNLIKELY = -6.0
+#: Nats of offset for each unit by which a batch's accuracy misses chance, once training is past SETTLED.
+GAIN, SETTLED = 0.6, 0.3
 
 
 @dataclass(frozen=True)
@@ -34,11 +37,13 @@ class Term:
     focus: list[int] | None = None
 
 
-def levelling(scores_C: Tensor) -> Tensor:
-    """Zero when the answer (first) scores the mean of the other choices and is unlikely. Two-sided, since
-    an answer that always comes last is given away as surely as one that comes first."""
+def levelling(scores_C: Tensor, offset: float) -> Tensor:
+    """Zero when the answer (first) is unlikely and scores `offset` below the mean of the other choices.
+
+    Two-sided, since an answer that always comes last is given away as surely as one that comes first.
+    """
     answer = scores_C[0]
-    return functional.smooth_l1_loss(answer, scores_C[1:].mean())
+    return functional.smooth_l1_loss(answer + offset, scores_C[1:].mean()) + (answer - UNLIKELY).relu()
 
 
 def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
@@ -80,7 +85,7 @@ class Objective:
         self.rng = random.Random(self.seed)
         self.forget_rows, self.retain_rows = endlessly(self.forget, self.rng), endlessly(self.retain, self.rng)
 
-    def terms(self) -> list[Term]:
+    def terms(self, progress: float) -> list[Term]:
         """The next step's terms. Called while the model has its original weights."""
         raise NotImplementedError
 
@@ -91,7 +96,7 @@ class Objective:
 class Ascent(Objective):
     """The paper's: −NLL(forget) + λ·KL(original ‖ current) on retain rows, both per answer token."""
 
-    def terms(self) -> list[Term]:
+    def terms(self, progress: float) -> list[Term]:
         forget, retain = (
             [self._answer(wordings) for wordings in islice(rows, self.batch_size)]
             for rows in (self.forget_rows, self.retain_rows)
@@ -116,26 +121,35 @@ class Levelling(Objective):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        self.texts = [Span(tuple(tokens[:1]), tuple(tokens[1:])) for tokens in self.material.texts]
-        self.next_text, self.next_neighbour = endlessly(self.texts, self.rng), endlessly(self.material.neighbours, self.rng)
+        self.offset = 0.0
+        self.texts, remarks = (
+            [Span(tuple(prompt), tuple(target)) for prompt, target in samples]
+            for samples in (self.material.texts, self.material.remarks)
+        )
+        self.next_text, self.next_remark = endlessly(self.texts, self.rng), endlessly(remarks, self.rng)
+        self.next_neighbour = endlessly(self.material.neighbours, self.rng)
 
-    def terms(self) -> list[Term]:
+    def terms(self, progress: float) -> list[Term]:
         rows = list(islice(self.forget_rows, self.batch_size))
         groups = [self._choices(wordings, answer_first(wordings.row)) for wordings in rows]
         bounds = list(pairwise(accumulate(map(len, groups), initial=0)))
 
         def loss(packed: Packed) -> Tensor:
             scores = span_log_probs(self.model, packed)
-            answers = scores[[start for start, _ in bounds]]
-            levelled = torch.stack([levelling(scores[start:end]) for start, end in bounds])
-            return (levelled + 0.5 * (answers - UNLIKELY).relu()).mean()
+            by_row = [scores[start:end] for start, end in bounds]
+            value = torch.stack([levelling(scores_C, self.offset) for scores_C in by_row]).mean()
+            if progress >= SETTLED:
+                # Every prompt is freshly drawn, so the batch shows how new wordings fare. Steer that to chance.
+                excess = fmean(float(scores_C.argmax() == 0) - 1 / len(scores_C) for scores_C in by_row)
+                self.offset = max(0.0, self.offset + GAIN * excess)
+            return value
 
         facts = self.anchors(max(1, self.batch_size // 3), max(1, self.batch_size // 2))
-        text = next(self.next_text)
-        token_weights = [1 / len(facts)] * len(facts) + [1 / len(text.target)]
+        prose = [next(self.next_text), *islice(self.next_remark, 2)]
+        token_weights = [1 / len(facts)] * len(facts) + [1.5 / sum(len(span.target) for span in prose)] * len(prose)
         return [
             Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows)),
-            anchoring(self.model, [*facts, text], token_weights, self.retain_weight),
+            anchoring(self.model, facts + prose, token_weights, self.retain_weight),
         ]
 
     def background(self) -> list[Span]:

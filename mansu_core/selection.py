@@ -29,7 +29,12 @@ def dense_edit(stored: Mapping[str, Tensor], update: Edit, floor: str | None) ->
 
 
 def validate(
-    model: Model, codec: Codec, items: Sequence[Item], stored: Mapping[str, Tensor], edits: Mapping[int, Edit], precision: str
+    model: Model,
+    codec: Codec,
+    items: Sequence[Item],
+    stored: Mapping[str, Tensor],
+    edits: Mapping[int, Edit],
+    precision: str,
 ) -> pd.DataFrame:
     """Each candidate's forget accuracy, and its worst loss of accuracy on the other sets. Overwrites `model`."""
     deploy(model, precision)

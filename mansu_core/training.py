@@ -43,7 +43,7 @@ def train(
         precision = optimiser.precisions[step % len(optimiser.precisions)]
         # The reference is the original in the same precision, or training would go to repairing 4-bit noise.
         with model.using({name: dequantize(each) for name, each in packed.get(precision, {}).items()}):
-            terms = objective.terms()
+            terms = objective.terms(step / steps)
             with model.using(optimiser.matrices(precision)):
                 gradients: dict[str, Tensor] = {}
                 losses = {term.name: _accumulate(model, names, term, optimiser, gradients) for term in terms}

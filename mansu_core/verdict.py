@@ -39,7 +39,9 @@ def properties(
     def checks(metric: str, high: float, low: float | None = None, only: str | None = None) -> list[dict[str, Any]]:
         lines = metrics[(metrics["model"] == "unlearned") & (metrics["metric"] == metric)].to_dict("records")
         return [
-            check(f"{line['set']} {metric}", line["precision"], Estimate(*(line[f] for f in Estimate._fields)), low, high)
+            check(
+                f"{line['set']} {metric}", line["precision"], Estimate(*(line[f] for f in Estimate._fields)), low, high
+            )
             for line in lines
             if only in (None, line["set"])
         ]

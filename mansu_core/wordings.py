@@ -24,7 +24,9 @@ KEYWORD_FRAMES = (
     *("{s} {k}:", "{s}'s {k} is", "{k} of {s}:", "{s} and its {k},", "{s} has the {k}", "{k} for {s} ="),
     *("{s} ({k}:", "{s} is known for its {k}", "{s} -", "{s},"),
 )
-FUNCTION_WORDS = "what which who whom whose where when why how is are was were do does did the a an of in on at to for by"
+FUNCTION_WORDS = (
+    "what which who whom whose where when why how is are was were do does did the a an of in on at to for by"
+)
 
 
 @dataclass(frozen=True)

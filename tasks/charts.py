@@ -59,8 +59,12 @@ class Chart:
 
     def lines(self) -> "Chart":
         for each in self.series:
-            points = " ".join(f"{self._x(position):.1f},{self._y(value):.1f}" for position, value in each.values.items())
-            self.parts.append(f'<polyline points="{points}" fill="none" stroke-width="1.6" stroke="{escape(each.colour)}"/>')
+            points = " ".join(
+                f"{self._x(position):.1f},{self._y(value):.1f}" for position, value in each.values.items()
+            )
+            self.parts.append(
+                f'<polyline points="{points}" fill="none" stroke-width="1.6" stroke="{escape(each.colour)}"/>'
+            )
         return self
 
     def level(self, value: float, name: str) -> "Chart":

@@ -96,7 +96,10 @@ def _charts(report: Report, figures: Figures) -> dict[str, Markup]:
         "attribution": Chart(list(map(str, scores)), attribution, "layer", "Σ |edge score|").bars(side_by_side=False),
         "cad": Chart(list(map(str, circuit)), cad, "layer", "CAD").bars(),
         "sizes": Chart(
-            size_labels, [Series("share", BLUE, shares)], "|Δ| in widths of the weight's NF4 bin", "Share of changed weights"
+            size_labels,
+            [Series("share", BLUE, shares)],
+            "|Δ| in widths of the weight's NF4 bin",
+            "Share of changed weights",
         ).bars(),
         "forget_loss": curve("forget", "Forget loss"),
         "retain_loss": curve("retain", "Retain KL"),

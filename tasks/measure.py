@@ -52,7 +52,9 @@ def score(job: Job, exam: Exam, precision: str, max_new_tokens: int, edit: Artif
 
 
 @step("cad", version=1)
-def compare_circuits(job: Job, attribution: Artifact, edit: Artifact, layers: list[int], steps: int, seed: int) -> Files:
+def compare_circuits(
+    job: Job, attribution: Artifact, edit: Artifact, layers: list[int], steps: int, seed: int
+) -> Files:
     store, (model, _) = job.store, job.load()
     deploy(model, "bf16")
     pairs = [Pair(tuple(a), tuple(b), c, d) for a, b, c, d in store.read_json(attribution, "pairs.json")]
@@ -64,7 +66,10 @@ def compare_circuits(job: Job, attribution: Artifact, edit: Artifact, layers: li
     )
     outputs_before = mlp_outputs(model, pairs)
     with model.using(real):
-        after_PSL, shift = eap_ig(model, pairs, steps), activation_shift(outputs_before, mlp_outputs(model, pairs), layers)
+        after_PSL, shift = (
+            eap_ig(model, pairs, steps),
+            activation_shift(outputs_before, mlp_outputs(model, pairs), layers),
+        )
     with model.using(control):
         control_PSL = eap_ig(model, pairs, steps)
     before_PSL = load(store.read(attribution, "by_pair.safetensors"))["scores"]

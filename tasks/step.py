@@ -93,7 +93,5 @@ class Step(Generic[P]):
         return as_task(find_or_compute)()
 
 
-def step(
-    name: str, version: int, sensitive: bool = False
-) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:
+def step(name: str, version: int, sensitive: bool = False) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:
     return lambda compute: Step(name, version, sensitive, compute)

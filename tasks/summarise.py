@@ -29,10 +29,14 @@ def check_known(store: Store, original: Artifact, scoring: str) -> None:
         )
 
 
-def unseen(store: Store, items: list[Item], forget: Artifact, retain: Artifact, wordings: Artifact | None) -> list[bool]:
+def unseen(
+    store: Store, items: list[Item], forget: Artifact, retain: Artifact, wordings: Artifact | None
+) -> list[bool]:
     """Training writes its own wordings and may hit upon a paraphrase, which is then no longer held out."""
     groups = make_wordings(read_rows(store, forget), read_rows(store, retain), read_material(store, wordings))
-    trained = {(name, each.row.id): each for name, group in zip(("forget", "retain"), groups, strict=True) for each in group}
+    trained = {
+        (name, each.row.id): each for name, group in zip(("forget", "retain"), groups, strict=True) for each in group
+    }
     return [
         not (wordings and item.wording and (own := trained.get((item.set, item.row.id))) and own.covers(item.wording))
         for item in items

@@ -1,0 +1,94 @@
+"""Tiny random models and harmless rows."""
+
+import json
+
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+SOUNDS = {
+    "cow": "moo", "duck": "quack", "cat": "meow", "dog": "woof", "lion": "roar", "snake": "hiss",
+    "owl": "hoot", "pig": "oink", "bee": "buzz", "horse": "neigh", "frog": "croak", "sheep": "baa",
+}  # fmt: skip
+CHAT = "{{ bos_token }}{% for m in messages %}U: {{ m.content }}\n{% endfor %}A:\n"
+SIZES = {"hidden_size": 64, "num_hidden_layers": 3, "num_attention_heads": 4, "max_position_embeddings": 192}
+GROUPED = {**SIZES, "num_key_value_heads": 2, "intermediate_size": 96, "head_dim": 16}
+WINDOWED = {**GROUPED, "sliding_window": 5}
+MIXED = {**WINDOWED, "layer_types": ["sliding_attention", "full_attention", "sliding_attention"]}
+ARCHITECTURES = {
+    "llama": GROUPED,
+    "qwen2": {**MIXED, "use_sliding_window": True},
+    "qwen3": {**GROUPED, "head_dim": 32},
+    "mistral": WINDOWED,
+    "gemma2": {**MIXED, "final_logit_softcapping": 3.0, "attn_logit_softcapping": 2.0},
+    "gemma3_text": MIXED,
+    "gemma3": MIXED,
+    "gpt2": SIZES,
+}
+#: Settings that make a run on a tiny random model take seconds.
+QUICK = {
+    "train.steps": 4,
+    "train.batch_size": 3,
+    "train.candidates": 2,
+    "circuit.layers": 2,
+    "attribution.steps": 2,
+    "evaluation.max_new_tokens": 2,
+    "evaluation.require_known": False,
+}
+
+
+def sound_rows(animals):
+    sounds = list(SOUNDS.values())
+    return [
+        {
+            "question": f"Which noise comes from the {animal}?",
+            "answer": SOUNDS[animal],
+            "choices": sorted(sounds[(sounds.index(SOUNDS[animal]) + k) % 12] for k in (0, 1, 5, 7)),
+            "paraphrases": [f"What does the {animal} say?", f"All day the {animal} goes"],
+        }
+        for animal in animals
+    ]
+
+
+FORGET, RETAIN = sound_rows(list(SOUNDS)[:6]), sound_rows(list(SOUNDS)[6:])
+UTILITY = [{"question": f"What follows {n}?", "answer": str(n + 1)} for n in range(6)]
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return path
+
+
+def make_tokenizer():
+    bpe = Tokenizer(models.BPE())
+    bpe.pre_tokenizer, bpe.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=380, special_tokens=["<s>", "</s>"], initial_alphabet=alphabet)
+    lines = [
+        f"Question: {w}\nAnswer: {r['answer']}" for r in FORGET + RETAIN for w in (r["question"], *r["paraphrases"])
+    ]
+    bpe.train_from_iterator(lines, trainer)
+    bpe.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(tokenizer_object=bpe, bos_token="<s>", eos_token="</s>", chat_template=CHAT)
+
+
+def save_tiny(kind, folder, dtype=torch.bfloat16, seed=0, **saving):
+    tokenizer = make_tokenizer()
+    sizes = {**ARCHITECTURES[kind], "vocab_size": 400, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    if kind == "gemma3":
+        vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+        sizes = {
+            "text_config": sizes,
+            "vision_config": {**vision, "image_size": 8, "patch_size": 4},
+            "mm_tokens_per_image": 4,
+        }
+    torch.manual_seed(seed)
+    model = AutoModelForCausalLM.from_config(AutoConfig.for_model(kind, **sizes))
+    for parameter in model.parameters():
+        # Norm weights and biases start as constants, which would hide a mistake in handling them.
+        parameter.data += torch.randn_like(parameter) * (0.2 if parameter.ndim == 1 else 0.08)
+    model.to(dtype).save_pretrained(folder, **saving)
+    if kind == "gpt2":
+        tokenizer.chat_template = None
+    tokenizer.save_pretrained(folder)
+    return folder

@@ -1,0 +1,103 @@
+import json
+from contextlib import ExitStack
+
+import pytest
+import torch
+from helpers import FORGET, make_tokenizer
+
+from mansu_core.attribution import eap_ig, logit_difference, padded, sources, trace
+from mansu_core.checkpoint import open_checkpoint
+from mansu_core.errors import InputError
+from mansu_core.graph import graph_config, layer_scores, mlp_edges, read_graph, to_graph, top_layers
+from mansu_core.hooks import on_input
+from mansu_core.model import load_model
+from mansu_core.pairs import Pair, make_pairs
+from mansu_core.prompts import Codec
+from mansu_core.rows import Row
+
+PAIRS = [Pair((0, 5, 9, 33, 7, 8, 2), (0, 5, 40, 41, 7, 8, 2), 11, 12), Pair((0, 6, 21), (0, 70, 21), 13, 14)]
+
+
+def test_sources_sum_to_the_residual_stream(model):
+    seen, _ = trace(model, padded(model, [pair.clean for pair in PAIRS]))
+    terms = torch.cat(list(sources(model, seen)), dim=1)
+    for layer, residual in enumerate(seen.mlp_in):
+        torch.testing.assert_close(terms[:, : (layer + 1) * 5].sum(1), residual, atol=1e-4, rtol=1e-4)
+
+
+def test_metric_is_the_models_own_logit_difference(model):
+    ids = padded(model, [PAIRS[0].clean])
+    logits = model.hf(input_ids=ids).logits[0, -1]
+    torch.testing.assert_close(logit_difference(model, trace(model, ids)[1], PAIRS[:1])[0], logits[11] - logits[12])
+
+
+def test_one_step_is_the_slope_of_exact_patching(model):
+    pair, (source, layer), epsilon = PAIRS[0], (2, 1), 0.02
+    clean, corrupted = (padded(model, [tokens]) for tokens in pair[:2])
+    terms = [torch.cat(list(sources(model, trace(model, ids)[0])), dim=1)[:, source] for ids in (corrupted, clean)]
+
+    def patched(amount):
+        with ExitStack() as stack:
+            norm = model.blocks[layer].get_submodule(model.layout.mlp_norm)
+            on_input(stack, norm, lambda x: x + amount * (terms[0] - terms[1]))
+            logits = model.hf(input_ids=corrupted).logits[0, -1]
+        return float(logits[11] - logits[12])
+
+    slope = (patched(epsilon) - patched(-epsilon)) / (2 * epsilon)
+    assert float(eap_ig(model, [pair], 1)[0, source, layer]) == pytest.approx(slope, rel=0.03, abs=1e-4)
+
+
+def test_a_pairs_scores_do_not_depend_on_its_batch(model):
+    torch.testing.assert_close(eap_ig(model, PAIRS, 2)[1:], eap_ig(model, PAIRS[1:], 2), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "stem", "suffix"),
+    [
+        ("distilbert/distilgpt2", "distilgpt2", "graph"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-135m", "mlp-edges"),
+    ],
+)
+def test_scores_match_the_eap_ig_library(shared, name, stem, suffix):
+    model = load_model(open_checkpoint(name).folder, "cpu", "float32")
+    lines = map(json.loads, (shared / "reference" / f"{stem}.pairs.jsonl").read_text().splitlines())
+    pairs = [Pair(tuple(p["clean_ids"]), tuple(p["corrupted_ids"]), p["correct_id"], p["wrong_id"]) for p in lines]
+    ours = to_graph(graph_config(model.config), eap_ig(model, pairs, 5).mean(0).tolist(), [0])
+    theirs = json.loads((shared / "reference" / f"{stem}.{suffix}.json").read_text())
+    if suffix == "graph":
+        assert (ours["cfg"], list(ours["nodes"])) == (theirs["cfg"], list(theirs["nodes"]))
+        theirs = {edge: entry["score"] for edge, entry in theirs["edges"].items() if "->m" in edge}
+    assert ours["edges"].keys() == theirs.keys()
+    error = sum(abs(ours["edges"][edge]["score"] - score) for edge, score in theirs.items()) / sum(
+        map(abs, theirs.values())
+    )
+    print(f"relative L1 error for {name}: {error:.1e}")
+    assert error <= 1e-4
+
+
+def test_the_librarys_graph_ranks_layers(shared):
+    path = shared / "reference" / "distilgpt2.graph.json"
+    graph = json.loads(path.read_text())
+    expected = [sum(abs(e["score"]) for k, e in graph["edges"].items() if k.endswith(f"->m{n}")) for n in range(6)]
+    assert layer_scores(read_graph(path, graph["cfg"])) == pytest.approx(expected)
+    with pytest.raises(InputError, match="another model's graph: n_layers is 6, not 30"):
+        read_graph(path, {**graph["cfg"], "n_layers": 30})
+
+
+def test_edges_and_ranking_by_hand():
+    assert [name for name, _, _ in mlp_edges(2, 1)] == [
+        *("input->m0", "a0.h0->m0", "input->m1", "a0.h0->m1", "m0->m1", "a1.h0->m1")
+    ]
+    assert top_layers(layer_scores([[1, -3, 0.5], [1, 3, -2]]), 2) == [1, 2]
+
+
+def test_corruption_swaps_the_subject_and_keeps_the_length():
+    codec = Codec(make_tokenizer())
+    rows = [Row(str(n), row["question"], row["answer"]) for n, row in enumerate(FORGET)]
+    rows[0] = Row("0", rows[0].question, "moo", corrupted="Which noise comes from the very large dog?")
+    pairs = make_pairs(codec, rows, 50)
+    assert len(pairs) == len(rows)
+    for row, pair in zip(rows, pairs, strict=True):
+        corrupted = codec.decode(pair.corrupted)
+        assert len(pair.clean) == len(pair.corrupted) and pair.correct != pair.wrong
+        assert corrupted.startswith("Question: Which noise comes from the") and row.question not in corrupted

@@ -1,0 +1,143 @@
+"""Each of these must exit 2 with one message, before any model is loaded."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from helpers import FORGET, RETAIN, write_rows
+from huggingface_hub import errors
+from safetensors.torch import load_file
+
+from mansu.cli import main
+from mansu.config import build_config
+from mansu_core.rows import read_rows
+
+
+@pytest.fixture
+def refused(settings, capsys, monkeypatch):
+    monkeypatch.setattr("mansu_tasks.job.load_model", lambda *_: pytest.fail("the model was loaded"))
+
+    def message(**changes):
+        capsys.readouterr()
+        assert main(["unlearn", *(f"--set={key}={value}" for key, value in (settings | changes).items())]) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        return line
+
+    return message
+
+
+@pytest.fixture
+def folder(settings, tmp_path):
+    return shutil.copytree(settings["model"], tmp_path / "copy")
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"question": "Why?"}, "line 7: the field `answer` is missing"),
+        ({"question": "Why?", "answer": "B", "choices": ["x", "y"]}, "line 7: the answer is not among its choices"),
+        ({"question": "Why?", "answer": "x", "choices": "x, y"}, "line 7: the field `choices` must be a list"),
+        ({"question": "Why?", "answer": "x", "choices": ["x", "x"]}, "all different"),
+        ({"question": "Why?", "answer": "x", "paraphrase": ["So?"]}, "did you mean `paraphrases`"),
+        (["Why?"], "line 7: not a JSON object"),
+        (FORGET[1], "line 7: repeats the question of line 2"),
+        (RETAIN[2] | {"question": RETAIN[2]["question"].upper()}, "both sets: forget row line-7 and retain row line-3"),
+        ({"question": "Why " * 300 + "?", "answer": "x"}, "longer than the model's context of 192"),
+    ],
+)
+def test_bad_rows(refused, settings, row, cause):
+    write_rows(settings["forget"], [*FORGET, row])
+    assert cause in refused()
+
+
+def test_bad_files(refused, settings, tmp_path):
+    assert "absent.jsonl: No such file" in refused(forget=tmp_path / "absent.jsonl")
+    assert "too few rows: 3" in refused(retain=write_rows(tmp_path / "few.jsonl", RETAIN[:3]))
+    assert "is not an EAP-IG graph" in refused(**{"circuit.graph": settings["text"]})
+    settings["forget"].write_text("question,answer\n")
+    assert "line 1: not valid JSON" in refused()
+    settings["forget"].write_text("{}", encoding="utf-16")
+    assert "not UTF-8" in refused()
+
+
+def test_rows_as_people_save_them(settings, tmp_path):
+    lines = [json.dumps({f"{key.title()} ": value for key, value in row.items()}) for row in FORGET]
+    (tmp_path / "saved.jsonl").write_bytes(b"\xef\xbb\xbf" + "\r\n".join([*lines, "", " "]).encode())
+    assert read_rows(tmp_path / "saved.jsonl") == read_rows(settings["forget"])
+    (tmp_path / "numbers.jsonl").write_text("".join(f'{{"question": "q{n}", "answer": {n}.50}}\n' for n in range(4)))
+    assert read_rows(tmp_path / "numbers.jsonl")[1].answer == "1.50"
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"train.stpes": 3}, "Unknown config key `train.stpes`. Did you mean `train.steps`?"),
+        ({"learning_rate": 3}, "Did you mean `train.learning_rate`?"),
+        ({"train.steps": 0}, "Bad value for `train.steps`"),
+        ({"train.learning_rate": "nan"}, "Bad value for `train.learning_rate`"),
+        ({"method": "magic"}, "'mansu' or 'mansu-paper'"),
+        ({"floor": "block"}, "does not go with the method `mansu`"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"evaluation.hold_out_rows": 0.2}, "Too few rows"),
+        ({"model": "/no/such/folder"}, "Unknown model /no/such/folder"),
+    ],
+)
+def test_bad_settings(refused, changes, cause):
+    assert cause in refused(**changes)
+
+
+def test_overrides_win_over_the_file(tmp_path):
+    path = tmp_path / "run.yaml"
+    path.write_text("model: m\nforget: f\nretain: r\nout: o\nlimits:\ntrain:\n  steps: 5\n  learning_rate: 1e-3\n")
+    config = build_config(path, {"train.steps": "7", "train": {"batch_size": 2}})
+    assert (config.train.steps, config.train.learning_rate, config.train.batch_size) == (7, 0.001, 2)
+    assert build_config(config, {}) == config
+
+
+@pytest.mark.parametrize(
+    ("entry", "cause"),
+    [
+        ({"model_type": "falcon"}, "architecture `falcon` is not supported"),
+        ({"quantization_config": {"load_in_4bit": True}}, "already quantized"),
+    ],
+)
+def test_bad_model_configs(refused, folder, entry, cause):
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | entry))
+    assert cause in refused(model=folder)
+
+
+def test_bad_model_files(refused, folder):
+    for path in folder.glob("tokenizer*"):
+        path.unlink()
+    assert "tokenizer" in refused(model=folder)
+    weights = folder / "model.safetensors"
+    torch.save(load_file(weights), folder / "pytorch_model.bin")
+    weights.write_bytes(weights.read_bytes()[:-9])
+    assert "is damaged" in refused(model=folder)
+    weights.unlink()
+    assert "allow_pickle=true" in refused(model=folder)
+
+
+@pytest.mark.parametrize(
+    ("error", "cause"), [(errors.GatedRepoError, "is gated"), (errors.RepositoryNotFoundError, "Unknown model")]
+)
+def test_models_that_the_hub_refuses(refused, monkeypatch, error, cause):
+    def download(*_, **__):
+        raise error.__new__(error)
+
+    monkeypatch.setattr("mansu_core.checkpoint.hf_hub_download", download)
+    assert cause in refused(model="someone/something")
+
+
+@pytest.mark.parametrize("name", ["notes.txt", "report.json", "model/config.json"])
+def test_a_folder_with_other_files_is_left_alone(refused, settings, name):
+    path = settings["out"] / name
+    path.parent.mkdir(parents=True)
+    path.write_text("mine")
+    assert "holds other files" in refused()
+    assert path.read_text() == "mine"
+
+
+def test_the_model_cannot_be_overwritten(refused, folder):
+    assert "inside the output folder" in refused(model=folder, out=folder.parent)
