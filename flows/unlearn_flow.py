@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from mansu_core.graph import layer_scores, to_graph, top_layers
 from mansu_core.settings import PRECISIONS
 from mansu_core.weights import export
 from mansu_tasks.html_report import render_report
+from mansu_tasks.job import Job
 from mansu_tasks.locate import attribute, protect
 from mansu_tasks.measure import certify_export, compare_circuits, score
 from mansu_tasks.payloads import read_edit, read_table
@@ -58,9 +60,9 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
     config, job, store, forget, retain = plan.config, plan.job, plan.job.store, plan.forget, plan.retain
     scores: dict[str, Artifact] = {}
 
-    def evaluate(model: str, precision: str, edit: Artifact | None = None) -> Artifact:
+    def evaluate(model: str, precision: str, of: Job = job) -> Artifact:
         label, tokens = f"evaluate-{model}-{precision}", config.evaluation.max_new_tokens
-        scores[f"{model}/{precision}"] = finished(score.run(label, job, plan.exam, precision, tokens, edit))
+        scores[f"{model}/{precision}"] = finished(score.run(label, of, plan.exam, precision, tokens))
         return scores[f"{model}/{precision}"]
 
     def own_attribution(label: str) -> Artifact:
@@ -84,16 +86,17 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
     rule = (config.chosen_floor, config.scoring, config.limits.accuracy_drop)
     edit = finished(floor_and_select.run("floor", job, trained, forget, retain, plan.utility, wordings, layers, *rule))
 
+    # Scores and certificate are taken from the exported files and keyed by their hash.
+    export(job.checkpoint, read_edit(store, edit), folder / "model")
+    job.checkpoint.check_unchanged()
+    exported = open_checkpoint(str(folder / "model"))
     for precision in PRECISIONS:
-        evaluate("unlearned", precision, edit)
+        evaluate("unlearned", precision, replace(job, checkpoint=exported))
     # CAD compares the same pairs before and after, and an imported graph was made from others.
     baseline = own_attribution("cad-baseline") if plan.imported_graph else attribution
     structure = finished(
         compare_circuits.run("cad", job, baseline, edit, layers, config.attribution.steps, config.seed)
     )
-    export(job.checkpoint, read_edit(store, edit), folder / "model")
-    job.checkpoint.check_unchanged()
-    exported = open_checkpoint(str(folder / "model"))
     certificate = finished(certify_export.run("certificate", job, exported, layers))
     evidence = (scores, structure, certificate, config.chosen_floor == "lattice", config.limits)
     summary = finished(summarise.run("report", job, plan.exam, forget, retain, wordings, *evidence))

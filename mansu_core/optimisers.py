@@ -1,8 +1,8 @@
 """How each method holds the update Δ, moves it, and turns it into weights. Matrices are (out, in)."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 from contextlib import ExitStack
+from functools import partial
 from typing import Protocol
 
 import torch

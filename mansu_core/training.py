@@ -15,7 +15,7 @@ from mansu_core.objectives import Objective, Term
 from mansu_core.optimisers import Optimiser
 from mansu_core.packing import run_tree
 from mansu_core.progress import track
-from mansu_core.quantization import dequantize, deploy, quantize
+from mansu_core.quantization import deploy, dequantize, quantize
 
 
 @dataclass(frozen=True)

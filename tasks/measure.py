@@ -41,11 +41,8 @@ class Exam:
 
 
 @step("evaluate", version=1)
-def score(job: Job, exam: Exam, precision: str, max_new_tokens: int, edit: Artifact | None = None) -> Files:
+def score(job: Job, exam: Exam, precision: str, max_new_tokens: int) -> Files:
     store, (model, codec) = job.store, job.load()
-    if edit:
-        for name, change in read_edit(store, edit).items():
-            model.matrix(name).copy_(change.applied_to(model.matrix(name)))
     deploy(model, precision)
     table = evaluate(model, codec, exam.items(store), store.read_json(exam.text, "text.json"), max_new_tokens)
     return {"scores.parquet": dump_table(table)}
