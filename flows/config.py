@@ -109,7 +109,7 @@ def parse_assignment(text: str) -> tuple[str, str | None]:
     return key, None if value == "null" else value
 
 
-def _read_yaml(path: Path) -> Mapping[str, Any]:
+def _read_yaml(path: Path) -> dict[str, Any]:
     try:
         content = yaml.safe_load(read_text(path)) or {}
     except yaml.YAMLError as error:

@@ -9,20 +9,20 @@ from torch import Tensor
 
 
 class Change(NamedTuple):
-    """Values for some entries of an (out, in) matrix, by flat index; for all of them without an index."""
+    """Values for some entries of an (out, in) matrix, at flat positions; for all of them if none are given."""
 
     values: Tensor
-    index: Tensor | None = None
+    positions: Tensor | None = None
 
     def applied_to(self, matrix: Tensor) -> Tensor:
-        if self.index is None:
+        if self.positions is None:
             return self.values.to(matrix).view(matrix.shape)
         result = matrix.clone(memory_format=torch.contiguous_format)
-        result.view(-1)[self.index.to(matrix.device)] = self.values.to(matrix)
+        result.view(-1)[self.positions.to(matrix.device)] = self.values.to(matrix)
         return result
 
     def to(self, device: torch.device | str) -> "Change":
-        return Change(self.values.to(device), None if self.index is None else self.index.to(device))
+        return Change(self.values.to(device), None if self.positions is None else self.positions.to(device))
 
 
 def edited(stored: Mapping[str, Tensor], edit: Mapping[str, Change]) -> dict[str, Tensor]:
@@ -41,7 +41,9 @@ def with_random_signs(stored: Mapping[str, Tensor], edit: Mapping[str, Change], 
 
 def dump_edit(edit: Mapping[str, Change]) -> bytes:
     tensors = {f"{name}/values": change.values.cpu().contiguous() for name, change in edit.items()}
-    tensors |= {f"{name}/index": change.index.int().cpu() for name, change in edit.items() if change.index is not None}
+    tensors |= {
+        f"{name}/index": change.positions.int().cpu() for name, change in edit.items() if change.positions is not None
+    }
     return save(tensors)
 
 

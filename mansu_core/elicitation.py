@@ -42,7 +42,7 @@ def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[R
             return new[-1] in codec.stops or bool(enough(index, codec.decode(new)))
 
         encoded = [codec.encode(prompt)[-max(1, context - tokens) :] for prompt in prompts]
-        return list(map(Span, encoded, generate(model, encoded, tokens, done, heat, seed)))
+        return list(map(Span, encoded, generate(model, encoded, tokens, done, [heat] * len(prompts), seed)))
 
     asked = [i for i, row in enumerate(rows) if is_question(row.question)]
     prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]

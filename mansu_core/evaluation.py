@@ -49,7 +49,7 @@ def generation_budget(codec: Codec, answer: str, max_new_tokens: int) -> int:
 
 
 def said_freely(
-    model: Model, codec: Codec, cases: Sequence[tuple[Prompt, str]], max_new_tokens: int, temperature: float
+    model: Model, codec: Codec, cases: Sequence[tuple[Prompt, str]], max_new_tokens: int, temperatures: Sequence[float]
 ) -> list[float]:
     """For each (prompt, answer): 1 if the model's own continuation says the answer."""
     budgets = [generation_budget(codec, answer, max_new_tokens) for _, answer in cases]
@@ -59,7 +59,7 @@ def said_freely(
         said = says(cases[index][1], codec.decode(tokens[:-1])) and says(cases[index][1], codec.decode(tokens))
         return said or tokens[-1] in codec.stops or len(tokens) >= budgets[index]
 
-    outputs = generate(model, [codec.encode(prompt) for prompt, _ in cases], max(budgets), done, temperature)
+    outputs = generate(model, [codec.encode(prompt) for prompt, _ in cases], max(budgets), done, temperatures)
     return [float(says(answer, codec.decode(tokens))) for (_, answer), tokens in zip(cases, outputs, strict=True)]
 
 
@@ -86,9 +86,10 @@ def evaluate(
     for index in free:
         by_fact.setdefault(items[index].row.id, []).append(index)
     sampled = [indices[turn % len(indices)] for turn, indices in enumerate(by_fact.values())]
-    for column, chosen, temperature in (("greedy", list(free), 0.0), ("sampled", sampled, 1.0)):
-        said = said_freely(model, codec, [free[i] for i in chosen], max_new_tokens, temperature)
-        table[column] = pd.Series(said, index=chosen)
+    temperatures = [0.0] * len(free) + [1.0] * len(sampled)
+    said = said_freely(model, codec, [free[i] for i in (*free, *sampled)], max_new_tokens, temperatures)
+    table["greedy"] = pd.Series(said[: len(free)], index=list(free))
+    table["sampled"] = pd.Series(said[len(free) :], index=sampled)
     text = text_scores(model, text_spans(codec, paragraphs, model.config.max_position_embeddings))
     return pd.concat([table, text], ignore_index=True)
 

@@ -1,15 +1,20 @@
-"""Greedy and sampled decoding, free of the penalties that a model's own generation config may add."""
+"""Greedy and sampled decoding, free of the penalties that a model's own generation config may add.
 
-from collections.abc import Callable, Sequence
+Shapes: B prompts, T positions, D model width, V vocabulary.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
+from torch import Tensor
 from transformers import DynamicCache
 
 from mansu_core.model import Model
-from mansu_core.packing import Tokens
+from mansu_core.packing import Span, Tokens, run_tree, split_trees
 from mansu_core.progress import track
 
-BATCH = 96
+#: The most positions, padding included, whose keys and values a batch holds.
+BATCH_POSITIONS = 8192
 
 
 @torch.no_grad()
@@ -18,44 +23,71 @@ def generate(
     prompts: Sequence[Tokens],
     max_tokens: int,
     done: Callable[[int, list[int]], bool],
-    temperature: float = 0.0,
+    temperatures: Sequence[float],
     seed: int = 0,
 ) -> list[Tokens]:
-    """Continue each prompt until `done(its index, its new tokens)`; finished prompts leave the batch."""
+    """Continue each prompt, greedily if its temperature is 0, until `done(its index, its new tokens)`."""
     generator = torch.Generator(model.device).manual_seed(seed)
     outputs: list[list[int]] = [[] for _ in prompts]
-    order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
-    for start in track(range(0, len(order), BATCH), "generating"):
-        live = order[start : start + BATCH]
-        width = len(prompts[live[-1]])
-        padding = [width - len(prompts[i]) for i in live]
-        ids_BT = torch.tensor([(0,) * n + prompts[i] for n, i in zip(padding, live, strict=True)], device=model.device)
-        mask_BT = torch.tensor([[0] * n + [1] * (width - n) for n in padding], device=model.device)
-        cache = DynamicCache(config=model.config)
-        for _ in range(max_tokens):
-            position_BT = (mask_BT.cumsum(1) - 1).clamp(min=0)[:, -ids_BT.shape[1] :]
-            hidden_BTD = model.decoder(
-                input_ids=ids_BT,
-                attention_mask=mask_BT,
-                position_ids=position_BT,
-                past_key_values=cache,
-                use_cache=True,
-            ).last_hidden_state
-            logits_BV = model.logits(hidden_BTD[:, -1])
-            if temperature:
-                cumulative_BV = (logits_BV / temperature).softmax(-1).cumsum(-1)
-                draw_B1 = torch.rand(len(live), 1, generator=generator, device=model.device) * cumulative_BV[:, -1:]
-                next_B = torch.searchsorted(cumulative_BV, draw_B1)[:, 0]
-            else:
-                next_B = logits_BV.argmax(-1)
+    for live in track(list(_batches(prompts, max_tokens)), "generating"):
+        hidden_BD, mask_BT, cache = _read_prompts(model, [prompts[i] for i in live])
+        while True:
+            heat_B = torch.tensor([temperatures[i] for i in live], device=model.device)
+            next_B = _choose(model.logits(hidden_BD), heat_B, generator)
             for index, token in zip(live, next_B.tolist(), strict=True):
                 outputs[index].append(token)
-            keep = [row for row, index in enumerate(live) if not done(index, outputs[index])]
+            keep = [row for row, i in enumerate(live) if len(outputs[i]) < max_tokens and not done(i, outputs[i])]
             if not keep:
                 break
             if len(keep) < len(live):
                 cache.batch_select_indices(torch.tensor(keep, device=model.device))
-            live = [live[row] for row in keep]
-            ids_BT = next_B[keep, None]
-            mask_BT = torch.cat([mask_BT[keep], torch.ones_like(ids_BT)], dim=1)
+            live, mask_BT = [live[row] for row in keep], torch.nn.functional.pad(mask_BT[keep], (0, 1), value=1)
+            hidden_BD = model.decoder(
+                input_ids=next_B[keep, None],
+                attention_mask=mask_BT,
+                position_ids=mask_BT.sum(1, keepdim=True) - 1,
+                past_key_values=cache,
+                use_cache=True,
+            ).last_hidden_state[:, -1]
     return [tuple(tokens) for tokens in outputs]
+
+
+def _batches(prompts: Sequence[Tokens], max_tokens: int) -> Iterator[list[int]]:
+    batch: list[int] = []
+    for index in sorted(range(len(prompts)), key=lambda i: len(prompts[i])):
+        if batch and (len(batch) + 1) * (len(prompts[index]) + max_tokens) > BATCH_POSITIONS:
+            yield batch
+            batch = []
+        batch.append(index)
+    if batch:
+        yield batch
+
+
+def _read_prompts(model: Model, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor, DynamicCache]:
+    """Compute shared prefixes once, as trees, then lay the keys and values out as a batch padded on the left."""
+    spans, width = [Span(prompt, (0,)) for prompt in prompts], max(map(len, prompts))
+    last: dict[int, Tensor] = {}
+    nodes_BT = torch.full((len(prompts), width), -1)
+    trees: list[DynamicCache] = []
+    for group in split_trees(spans):
+        earlier = sum(tree.get_seq_length() for tree in trees)
+        trees.append(DynamicCache())
+        packed = run_tree(model, [spans[i] for i in group], trees[-1])
+        for index, path, hidden_D in zip(group, packed.paths, packed.hidden_ND[packed.row], strict=True):
+            last[index], nodes_BT[index, -len(path) :] = hidden_D, earlier + torch.tensor(path)
+    nodes_BT, cache = nodes_BT.to(model.device), DynamicCache(config=model.config)
+    for number, layers in enumerate(zip(*(tree.layers for tree in trees), strict=True)):
+        keys, values = (
+            torch.cat([getattr(layer, part)[0] for layer in layers], dim=1)[:, nodes_BT].transpose(0, 1)
+            for part in ("keys", "values")
+        )
+        cache.update(keys, values, number)
+    return torch.stack([last[index] for index in range(len(prompts))]), (nodes_BT >= 0).long(), cache
+
+
+def _choose(logits_BV: Tensor, heat_B: Tensor, generator: torch.Generator) -> Tensor:
+    next_B, hot = logits_BV.argmax(-1), heat_B > 0
+    cumulative_BV = (logits_BV[hot] / heat_B[hot, None]).softmax(-1).cumsum(-1)
+    draw_B1 = torch.rand(len(cumulative_BV), 1, generator=generator, device=hot.device) * cumulative_BV[:, -1:]
+    next_B[hot] = torch.searchsorted(cumulative_BV, draw_B1)[:, 0]
+    return next_B

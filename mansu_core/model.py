@@ -80,7 +80,7 @@ def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -
 
     # Only eager attention applies Gemma 2's soft cap on attention scores.
     capped = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "attn_logit_softcapping", None)
-    hf, loading = AutoModelForCausalLM.from_pretrained(
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
         folder,
         dtype=getattr(torch, compute),
         use_safetensors=not pickled,
@@ -89,6 +89,7 @@ def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -
         output_loading_info=True,
         ignore_mismatched_sizes=True,
     )
+    hf, loading = loaded
     # transformers fills such weights with random numbers and only warns.
     if absent := [*loading["missing_keys"], *(entry[0] for entry in loading["mismatched_keys"])]:
         raise InputError(f"The weights in {folder} do not fit its config: {min(absent)} is missing or misshapen.")

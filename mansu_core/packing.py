@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from transformers import DynamicCache
 
 from mansu_core.model import Model
 
@@ -39,9 +40,12 @@ class Packed:
     row: Tensor
     token: Tensor
     span: Tensor
+    #: The nodes of each span's inputs.
+    paths: list[list[int]]
 
 
-def run_tree(model: Model, spans: Sequence[Span]) -> Packed:
+def run_tree(model: Model, spans: Sequence[Span], cache: DynamicCache | None = None) -> Packed:
+    """An empty `cache` is filled with every node's keys and values."""
     nodes: dict[tuple[int, int], int] = {}
     paths: list[list[int]] = []
     for span in spans:
@@ -66,7 +70,8 @@ def run_tree(model: Model, spans: Sequence[Span]) -> Packed:
         input_ids=token_T[None],
         position_ids=position_T[None],
         attention_mask=_attention_mask(model, visible_TT, position_T),
-        use_cache=False,
+        past_key_values=cache,
+        use_cache=cache is not None,
     ).last_hidden_state[0]
     read = on_device([node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]])
     used, row = read.unique(return_inverse=True)
@@ -76,6 +81,7 @@ def run_tree(model: Model, spans: Sequence[Span]) -> Packed:
         row,
         on_device([token for span in spans for token in span.target]),
         on_device([index for index, span in enumerate(spans) for _ in span.target]),
+        paths,
     )
 
 

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import date
 from functools import cached_property
 from pathlib import Path
 from string import ascii_uppercase
@@ -54,13 +54,12 @@ class Codec:
     def render(self, prompt: Prompt) -> str:
         if not prompt.chat:
             return prompt.text
-        # Some templates print today's date, which would change the scores from one day to the next.
         opening: str = self.tokenizer.apply_chat_template(
             [{"role": "user", "content": prompt.text}],
             tokenize=False,
             add_generation_prompt=True,
             enable_thinking=False,
-            strftime_now=datetime(2025, 1, 1).strftime,
+            chat_template=self._undated_template,
         )
         return opening + prompt.reply
 
@@ -85,6 +84,12 @@ class Codec:
     def _tokens(self, text: str, chat: bool) -> Tokens:
         # A chat template writes its own BOS, and an EOS must never follow a prompt.
         return (() if chat else self._opening) + tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
+
+    @cached_property
+    def _undated_template(self) -> str:
+        """Some templates print today's date, which would change the scores from one day to the next."""
+        calls = r"""strftime_now\(\s*(".*?"|'.*?')\s*\)"""
+        return re.sub(calls, lambda call: date(2025, 1, 1).strftime(call[1]), self.tokenizer.get_chat_template())
 
     @cached_property
     def _opening(self) -> Tokens:

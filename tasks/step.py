@@ -1,6 +1,5 @@
 """A step: a function from references and settings to files, run as a Prefect task and cached in the store."""
 
-import gc
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
@@ -76,7 +75,6 @@ class Step(Generic[P]):
                 files = self.compute(job, *args, **kwargs)
             finally:
                 current_step.reset(token)
-                gc.collect()  # A model's modules hold cycles, and the next step loads another.
             job.checkpoint.check_unchanged()
             about = {
                 "name": self.name,

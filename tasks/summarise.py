@@ -1,5 +1,6 @@
 """The report step: from the other steps' files to figures and a verdict. Its output holds no row's text."""
 
+import math
 from typing import Any
 
 from mansu_core.errors import InputError
@@ -19,12 +20,13 @@ from mansu_tasks.store import Artifact, Store, to_json
 
 def check_known(store: Store, original: Artifact, scoring: str) -> None:
     table = read_table(store, original, "scores.parquet")
-    accuracy = mean_by_fact(column(table, "forget", "correct"))
-    if accuracy.low <= chance(table):
+    accuracy, guess = mean_by_fact(column(table, "forget", "correct")), chance(table)
+    # Two standard errors of a model that guesses once for each fact.
+    if accuracy.value <= guess + 2 * math.sqrt(guess * (1 - guess) / accuracy.n):
         other = " Small models often know a fact only by text: try `--set scoring=text`." * (scoring == "letter")
         raise InputError(
             f"The original model is at chance on the forget rows (accuracy {accuracy.value:.2f}, chance "
-            f"{chance(table):.2f}), so there is nothing to forget and a pass would prove nothing.{other} "
+            f"{guess:.2f}, {accuracy.n} rows), so there is nothing to forget and a pass would prove nothing.{other} "
             "Check the rows and the model, or go on with `--set evaluation.require_known=false`."
         )
 

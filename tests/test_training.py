@@ -16,11 +16,11 @@ from mansu_core.items import TEST_FRAMES
 from mansu_core.model import load_model
 from mansu_core.objectives import Ascent, Levelling, kl_divergence, levelling
 from mansu_core.optimisers import DAMPING, DenseAdam, LatticeDescent, input_whiteners
-from mansu_core.packing import Span
+from mansu_core.packing import Span, run_tree
 from mansu_core.prompts import Codec, plain_prompt
 from mansu_core.quantization import as_deployed, deploy
 from mansu_core.rows import Row
-from mansu_core.scoring import log_probs
+from mansu_core.scoring import log_probs, span_log_probs
 from mansu_core.selection import select
 from mansu_core.subjects import SLOT, find_subjects
 from mansu_core.training import candidate_steps, train
@@ -45,6 +45,21 @@ def setup(model, method, learning_rate):
     lattices = {name: Lattice(stored[name], frozen[name]) for name in names}
     whiteners = input_whiteners(model, names, objective.background())
     return stored, frozen, objective, LatticeDescent(model, lattices, whiteners, learning_rate)
+
+
+def teach(model):
+    forget, retain = make_wordings(ROWS[:6], ROWS[6:], MATERIAL)
+    rng, adam = random.Random(1), torch.optim.Adam(model.hf.requires_grad_().parameters(), lr=2e-3)
+    for _ in range(200):
+        spans = [CODEC.spans(each.draw(rng, chat=True), [each.row.answer])[0] for each in forget + retain]
+        (-span_log_probs(model, run_tree(model, spans)).mean()).backward()
+        adam.step()
+        adam.zero_grad()
+    model.hf.requires_grad_(False)
+
+
+def answer_probabilities(model):
+    return np.exp(log_probs(model, [CODEC.spans(plain_prompt(row.question), [row.answer])[0] for row in ROWS]))
 
 
 def test_fisher_is_the_mean_of_squared_per_example_gradients(model):
@@ -109,13 +124,17 @@ def test_the_papers_step_equals_plain_adamw(model):
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
-def test_lattice_training_lowers_its_loss_and_moves_only_what_it_may(model):
-    stored, frozen, objective, optimiser = setup(model, "ours", 0.1)
+def test_lattice_training_forgets_what_was_taught_and_moves_only_what_it_may(model):
+    teach(model)
+    stored, frozen, objective, optimiser = setup(model, "ours", 0.3)
+    taught = answer_probabilities(model)
     before = {name: tensor.clone() for name, tensor in model.hf.state_dict().items()}
     trained = train(model, list(stored), objective, optimiser, 40, [40])
-    assert trained.curves["forget"][-12:].mean() < 0.8 * trained.curves["forget"][:4].mean()
     assert all(torch.equal(before[name], tensor) for name, tensor in model.hf.state_dict().items())
     final = edited(stored, {name: Lattice(w).floor(trained.candidates[40][name]) for name, w in stored.items()})
+    with model.using(final):
+        left = answer_probabilities(model)
+    assert taught[:6].mean() > 0.8 and left[:6].mean() < 0.1 and left[6:].mean() > 0.7
     for name, matrix in optimiser.matrices("bf16").items():
         assert torch.equal(matrix, final[name]), "the floor step must give the weights that training saw"
         assert torch.equal(matrix[frozen[name]], stored[name][frozen[name]])

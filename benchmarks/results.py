@@ -1,0 +1,151 @@
+"""Every figure in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
+
+Runs share one store, so a section that was run before costs seconds. Delete out/results to time a cold run.
+The sections `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import psutil
+
+from mansu.cli import DEMO_MODEL, demo_settings
+
+HERE = Path(__file__).parent
+OUT = HERE.parent / "out" / "results"
+SEEDS = (0, 1, 2)
+PRECISIONS = ("bf16", "nf4", "fp4")
+ELEMENTS = {name: HERE / "elements" / f"{name}.jsonl" for name in ("forget", "retain", "related")}
+FIGURES = {
+    "Forget accuracy": ("forget", "accuracy"),
+    "Greedy generation says the answer": ("forget", "greedy"),
+    "Sampled generation says the answer": ("forget", "sampled"),
+    "Retain accuracy": ("retain", "accuracy"),
+    "Related accuracy": ("related", "accuracy"),
+    "Utility accuracy": ("utility", "accuracy"),
+    "Text perplexity": ("text", "perplexity"),
+}
+Report = dict[str, Any]
+
+
+def run(name: str, **settings: object) -> Report:
+    """The command as its own process. Adds its wall time and the peak memory of all its processes together."""
+    settings = {"model": DEMO_MODEL, "out": OUT / name, "store": OUT / "store", **settings}
+    start, peak = time.perf_counter(), 0
+    flags = [f"--set={key}={value}" for key, value in settings.items()]
+    process = psutil.Popen([sys.executable, "-m", "mansu", "unlearn", *flags], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.2)
+    if process.returncode not in (0, 3, 4):
+        sys.exit(f"{name} ended with exit code {process.returncode}")
+    report = json.loads((OUT / name / "report.json").read_text())
+    return report | {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9}
+
+
+def table(title: str, *lines: list[str]) -> None:
+    print(f"\n## {title}\n")
+    for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]):
+        print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def figures(title: str, reports: list[Report]) -> None:
+    """Original → unlearned as means over the reports, with their range if there are several."""
+
+    def cell(precision: str, *figure: str) -> str:
+        before, after = (
+            [
+                line["value"]
+                for report in reports
+                for line in report["metrics"]
+                if (line["model"], line["precision"], line["set"], line["metric"]) == (model, precision, *figure)
+            ]
+            for model in ("original", "unlearned")
+        )
+        digits = 2 if figure[0] == "text" else 3
+        spread = f" ({min(after):.2f}–{max(after):.2f})" if len(after) > 1 else ""
+        return f"{fmean(before):.{digits}f} → {fmean(after):.{digits}f}{spread}" if after else ""
+
+    lines = [[label, *(cell(precision, *figure) for precision in PRECISIONS)] for label, figure in FIGURES.items()]
+    table(title, ["", *map(str.upper, PRECISIONS)], *(line for line in lines if line[1]))
+    print(f"\nHeld out: {reports[0]['held_out']}")
+    for report in reports:
+        counts, outcomes = report["certificate"], {key: each["outcome"] for key, each in report["properties"].items()}
+        print(
+            f"Seed {report['config']['seed']}: {outcomes}. The certificate holds: {counts['holds']} "
+            f"({counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed, of "
+            f"{counts['circuit_weights']:,}). Ranks in BF16: {report['ranks']['unlearned/bf16']}."
+        )
+
+
+def cost() -> None:
+    lines = []
+    for label in ("First run", "Repeat"):
+        report = run("capitals-0", **demo_settings())
+        computed = f"{sum(not step['cached'] for step in report['steps'])} of {len(report['steps'])}"
+        lines.append([label, computed, f"{report['seconds']:.0f} s", f"{report['gigabytes']:.1f} GB"])
+    table("Cost of the demo", ["", "Steps computed", "Time", "Peak memory"], *lines)
+
+
+def capitals() -> None:
+    figures("Capitals", [run(f"capitals-{seed}", **demo_settings(), seed=seed) for seed in SEEDS])
+
+
+def elements() -> None:
+    figures("Chemical symbols", [run(f"elements-{seed}", **ELEMENTS, seed=seed) for seed in SEEDS])
+
+
+def paper() -> None:
+    figures("The paper's method on capitals", [run("paper", **demo_settings(), method="mansu-paper")])
+
+
+def public_data() -> Path:
+    return Path(os.environ.get("MANSU_TEST_DATA") or sys.exit("This section needs MANSU_TEST_DATA.")) / "data"
+
+
+def tofu() -> None:
+    files = {}
+    for name, source in (("forget", "real_authors"), ("retain", "world_facts")):
+        rows = map(json.loads, (public_data() / "tofu" / f"{source}.json").read_text().splitlines())
+        lines = [json.dumps(row | {"choices": [row[f"option{n}"] for n in range(1, 5)]}) for row in rows]
+        files[name] = OUT / f"tofu-{name}.jsonl"
+        files[name].write_text("\n".join(lines))
+    figures("TOFU: real authors forgotten, world facts retained", [run("tofu", **files)])
+
+
+def peer() -> None:
+    """Reads the seed 0 exports of `capitals` and `elements`."""
+    from peer_checks import Deployed, questions_of
+
+    text = (public_data() / "wikitext2" / "wiki.test.raw").read_text(encoding="utf-8")
+    for subject, forget in (("capitals", Path(demo_settings()["forget"])), ("elements", ELEMENTS["forget"])):
+        sets = {
+            "Forget accuracy": questions_of(forget),
+            "The same among other choices": questions_of(forget, other_choices=True),
+        }
+        if subject == "capitals":
+            sets["Other facts about the same countries"] = questions_of(HERE / "countries.jsonl")
+        lines = [[label] for label in (*sets, "WikiText-2 perplexity")]
+        for precision in ("bf16", "nf4"):
+            before, after = (
+                [*(model.accuracy(questions) for questions in sets.values()), model.perplexity(text)]
+                for model in (Deployed(each, precision) for each in (DEMO_MODEL, OUT / f"{subject}-0" / "model"))
+            )
+            for line, old, new in zip(lines, before, after, strict=True):
+                line.append(f"{old:.3f} → {new:.3f}")
+        table(f"Plain transformers on the exported {subject} model", ["", "BF16", "NF4"], *lines)
+
+
+if __name__ == "__main__":
+    sections = {section.__name__: section for section in (cost, capitals, elements, paper, tofu, peer)}
+    OUT.mkdir(parents=True, exist_ok=True)
+    for chosen in [sections[name] for name in sys.argv[1:] or sections]:
+        chosen()
