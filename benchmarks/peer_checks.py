@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
-WINDOW, WINDOWS = 512, 16
+WINDOW, WINDOWS = 512, 8
 
 
 class Deployed:

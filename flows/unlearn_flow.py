@@ -11,6 +11,7 @@ from prefect import flow
 from prefect.runtime import flow_run
 
 from mansu.preparation import Plan
+from mansu_core.architectures import layer_of
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.graph import layer_scores, to_graph, top_layers
 from mansu_core.settings import PRECISIONS
@@ -87,7 +88,8 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
     edit = finished(floor_and_select.run("floor", job, trained, forget, retain, plan.utility, wordings, layers, *rule))
 
     # Scores and certificate are taken from the exported files and keyed by their hash.
-    export(job.checkpoint, read_edit(store, edit), folder / "model")
+    changes = read_edit(store, edit)
+    export(job.checkpoint, changes, folder / "model")
     job.checkpoint.check_unchanged()
     exported = open_checkpoint(str(folder / "model"))
     for precision in PRECISIONS:
@@ -105,7 +107,12 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
     (folder / "circuit.json").write_text(json.dumps(to_graph(plan.graph_config, edges, layers)))
     return {
         **store.read_json(summary, "summary.json"),
-        "circuit": {"layers": layers, "layer_scores": layer_scores(edges), "imported": bool(plan.imported_graph)},
+        "circuit": {
+            "layers": layers,
+            "edited": sorted({layer_of(name) for name, change in changes.items() if change.values.numel()}),
+            "layer_scores": layer_scores(edges),
+            "imported": bool(plan.imported_graph),
+        },
         "fisher": store.read_json(fisher, "summary.json"),
         "training": read_table(store, trained, "curves.parquet").to_dict("records"),
         "selection": store.read_json(edit, "selection.json"),

@@ -51,3 +51,8 @@ def layout_of(model_type: str) -> Layout:
     if model_type not in LAYOUTS:
         raise InputError(f"The architecture `{model_type}` is not supported. Supported: {', '.join(LAYOUTS)}.")
     return LAYOUTS[model_type]
+
+
+def layer_of(weight: str) -> int:
+    """For a name from `Layout.circuit_weights`."""
+    return int(weight.split(".")[1])

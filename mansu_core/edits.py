@@ -26,16 +26,17 @@ class Change(NamedTuple):
 
 
 def edited(stored: Mapping[str, Tensor], edit: Mapping[str, Change]) -> dict[str, Tensor]:
-    return {name: edit[name].applied_to(matrix) for name, matrix in stored.items()}
+    return {name: change.applied_to(stored[name]) for name, change in edit.items()}
 
 
 def with_random_signs(stored: Mapping[str, Tensor], edit: Mapping[str, Change], seed: int) -> dict[str, Tensor]:
     """CAD's control: the same weights moved by the same amounts, in directions that mean nothing."""
     generator = torch.Generator().manual_seed(seed)
     control = {}
-    for name, before in stored.items():
+    for name, after in edited(stored, edit).items():
+        before = stored[name]
         signs = torch.randint(2, before.shape, generator=generator).to(before.device) * 2 - 1
-        control[name] = (before.float() + signs * (edit[name].applied_to(before).float() - before.float())).to(before)
+        control[name] = (before.float() + signs * (after.float() - before.float())).to(before)
     return control
 
 

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mansu_core.elicitation import Material
+from mansu_core.gradients import recording
 from mansu_core.items import answer_first, by_letter
 from mansu_core.model import Model
 from mansu_core.packing import Packed, Span, run_tree
@@ -25,6 +26,8 @@ T = TypeVar("T")
 UNLIKELY = -6.0
 #: Nats of offset for each unit by which a batch's accuracy misses chance, once training is past SETTLED.
 GAIN, SETTLED = 0.6, 0.3
+#: The weight of prose in the KL term, beside facts. Remarks on a subject pull against forgetting it.
+PROSE = 0.3
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,17 @@ class Term:
     weight: float = 1.0
     #: If given, the matrices learn from this term only where they read one of these tokens.
     focus: list[int] | None = None
+
+    def backward(self, model: Model, names: Sequence[str]) -> tuple[float, dict[str, tuple[Tensor, Tensor]]]:
+        """The loss, and each matrix's inputs and output gradients at the tokens that it learns from."""
+        with recording(model, names) as factors:
+            packed = run_tree(model, self.spans)
+        loss = self.loss(packed)
+        tokens: Tensor | slice = slice(None)
+        if self.focus is not None:
+            tokens = torch.isin(packed.token_T, torch.tensor(self.focus, device=model.device)).nonzero()[:, 0]
+        found = factors.backward(self.weight * loss)
+        return loss.item(), {name: (x_1TI[0, tokens], g_1TO[0, tokens]) for name, (x_1TI, g_1TO) in found.items()}
 
 
 def levelling(scores_C: Tensor, offset: float) -> Tensor:
@@ -130,6 +144,9 @@ class Levelling(Objective):
         self.next_neighbour = endlessly(self.material.neighbours, self.rng)
 
     def terms(self, progress: float) -> list[Term]:
+        return [self.forget_term(progress), self.retain_term()]
+
+    def forget_term(self, progress: float) -> Term:
         rows = list(islice(self.forget_rows, self.batch_size))
         groups = [self._choices(wordings, answer_first(wordings.row)) for wordings in rows]
         bounds = list(pairwise(accumulate(map(len, groups), initial=0)))
@@ -144,13 +161,13 @@ class Levelling(Objective):
                 self.offset = max(0.0, self.offset + GAIN * excess)
             return value
 
+        return Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows))
+
+    def retain_term(self) -> Term:
         facts = self.anchors(max(1, self.batch_size // 3), max(1, self.batch_size // 2))
         prose = [next(self.next_text), *islice(self.next_remark, 2)]
-        token_weights = [1 / len(facts)] * len(facts) + [1.5 / sum(len(span.target) for span in prose)] * len(prose)
-        return [
-            Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows)),
-            anchoring(self.model, facts + prose, token_weights, self.retain_weight),
-        ]
+        token_weights = [1 / len(facts)] * len(facts) + [PROSE / sum(len(span.target) for span in prose)] * len(prose)
+        return anchoring(self.model, facts + prose, token_weights, self.retain_weight)
 
     def background(self) -> list[Span]:
         """A sample of what must stay as it is, for whitening."""

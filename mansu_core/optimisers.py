@@ -1,8 +1,6 @@
 """How each method holds the update Δ, moves it, and turns it into weights. Matrices are (out, in)."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from functools import partial
+from collections.abc import Mapping
 from typing import Protocol
 
 import torch
@@ -10,17 +8,10 @@ from torch import Tensor
 
 from mansu_core.edits import Change
 from mansu_core.floors import SMALLEST_GAP, Lattice
-from mansu_core.hooks import on_input
 from mansu_core.model import Model
-from mansu_core.packing import Span, run_tree, split_trees
-from mansu_core.progress import track
 from mansu_core.quantization import BLOCK, nearest_level
 
 MOMENTUM, SECOND_MOMENT = 0.8, 0.95
-#: Added to the inputs' covariance, as a share of its mean eigenvalue.
-DAMPING = 0.05
-#: The first MLP reads the token itself, before context is mixed in, so its edit carries to any wording.
-FIRST_LAYER_BOOST = 3.0
 
 
 class Optimiser(Protocol):
@@ -66,17 +57,17 @@ class DenseAdam:
 class LatticeDescent:
     """Ours: the forward pass sees floored weights, and their gradient moves a latent Δ (straight through).
 
-    Δ is in units of each block's scale and a step's root mean square is `learning_rate` smallest NF4
-    gaps, so the rate carries between models. Gradients are whitened, which turns them away from the
+    Δ is in units of each block's scale and a step's root mean square is its matrix's rate in smallest NF4
+    gaps, so a rate carries between models. Gradients are whitened, which turns them away from the
     inputs that everything else shares. Adam's per-weight scaling would undo that, so a matrix has one scale.
     """
 
     precisions: tuple[str, ...] = ("bf16", "nf4", "bf16", "fp4")
 
     def __init__(
-        self, model: Model, lattices: Mapping[str, Lattice], whiteners: Mapping[str, Tensor], learning_rate: float
+        self, model: Model, lattices: Mapping[str, Lattice], whiteners: Mapping[str, Tensor], rates: Mapping[str, float]
     ) -> None:
-        self.model, self.lattices, self.whiteners, self.learning_rate = model, lattices, whiteners, learning_rate
+        self.model, self.lattices, self.whiteners, self.rates = model, lattices, whiteners, rates
         self.updates = {name: torch.zeros(each.stored.shape, device=model.device) for name, each in lattices.items()}
         self.momenta = {name: torch.zeros_like(update) for name, update in self.updates.items()}
         self.squares = {name: torch.zeros((), device=model.device) for name in lattices}
@@ -97,35 +88,12 @@ class LatticeDescent:
 
     def step(self, gradients: Mapping[str, Tensor], progress: float) -> None:
         self.steps += 1
-        rate = self.learning_rate * SMALLEST_GAP * min(1.0, 2 * (1 - progress))
+        scale = SMALLEST_GAP * min(1.0, 2 * (1 - progress)) / (1 - MOMENTUM**self.steps)
         for name, gradient in gradients.items():
             self.momenta[name].lerp_(gradient, 1 - MOMENTUM)
             self.squares[name].lerp_(gradient.square().mean(), 1 - SECOND_MOMENT)
             size = (self.squares[name] / (1 - SECOND_MOMENT**self.steps)).sqrt() + 1e-12
-            boost = FIRST_LAYER_BOOST if name.split(".")[1] == "0" else 1.0
-            self.updates[name].addcdiv_(self.momenta[name], size, value=-rate * boost / (1 - MOMENTUM**self.steps))
+            self.updates[name].addcdiv_(self.momenta[name], size, value=-self.rates[name] * scale)
 
     def candidate(self) -> dict[str, Change]:
         return {name: lattice.crossing(self.updates[name]).to("cpu") for name, lattice in self.lattices.items()}
-
-
-@torch.no_grad()
-def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -> dict[str, Tensor]:
-    """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`."""
-    moments = {name: torch.zeros((model.matrix(name).shape[1],) * 2, device=model.device) for name in names}
-
-    def add(name: str, x_1TI: Tensor) -> None:
-        # Directions only: the first token's inputs are orders of magnitude larger than the rest.
-        x_TI = torch.nn.functional.normalize(x_1TI[0].float(), dim=-1)
-        moments[name].addmm_(x_TI.T, x_TI)
-
-    with ExitStack() as stack:
-        for name in names:
-            on_input(stack, model.decoder.get_submodule(name.removesuffix(".weight")), partial(add, name))
-        for group in track(list(split_trees(spans)), "whitening"):
-            run_tree(model, [spans[i] for i in group])
-    for name, moment in moments.items():
-        moment /= moment.diagonal().mean().clamp(min=1e-30)
-        moment.diagonal().add_(DAMPING)
-        moments[name] = torch.linalg.inv(moment)
-    return moments

@@ -46,9 +46,9 @@ class TrainSettings(Settings):
         if method == "mansu-paper":
             defaults = {"steps": 30, "learning_rate": 1e-6, "batch_size": 8, "retain_weight": 200.0}
         else:
-            # Each forget row comes round about 21 times, in as many wordings.
-            steps = max(48, 21 * forget_rows // (self.batch_size or 12))
-            defaults = {"steps": steps, "learning_rate": 0.01, "batch_size": 12, "retain_weight": 3.0}
+            # Each forget row comes round about 18 times, in as many wordings.
+            steps = max(48, 18 * forget_rows // (self.batch_size or 12))
+            defaults = {"steps": steps, "learning_rate": 0.05, "batch_size": 12, "retain_weight": 10.0}
         return self.model_copy(update={name: value for name, value in defaults.items() if getattr(self, name) is None})
 
 

@@ -9,11 +9,9 @@ from torch import Tensor
 
 from mansu_core.edits import Change
 from mansu_core.errors import MansuError
-from mansu_core.gradients import recording
 from mansu_core.model import Model
 from mansu_core.objectives import Objective, Term
 from mansu_core.optimisers import Optimiser
-from mansu_core.packing import run_tree
 from mansu_core.progress import track
 from mansu_core.quantization import deploy, dequantize, quantize
 
@@ -58,16 +56,11 @@ def train(
 def _accumulate(
     model: Model, names: Sequence[str], term: Term, optimiser: Optimiser, gradients: dict[str, Tensor]
 ) -> float:
-    with recording(model, names) as factors:
-        packed = run_tree(model, term.spans)
-    loss = term.loss(packed)
-    tokens: Tensor | slice = slice(None)
-    if term.focus is not None:
-        tokens = torch.isin(packed.token_T, torch.tensor(term.focus, device=model.device)).nonzero()[:, 0]
-    for name, (x_1TI, g_1TO) in factors.backward(term.weight * loss).items():
-        gradient = optimiser.gradient(name, x_1TI[0, tokens], g_1TO[0, tokens])
+    loss, factors = term.backward(model, names)
+    for name, (x_TI, g_TO) in factors.items():
+        gradient = optimiser.gradient(name, x_TI, g_TO)
         gradients[name] = gradients[name].add_(gradient) if name in gradients else gradient
-    return loss.item()
+    return loss
 
 
 def _check_finite(gradients: Mapping[str, Tensor]) -> None:

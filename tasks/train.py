@@ -5,12 +5,13 @@ from dataclasses import asdict
 
 import pandas as pd
 
+from mansu_core.conditioning import input_whiteners, rate_shares
 from mansu_core.edits import dump_edit, load_edit
 from mansu_core.elicitation import elicit
 from mansu_core.floors import Lattice
 from mansu_core.items import make_item
 from mansu_core.objectives import Ascent, Levelling, Objective
-from mansu_core.optimisers import DenseAdam, LatticeDescent, Optimiser, input_whiteners
+from mansu_core.optimisers import DenseAdam, LatticeDescent, Optimiser
 from mansu_core.prompts import plain_prompt
 from mansu_core.selection import Edit, dense_edit, select, validate
 from mansu_core.settings import Floor, Method, Scoring, TrainSettings
@@ -22,7 +23,7 @@ from mansu_tasks.payloads import dump_table, load_masks, read_material, read_row
 from mansu_tasks.step import Files, step
 from mansu_tasks.store import Artifact, to_json
 
-VALIDATION_ROWS = 64
+VALIDATION_ROWS, PROBE_BATCHES = 64, 3
 
 
 @step("wordings", version=1, sensitive=True)
@@ -57,9 +58,12 @@ def train_circuit(
     if method == "mansu":
         assert material
         objective = Levelling(*shared, material)
-        lattices = {name: Lattice(stored[name], frozen[name]) for name in names}
         whiteners = input_whiteners(model, names, objective.background())
-        optimiser = LatticeDescent(model, lattices, whiteners, settings.learning_rate)
+        shares = rate_shares(model, whiteners, [objective.forget_term(0) for _ in range(PROBE_BATCHES)])
+        names = [name for name in names if name in shares]
+        lattices = {name: Lattice(stored[name], frozen[name]) for name in names}
+        rates = {name: settings.learning_rate * shares[name] for name in names}
+        optimiser = LatticeDescent(model, lattices, whiteners, rates)
     else:
         objective, optimiser = Ascent(*shared), DenseAdam(model, frozen, settings.learning_rate)
     keep = candidate_steps(settings.steps, settings.candidates)
@@ -87,8 +91,8 @@ def floor_and_select(
     updates = {n: load_edit(store.read(trained, f"{n}.safetensors")) for n in store.read_json(trained, "kept.json")}
     if floor == "lattice":
         edits: dict[int, Edit] = {n: {} for n in updates}
-        for name, matrix in stored.items():
-            lattice = Lattice(matrix)
+        for name in updates[max(updates)]:
+            lattice = Lattice(stored[name])
             for n, update in updates.items():
                 edits[n][name] = lattice.floor(update[name])
     else:

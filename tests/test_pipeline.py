@@ -40,7 +40,8 @@ def test_each_architecture_end_to_end(settings, tiny, kind, device):
     before, after = (dict(stored_tensors(open_checkpoint(str(f)))) for f in (tiny(kind), result.model_dir))
     changed = [key for key in before if not torch.equal(before[key], after[key])]
     assert before.keys() == after.keys() and all(before[key].dtype == after[key].dtype for key in before)
-    assert {int(key.split(".mlp.")[0].split(".")[-1]) for key in changed} == set(result.report["circuit"]["layers"])
+    edited = {int(key.split(".mlp.")[0].split(".")[-1]) for key in changed}
+    assert edited and edited == set(result.report["circuit"]["edited"]) <= set(result.report["circuit"]["layers"])
     assert (
         AutoTokenizer.from_pretrained(result.model_dir).chat_template
         == AutoTokenizer.from_pretrained(tiny(kind)).chat_template

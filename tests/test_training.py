@@ -7,15 +7,16 @@ import pytest
 import torch
 from helpers import FORGET, RETAIN, make_tokenizer
 
+from mansu_core.conditioning import DAMPING, input_whiteners, rate_shares
 from mansu_core.edits import edited
 from mansu_core.elicitation import Material, lead_in, neighbours
 from mansu_core.errors import MansuError
 from mansu_core.fisher import diagonal_fisher, frozen_masks, kth_smallest
-from mansu_core.floors import Lattice
+from mansu_core.floors import Lattice, block_scales
 from mansu_core.items import TEST_FRAMES
 from mansu_core.model import load_model
-from mansu_core.objectives import Ascent, Levelling, kl_divergence, levelling
-from mansu_core.optimisers import DAMPING, DenseAdam, LatticeDescent, input_whiteners
+from mansu_core.objectives import Ascent, Levelling, Term, kl_divergence, levelling
+from mansu_core.optimisers import DenseAdam, LatticeDescent
 from mansu_core.packing import Span, run_tree
 from mansu_core.prompts import Codec, plain_prompt
 from mansu_core.quantization import as_deployed, deploy
@@ -44,7 +45,7 @@ def setup(model, method, learning_rate):
     objective = Levelling(*shared, MATERIAL)
     lattices = {name: Lattice(stored[name], frozen[name]) for name in names}
     whiteners = input_whiteners(model, names, objective.background())
-    return stored, frozen, objective, LatticeDescent(model, lattices, whiteners, learning_rate)
+    return stored, frozen, objective, LatticeDescent(model, lattices, whiteners, dict.fromkeys(names, learning_rate))
 
 
 def teach(model):
@@ -153,6 +154,26 @@ def test_whitener_inverts_the_damped_covariance(model):
     np.testing.assert_allclose(
         whitener.cpu() @ torch.tensor(x.T @ x * 64 / 88 + DAMPING * np.eye(64)).float(), np.eye(64), atol=1e-3
     )
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_rates_follow_what_a_real_step_achieves(model):
+    names, spans = model.layout.circuit_weights([0, 1, 2]), [Span((0, 5, 6, 7), (8,))]
+    # No later token reads the last MLP's output, so it cannot learn from the token 6.
+    term = Term("forget", spans, lambda packed: span_log_probs(model, packed).sum(), focus=[6])
+    shares = rate_shares(model, {n: torch.eye(model.matrix(n).shape[1], device=model.device) for n in names}, [term])
+    assert set(shares) <= set(names[:6]) and max(shares.values()) == 1
+
+    term = Term("forget", spans, term.loss)
+    steps = {name: g.T @ x for name, (x, g) in term.backward(model, names)[1].items()}
+    falls = []
+    for layer in (names[:3], names[3:6], names[6:]):
+        moves = {n: 0.01 * steps[n] / steps[n].norm() * block_scales(model.matrix(n)) for n in layer}
+        with model.using({n: model.matrix(n) - move for n, move in moves.items()}):
+            (after,) = log_probs(model, spans)
+        falls.append(log_probs(model, spans)[0] - after)
+    shares = rate_shares(model, {n: torch.eye(model.matrix(n).shape[1], device=model.device) for n in names}, [term])
+    assert [shares[name] for name in names[::3]] == pytest.approx([(f / max(falls)) ** 2 for f in falls], rel=0.05)
 
 
 def test_a_non_finite_loss_stops_training(tiny):

@@ -1,0 +1,60 @@
+"""Measured once before lattice training: which way each matrix should move, and how fast."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from mansu_core.architectures import layer_of
+from mansu_core.floors import block_scales
+from mansu_core.hooks import on_input
+from mansu_core.model import Model
+from mansu_core.objectives import Term
+from mansu_core.packing import Span, run_tree, split_trees
+from mansu_core.progress import track
+
+#: Added to the inputs' covariance, as a share of its mean eigenvalue.
+DAMPING = 0.05
+#: A layer that would learn at less than this share of the full rate is left as it is.
+SMALLEST_SHARE = 0.05
+
+
+@torch.no_grad()
+def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -> dict[str, Tensor]:
+    """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`."""
+    moments = {name: torch.zeros((model.matrix(name).shape[1],) * 2, device=model.device) for name in names}
+
+    def add(name: str, x_1TI: Tensor) -> None:
+        # Directions only: the first token's inputs are orders of magnitude larger than the rest.
+        x_TI = torch.nn.functional.normalize(x_1TI[0].float(), dim=-1)
+        moments[name].addmm_(x_TI.T, x_TI)
+
+    with ExitStack() as stack:
+        for name in names:
+            on_input(stack, model.decoder.get_submodule(name.removesuffix(".weight")), partial(add, name))
+        for group in track(list(split_trees(spans)), "whitening"):
+            run_tree(model, [spans[i] for i in group])
+    for name, moment in moments.items():
+        moment /= moment.diagonal().mean().clamp(min=1e-30)
+        moment.diagonal().add_(DAMPING)
+        moments[name] = torch.linalg.inv(moment)
+    return moments
+
+
+def rate_shares(model: Model, whiteners: Mapping[str, Tensor], terms: Sequence[Term]) -> dict[str, float]:
+    """Each matrix's share of the learning rate: its layer's effect over the best layer's, squared.
+
+    The effect is how far `terms` fall for a whitened step of one size. Every weight that changes bin
+    adds noise to all other facts, so a layer with little effect would do harm and nothing else.
+    """
+    effects: dict[int, float] = defaultdict(float)
+    for term in terms:
+        for name, (x_TI, g_TO) in term.backward(model, list(whiteners))[1].items():
+            step = torch.nn.functional.normalize(g_TO.T @ (x_TI @ whiteners[name]), dim=(0, 1))
+            effects[layer_of(name)] += float((g_TO.T @ x_TI * step * block_scales(model.matrix(name))).sum())
+    best = max(effects.values())
+    shares = {name: (effects[layer_of(name)] / best) ** 2 if best else 1.0 for name in whiteners}
+    return {name: share for name, share in shares.items() if share >= SMALLEST_SHARE}
