@@ -60,6 +60,8 @@ def run_flow(plan: Plan, folder: Path, on_step: Callable[[dict[str, Any]], None]
 def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) -> dict[str, Any]:
     config, job, store, forget, retain = plan.config, plan.job, plan.job.store, plan.forget, plan.retain
     scores: dict[str, Artifact] = {}
+    # Our method learns at the subject's tokens, so it needs the layers that matter there.
+    at_subject = config.method == "mansu"
 
     def evaluate(model: str, precision: str, of: Job = job) -> Artifact:
         label, tokens = f"evaluate-{model}-{precision}", config.evaluation.max_new_tokens
@@ -67,7 +69,7 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
         return scores[f"{model}/{precision}"]
 
     def own_attribution(label: str) -> Artifact:
-        return finished(attribute.run(label, job, forget, config.attribution))
+        return finished(attribute.run(label, job, forget, config.attribution, at_subject))
 
     original = evaluate("original", "bf16")
     if config.evaluation.require_known:
@@ -97,7 +99,7 @@ def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) ->
     # CAD compares the same pairs before and after, and an imported graph was made from others.
     baseline = own_attribution("cad-baseline") if plan.imported_graph else attribution
     structure = finished(
-        compare_circuits.run("cad", job, baseline, edit, layers, config.attribution.steps, config.seed)
+        compare_circuits.run("cad", job, baseline, edit, layers, config.attribution.steps, at_subject, config.seed)
     )
     certificate = finished(certify_export.run("certificate", job, exported, layers))
     evidence = (scores, structure, certificate, config.chosen_floor == "lattice", config.limits)

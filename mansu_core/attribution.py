@@ -91,15 +91,19 @@ def logit_difference(model: Model, hidden_PTD: Tensor, pairs: Sequence[Pair]) ->
     return logits_P2[:, 0] - logits_P2[:, 1]
 
 
-def eap_ig(model: Model, pairs: Sequence[Pair], steps: int) -> Tensor:
-    """Each pair's edge scores, (P, S, L). An edge that would run backwards scores zero."""
-    scores_PSL = torch.cat([_edge_scores(model, batch, steps) for batch in track(pair_batches(pairs), "attributing")])
+def eap_ig(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bool = False) -> Tensor:
+    """Each pair's edge scores, (P, S, L). An edge that would run backwards scores zero.
+
+    `at_subject` sums only over the positions where a pair's tokens differ.
+    """
+    batches = track(pair_batches(pairs), "attributing")
+    scores_PSL = torch.cat([_edge_scores(model, batch, steps, at_subject) for batch in batches])
     if not scores_PSL.isfinite().all():
         raise MansuError("Attribution gave scores that are not finite. Check the model's weights.")
     return scores_PSL
 
 
-def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int) -> Tensor:
+def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bool) -> Tensor:
     """score(src→dst) = Σ_positions ⟨a_src(corrupted) − a_src(clean), mean over steps of ∂metric/∂dst⟩."""
     clean_PT = padded(model, [pair.clean for pair in pairs])
     corrupted_PT = padded(model, [pair.corrupted for pair in pairs])
@@ -115,6 +119,8 @@ def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int) -> Tensor:
         gradient_PLTD = gradient_PLTD + torch.stack(gradients, dim=1).float() / steps
         if k == 0:
             corrupted = seen
+    if at_subject:
+        gradient_PLTD *= (clean_PT != corrupted_PT)[:, None, :, None]
     columns = []
     for group, (after, before) in enumerate(zip(sources(model, corrupted), sources(model, clean), strict=True)):
         scores_PSL = (after - before).flatten(2) @ gradient_PLTD.flatten(2).mT

@@ -164,7 +164,7 @@ class Levelling(Objective):
         return Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows))
 
     def retain_term(self) -> Term:
-        facts = self.anchors(max(1, self.batch_size // 3), max(1, self.batch_size // 2))
+        facts = self.anchors(max(1, self.batch_size // 2), max(1, 2 * self.batch_size // 3))
         prose = [next(self.next_text), *islice(self.next_remark, 2)]
         token_weights = [1 / len(facts)] * len(facts) + [PROSE / sum(len(span.target) for span in prose)] * len(prose)
         return anchoring(self.model, facts + prose, token_weights, self.retain_weight)

@@ -12,6 +12,8 @@ from mansu_core.model import Model
 from mansu_core.quantization import BLOCK, nearest_level
 
 MOMENTUM, SECOND_MOMENT = 0.8, 0.95
+#: The retain gradient's largest size beside the forget gradient's. One broken anchor would stall many steps.
+RETAIN_CAP = 2.0
 
 
 class Optimiser(Protocol):
@@ -22,6 +24,8 @@ class Optimiser(Protocol):
         """The circuit with the update applied, given a model that now holds the original in `precision`."""
 
     def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor: ...
+
+    def combine(self, forget: Tensor, retain: Tensor) -> Tensor: ...
 
     def step(self, gradients: Mapping[str, Tensor], progress: float) -> None: ...
 
@@ -44,6 +48,9 @@ class DenseAdam:
 
     def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor:
         return g_TO.T @ x_TI
+
+    def combine(self, forget: Tensor, retain: Tensor) -> Tensor:
+        return forget.add_(retain)
 
     def step(self, gradients: Mapping[str, Tensor], progress: float) -> None:
         for name, delta in self.deltas.items():
@@ -85,6 +92,9 @@ class LatticeDescent:
 
     def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor:
         return g_TO.T @ (x_TI @ self.whiteners[name])
+
+    def combine(self, forget: Tensor, retain: Tensor) -> Tensor:
+        return forget.add_(retain * (RETAIN_CAP * forget.norm() / (retain.norm() + 1e-30)).clamp(max=1))
 
     def step(self, gradients: Mapping[str, Tensor], progress: float) -> None:
         self.steps += 1

@@ -10,7 +10,7 @@ from torch import Tensor
 from mansu_core.edits import Change
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
-from mansu_core.objectives import Objective, Term
+from mansu_core.objectives import Objective
 from mansu_core.optimisers import Optimiser
 from mansu_core.progress import track
 from mansu_core.quantization import deploy, dequantize, quantize
@@ -43,24 +43,17 @@ def train(
         with model.using({name: dequantize(each) for name, each in packed.get(precision, {}).items()}):
             terms = objective.terms(step / steps)
             with model.using(optimiser.matrices(precision)):
-                gradients: dict[str, Tensor] = {}
-                losses = {term.name: _accumulate(model, names, term, optimiser, gradients) for term in terms}
+                losses, by_term = {}, []
+                for term in terms:
+                    losses[term.name], factors = term.backward(model, names)
+                    by_term.append({name: optimiser.gradient(name, *factors.pop(name)) for name in names})
+        gradients = {name: optimiser.combine(*(each.pop(name) for each in by_term)) for name in names}
         _check_finite(gradients)
         optimiser.step(gradients, step / steps)
         curves.append({"step": step + 1, "precision": precision, **losses})
         if step + 1 in keep:
             candidates[step + 1] = optimiser.candidate()
     return Trained(candidates, pd.DataFrame(curves))
-
-
-def _accumulate(
-    model: Model, names: Sequence[str], term: Term, optimiser: Optimiser, gradients: dict[str, Tensor]
-) -> float:
-    loss, factors = term.backward(model, names)
-    for name, (x_TI, g_TO) in factors.items():
-        gradient = optimiser.gradient(name, x_TI, g_TO)
-        gradients[name] = gradients[name].add_(gradient) if name in gradients else gradient
-    return loss
 
 
 def _check_finite(gradients: Mapping[str, Tensor]) -> None:

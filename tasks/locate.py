@@ -17,11 +17,11 @@ from mansu_tasks.store import Artifact, to_json
 
 
 @step("attribution", version=1, sensitive=True)
-def attribute(job: Job, forget: Artifact, settings: AttributionSettings) -> Files:
+def attribute(job: Job, forget: Artifact, settings: AttributionSettings, at_subject: bool) -> Files:
     model, codec = job.load()
     deploy(model, "bf16")
     pairs = make_pairs(codec, read_rows(job.store, forget), settings.pairs)
-    scores_PSL = eap_ig(model, pairs, settings.steps)
+    scores_PSL = eap_ig(model, pairs, settings.steps, at_subject)
     return {
         "edges.json": to_json(scores_PSL.mean(0).tolist()),
         "pairs.json": to_json(pairs),

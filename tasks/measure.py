@@ -50,7 +50,7 @@ def score(job: Job, exam: Exam, precision: str, max_new_tokens: int) -> Files:
 
 @step("cad", version=1)
 def compare_circuits(
-    job: Job, attribution: Artifact, edit: Artifact, layers: list[int], steps: int, seed: int
+    job: Job, attribution: Artifact, edit: Artifact, layers: list[int], steps: int, at_subject: bool, seed: int
 ) -> Files:
     store, (model, _) = job.store, job.load()
     deploy(model, "bf16")
@@ -63,12 +63,10 @@ def compare_circuits(
     )
     outputs_before = mlp_outputs(model, pairs)
     with model.using(real):
-        after_PSL, shift = (
-            eap_ig(model, pairs, steps),
-            activation_shift(outputs_before, mlp_outputs(model, pairs), layers),
-        )
+        after_PSL = eap_ig(model, pairs, steps, at_subject)
+        shift = activation_shift(outputs_before, mlp_outputs(model, pairs), layers)
     with model.using(control):
-        control_PSL = eap_ig(model, pairs, steps)
+        control_PSL = eap_ig(model, pairs, steps, at_subject)
     before_PSL = load(store.read(attribution, "by_pair.safetensors"))["scores"]
     return {"structure.json": to_json(compare_maps(before_PSL, after_PSL, control_PSL, layers) | shift)}
 

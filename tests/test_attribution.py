@@ -31,20 +31,22 @@ def test_metric_is_the_models_own_logit_difference(model):
     torch.testing.assert_close(logit_difference(model, trace(model, ids)[1], PAIRS[:1])[0], logits[11] - logits[12])
 
 
-def test_one_step_is_the_slope_of_exact_patching(model):
+@pytest.mark.parametrize("at_subject", [False, True])
+def test_one_step_is_the_slope_of_exact_patching(model, at_subject):
     pair, (source, layer), epsilon = PAIRS[0], (2, 1), 0.02
+    where = torch.tensor([0, 0, 1, 1, 0, 0, 0] if at_subject else [1] * 7, device=model.device)[:, None]
     clean, corrupted = (padded(model, [tokens]) for tokens in pair[:2])
     terms = [torch.cat(list(sources(model, trace(model, ids)[0])), dim=1)[:, source] for ids in (corrupted, clean)]
 
     def patched(amount):
         with ExitStack() as stack:
             norm = model.blocks[layer].get_submodule(model.layout.mlp_norm)
-            on_input(stack, norm, lambda x: x + amount * (terms[0] - terms[1]))
+            on_input(stack, norm, lambda x: x + amount * where * (terms[0] - terms[1]))
             logits = model.hf(input_ids=corrupted).logits[0, -1]
         return float(logits[11] - logits[12])
 
     slope = (patched(epsilon) - patched(-epsilon)) / (2 * epsilon)
-    assert float(eap_ig(model, [pair], 1)[0, source, layer]) == pytest.approx(slope, rel=0.03, abs=1e-4)
+    assert float(eap_ig(model, [pair], 1, at_subject)[0, source, layer]) == pytest.approx(slope, rel=0.03, abs=1e-4)
 
 
 def test_a_pairs_scores_do_not_depend_on_its_batch(model):

@@ -176,6 +176,12 @@ def test_rates_follow_what_a_real_step_achieves(model):
     assert [shares[name] for name in names[::3]] == pytest.approx([(f / max(falls)) ** 2 for f in falls], rel=0.05)
 
 
+def test_the_retain_gradient_is_capped_and_never_raised():
+    combine = LatticeDescent(None, {}, {}, {}).combine
+    assert combine(torch.tensor([1.0, 0.0]), torch.tensor([0.0, 50.0])).tolist() == pytest.approx([1.0, 2.0])
+    assert combine(torch.tensor([1.0, 0.0]), torch.tensor([0.0, 0.5])).tolist() == [1.0, 0.5]
+
+
 def test_a_non_finite_loss_stops_training(tiny):
     model = load_model(tiny("llama"), "cpu", "float32")
     stored, _, objective, optimiser = setup(model, "paper", 1e30)
