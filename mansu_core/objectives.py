@@ -26,6 +26,8 @@ T = TypeVar("T")
 UNLIKELY = -6.0
 #: Nats of offset for each unit by which a batch's accuracy misses chance, once training is past SETTLED.
 GAIN, SETTLED = 0.6, 0.3
+#: An answer level with the others' mean ranks first less often than chance, so it may sit a little above.
+LOWEST_OFFSET = -0.5
 #: The weight of prose in the KL term, beside facts. Remarks on a subject pull against forgetting it.
 PROSE = 0.3
 
@@ -158,7 +160,7 @@ class Levelling(Objective):
             if progress >= SETTLED:
                 # Every prompt is freshly drawn, so the batch shows how new wordings fare. Steer that to chance.
                 excess = fmean(float(scores_C.argmax() == 0) - 1 / len(scores_C) for scores_C in by_row)
-                self.offset = max(0.0, self.offset + GAIN * excess)
+                self.offset = max(LOWEST_OFFSET, self.offset + GAIN * excess)
             return value
 
         return Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows))
