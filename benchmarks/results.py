@@ -2,6 +2,7 @@
 
 Runs share one store, so a section that was run before costs seconds. Delete out/results to time a cold run.
 The sections `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
+SEEDS sets how many seeds `capitals` and `elements` use.
 """
 
 import json
@@ -20,7 +21,7 @@ from mansu.cli import DEMO_MODEL, demo_settings
 
 HERE = Path(__file__).parent
 OUT = HERE.parent / "out" / "results"
-SEEDS = (0, 1, 2)
+SEEDS = range(int(os.environ.get("SEEDS", "3")))
 PRECISIONS = ("bf16", "nf4", "fp4")
 ELEMENTS = {name: HERE / "elements" / f"{name}.jsonl" for name in ("forget", "retain", "related")}
 FIGURES = {

@@ -3,6 +3,7 @@
 import argparse
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -66,6 +67,8 @@ def silence_libraries() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     flags: dict[str, Any] = vars(make_parser().parse_args(argv))
     silence_libraries()
+    # As for Ctrl-C, so that a scheduler's SIGTERM also stops the temporary server and clears partial output.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     config, assignments = flags.pop("config"), flags.pop("set")
     try:
         settings = {name: value for name, value in flags.items() if value is not None}

@@ -1,8 +1,10 @@
 """What each method minimises. A step's loss is a few terms, each with its own forward pass."""
 
+import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from heapq import nlargest
 from itertools import accumulate, islice, pairwise
 from statistics import fmean
 from typing import TypeVar
@@ -26,6 +28,8 @@ T = TypeVar("T")
 UNLIKELY = -6.0
 #: Nats of offset for each unit by which a batch's accuracy misses chance, once training is past SETTLED.
 GAIN, SETTLED = 0.6, 0.3
+#: The share of training before hard rows are drawn more often.
+WARM = 0.15
 #: An answer level with the others' mean ranks first less often than chance, so it may sit a little above.
 LOWEST_OFFSET = -0.5
 #: The weight of prose in the KL term, beside facts. Remarks on a subject pull against forgetting it.
@@ -59,7 +63,7 @@ def levelling(scores_C: Tensor, offset: float) -> Tensor:
     Two-sided, since an answer that always comes last is given away as surely as one that comes first.
     """
     answer = scores_C[0]
-    return functional.smooth_l1_loss(answer + offset, scores_C[1:].mean()) + (answer - UNLIKELY).relu()
+    return functional.smooth_l1_loss(answer + offset, scores_C[1:].mean(), beta=3.0) + (answer - UNLIKELY).relu()
 
 
 def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
@@ -138,6 +142,7 @@ class Levelling(Objective):
     def __post_init__(self) -> None:
         super().__post_init__()
         self.offset = 0.0
+        self.lately: dict[str, float] = {}
         self.texts, remarks = (
             [Span(tuple(prompt), tuple(target)) for prompt, target in samples]
             for samples in (self.material.texts, self.material.remarks)
@@ -149,7 +154,10 @@ class Levelling(Objective):
         return [self.forget_term(progress), self.retain_term()]
 
     def forget_term(self, progress: float) -> Term:
-        rows = list(islice(self.forget_rows, self.batch_size))
+        """Two thirds of the rows come in their turn. The rest are those that have lately been hardest to forget."""
+        hardest = nlargest(self.batch_size // 3, self.forget, key=lambda each: self.lately.get(each.row.id, -math.inf))
+        in_turn = list(islice(self.forget_rows, self.batch_size - len(hardest) * (progress >= WARM)))
+        rows = (in_turn + hardest)[: self.batch_size]
         groups = [self._choices(wordings, answer_first(wordings.row)) for wordings in rows]
         bounds = list(pairwise(accumulate(map(len, groups), initial=0)))
 
@@ -157,9 +165,12 @@ class Levelling(Objective):
             scores = span_log_probs(self.model, packed)
             by_row = [scores[start:end] for start, end in bounds]
             value = torch.stack([levelling(scores_C, self.offset) for scores_C in by_row]).mean()
+            for each, (answer, *others) in zip(rows, (scores_C.tolist() for scores_C in by_row), strict=True):
+                left = answer - fmean(others) + max(0.0, answer - UNLIKELY)
+                self.lately[each.row.id] = (self.lately.get(each.row.id, left) + left) / 2
             if progress >= SETTLED:
                 # Every prompt is freshly drawn, so the batch shows how new wordings fare. Steer that to chance.
-                excess = fmean(float(scores_C.argmax() == 0) - 1 / len(scores_C) for scores_C in by_row)
+                excess = fmean(float(scores_C.argmax() == 0) - 1 / len(scores_C) for scores_C in by_row[: len(in_turn)])
                 self.offset = max(LOWEST_OFFSET, self.offset + GAIN * excess)
             return value
 

@@ -46,7 +46,7 @@ class TrainSettings(Settings):
         if method == "mansu-paper":
             defaults = {"steps": 30, "learning_rate": 1e-6, "batch_size": 8, "retain_weight": 200.0}
         else:
-            # Each forget row comes round about 18 times, in as many wordings.
+            # Each forget row comes round 18 times on average, in as many wordings.
             steps = max(48, 18 * forget_rows // (self.batch_size or 12))
             defaults = {"steps": steps, "learning_rate": 0.05, "batch_size": 12, "retain_weight": 10.0}
         return self.model_copy(update={name: value for name, value in defaults.items() if getattr(self, name) is None})

@@ -32,7 +32,7 @@ def elicit_wordings(job: Job, forget: Artifact, retain: Artifact, seed: int) -> 
     return {"material.json": to_json(asdict(material))}
 
 
-@step("train", version=1, sensitive=True)
+@step("train", version=2, sensitive=True)
 def train_circuit(
     job: Job,
     forget: Artifact,

@@ -102,8 +102,8 @@ def test_levelling_penalises_last_as_much_as_first():
     def loss(answer, offset=0.0):
         return float(levelling(torch.tensor([answer, -9.0, -10.0, -11.0]), offset))
 
-    assert [loss(-7.0), loss(-10.0), loss(-13.0), loss(-11.0, offset=1.0)] == [2.5, 0.0, 2.5, 0.0]
-    assert loss(-2.0) == 7.5 + 4, "a likely answer costs more"
+    assert [loss(-7.0), loss(-10.0), loss(-13.0), loss(-11.0, offset=1.0)] == [1.5, 0.0, 1.5, 0.0]
+    assert loss(-2.0) == 6.5 + 4, "a likely answer costs more"
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])
@@ -174,6 +174,15 @@ def test_rates_follow_what_a_real_step_achieves(model):
         falls.append(log_probs(model, spans)[0] - after)
     shares = rate_shares(model, {n: torch.eye(model.matrix(n).shape[1], device=model.device) for n in names}, [term])
     assert [shares[name] for name in names[::3]] == pytest.approx([(f / max(falls)) ** 2 for f in falls], rel=0.05)
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_the_hardest_row_comes_in_every_batch_and_no_row_is_dropped(model):
+    objective = Levelling(model, CODEC, *make_wordings(ROWS[:6], ROWS[6:], MATERIAL), "text", 3, 1.0, 0, MATERIAL)
+    objective.lately = {row.id: float(row.answer == "woof") for row in ROWS[:6]}
+    batches = [[CODEC.decode(span.target).strip() for span in objective.forget_term(0.5).spans[::4]] for _ in range(3)]
+    assert [batch[2] for batch in batches] == ["woof"] * 3
+    assert {answer for batch in batches for answer in batch[:2]} == {row.answer for row in ROWS[:6]}
 
 
 def test_the_retain_gradient_is_capped_and_never_raised():
