@@ -53,7 +53,7 @@ def rate_shares(model: Model, whiteners: Mapping[str, Tensor], terms: Sequence[T
     effects: dict[int, float] = defaultdict(float)
     for term in terms:
         for name, (x_TI, g_TO) in term.backward(model, list(whiteners))[1].items():
-            step = torch.nn.functional.normalize(g_TO.T @ (x_TI @ whiteners[name]), dim=(0, 1))
+            step = torch.nn.functional.normalize(g_TO.T @ (x_TI @ whiteners[name]), dim=(0, 1))  # type: ignore[arg-type]
             effects[layer_of(name)] += float((g_TO.T @ x_TI * step * block_scales(model.matrix(name))).sum())
     best = max(effects.values())
     shares = {name: (effects[layer_of(name)] / best) ** 2 if best else 1.0 for name in whiteners}
