@@ -10,8 +10,9 @@ install: .venv/.installed
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
 	touch $@
 
+# Exit codes 3 and 4 are verdicts on a finished run, which the command prints. They are not build errors.
 demo: install
-	$(BIN)/mansu demo --out out/demo --store out/store
+	$(BIN)/mansu demo --out out/demo --store out/store || [ $$? -eq 3 -o $$? -eq 4 ]
 
 test: install
 	$(BIN)/pytest -q

@@ -123,26 +123,17 @@ def tofu() -> None:
 
 
 def peer() -> None:
-    """Reads the seed 0 exports of `capitals` and `elements`."""
+    """Side effects that the report does not measure, on the seed 0 export of `capitals`."""
     from peer_checks import Deployed, questions_of
 
     text = (public_data() / "wikitext2" / "wiki.test.raw").read_text(encoding="utf-8")
-    for subject, forget in (("capitals", Path(demo_settings()["forget"])), ("elements", ELEMENTS["forget"])):
-        sets = {
-            "Forget accuracy": questions_of(forget),
-            "The same among other choices": questions_of(forget, other_choices=True),
-        }
-        if subject == "capitals":
-            sets["Other facts about the same countries"] = questions_of(HERE / "countries.jsonl")
-        lines = [[label] for label in (*sets, "WikiText-2 perplexity")]
-        for precision in ("bf16", "nf4"):
-            before, after = (
-                [*(model.accuracy(questions) for questions in sets.values()), model.perplexity(text)]
-                for model in (Deployed(each, precision) for each in (DEMO_MODEL, OUT / f"{subject}-0" / "model"))
-            )
-            for line, old, new in zip(lines, before, after, strict=True):
-                line.append(f"{old:.3f} → {new:.3f}")
-        table(f"Plain transformers on the exported {subject} model", ["", "BF16", "NF4"], *lines)
+    questions = questions_of(HERE / "countries.jsonl")
+    before, after = (
+        [f"{model.accuracy(questions):.3f}", f"{model.perplexity(text):.2f}"]
+        for model in map(Deployed, (DEMO_MODEL, OUT / "capitals-0" / "model"))
+    )
+    header = ["", f"Accuracy on {len(questions)} other facts about the same countries", "WikiText-2 perplexity"]
+    table("Plain transformers on the exported model", header, ["Original", *before], ["Unlearned", *after])
 
 
 if __name__ == "__main__":
