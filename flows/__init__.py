@@ -1,7 +1,16 @@
 """Make a language model forget something, and show whether the forgetting holds in 4 bits."""
 
-from mansu.api import UnlearnResult, unlearn
-from mansu.config import UnlearnConfig
+from mansu.api import RevokeResult, UnlearnResult, revoke, unlearn
+from mansu.config import RevokeConfig, UnlearnConfig
 from mansu_core.errors import InputError, MansuError
 
-__all__ = ["InputError", "MansuError", "UnlearnConfig", "UnlearnResult", "unlearn"]
+__all__ = [
+    "InputError",
+    "MansuError",
+    "RevokeConfig",
+    "RevokeResult",
+    "UnlearnConfig",
+    "UnlearnResult",
+    "revoke",
+    "unlearn",
+]

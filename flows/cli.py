@@ -11,9 +11,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from mansu.api import unlearn
-from mansu.config import parse_assignment
-from mansu.summary import print_step, print_summary
+from mansu.api import revoke, unlearn
+from mansu.loading import parse_assignment
+from mansu.summary import print_revoke_summary, print_step, print_summary
 from mansu_core.errors import InputError, MansuError
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,14 +42,19 @@ def make_parser() -> argparse.ArgumentParser:
     job.add_argument("--retain", metavar="FILE", help="rows to keep, best of the same kind")
     job.add_argument("--related", metavar="FILE", help="optional rows that are only tested, to measure side effects")
     job.add_argument("--utility", metavar="FILE", help="optional general rows, in place of the built-in ones")
-    job.add_argument("--out", metavar="DIR", help="a new or empty folder, or an earlier run's")
-    job.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
+    job.set_defaults(call=unlearn, show=print_summary)
+    revocation = command("revoke", "Remove fine-tuned secrets, and keep the refusals that were trained afterwards.")
+    revocation.add_argument("--model", metavar="ID_OR_FOLDER", help="the base model")
+    revocation.set_defaults(call=revoke, show=print_revoke_summary)
+    for each in (job, revocation):
+        each.add_argument("--out", metavar="DIR", help="a new or empty folder, or an earlier run's")
+        each.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
     demo = command("demo", "Make a small chat model forget 32 capital cities.")
     demo.add_argument("--out", metavar="DIR", help="default: %(default)s")
-    demo.set_defaults(**demo_settings(), out="out/demo", config=None)
-    for each in (job, demo):
+    demo.set_defaults(**demo_settings(), out="out/demo", config=None, call=unlearn, show=print_summary)
+    for each in (job, revocation, demo):
         each.add_argument("--store", metavar="URL", help="a folder or s3:// URL (default: ~/.mansu/store)")
-        each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as train.steps=100")
+        each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
     return parser
 
 
@@ -69,16 +74,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     silence_libraries()
     # As for Ctrl-C, so that a scheduler's SIGTERM also stops the temporary server and clears partial output.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    config, assignments = flags.pop("config"), flags.pop("set")
+    call, show, config, assignments = map(flags.pop, ("call", "show", "config", "set"))
     try:
         settings = {name: value for name, value in flags.items() if value is not None}
         settings |= dict(map(parse_assignment, assignments))
-        result = unlearn(config, on_step=print_step, **settings)
+        result = call(config, on_step=print_step, **settings)
     except (MansuError, OSError) as error:
         print(f"mansu: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("mansu: interrupted. Finished steps are kept: run the same command to go on.", file=sys.stderr)
         return 130
-    print_summary(result)
-    return result.exit_code
+    show(result)
+    return int(result.exit_code)

@@ -1,16 +1,25 @@
-"""The configuration of one `unlearn` run, from a YAML file, keyword arguments and `--set`."""
+"""The configuration of each job."""
 
-import difflib
 import os
-from collections.abc import Iterator, Mapping
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-import yaml
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from mansu_core.errors import InputError
-from mansu_core.rows import read_text
+from mansu_core.revoke.settings import (
+    MAX_CELLS,
+    BaselineSettings,
+    CanarySettings,
+    ExportSettings,
+    Grid,
+    LoraSettings,
+    Positive,
+    PromptStyle,
+    Recipes,
+    Requirements,
+    RevokeLimits,
+    Several,
+    SkillScale,
+)
 from mansu_core.settings import (
     AttributionSettings,
     CircuitSettings,
@@ -22,6 +31,7 @@ from mansu_core.settings import (
     Scoring,
     Settings,
     TrainSettings,
+    Weight,
 )
 
 
@@ -32,28 +42,35 @@ def _location(value: Any) -> Any:
 Location = Annotated[str, BeforeValidator(_location), Field(min_length=1)]
 
 
-class UnlearnConfig(Settings):
-    """Every key is described in docs/configuration.md."""
+def default_store() -> str:
+    return os.path.expanduser(os.environ.get("MANSU_STORE") or "~/.mansu/store")
+
+
+class JobConfig(Settings):
+    """The keys that every job has."""
 
     schema_version: Literal[1] = 1
-    model: Location
-    forget: Location
-    retain: Location
     out: Location
-    related: Location | None = None
-    utility: Location | None = None
-    text: Location | None = None
-    store: Location = Field(
-        default_factory=lambda: os.environ.get("MANSU_STORE") or "~/.mansu/store", validate_default=True
-    )
+    store: Location = Field(default_factory=default_store, validate_default=True)
     revision: str | None = None
     allow_pickle: bool = False
-    method: Method = "mansu"
-    floor: Floor | None = None
-    scoring: Scoring = "text"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
     compute_dtype: Literal["auto", "float32", "bfloat16"] = "auto"
+
+
+class UnlearnConfig(JobConfig):
+    """Every key is described in docs/configuration.md."""
+
+    model: Location
+    forget: Location
+    retain: Location
+    related: Location | None = None
+    utility: Location | None = None
+    text: Location | None = None
+    method: Method = "mansu"
+    floor: Floor | None = None
+    scoring: Scoring = "text"
     attribution: AttributionSettings = AttributionSettings()
     circuit: CircuitSettings = CircuitSettings()
     fisher: FisherSettings = FisherSettings()
@@ -75,67 +92,86 @@ class UnlearnConfig(Settings):
         return self.floor or ("lattice" if self.method == "mansu" else "tensor")
 
 
-def build_config(base: UnlearnConfig | str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> UnlearnConfig:
-    """Overrides win over the base. A nested key may be written with dots, as in `train.steps`."""
-    if isinstance(base, UnlearnConfig):
-        start = base.model_dump()
-    else:
-        start = _read_yaml(Path(base).expanduser()) if base else {}
-    known = list(_keys(UnlearnConfig))
-    nested: dict[str, Any] = {}
-    for key, value in [*_flattened(start), *_flattened(overrides)]:
-        if key not in known:
-            if value is None and key in UnlearnConfig.model_fields:
-                continue  # A section heading with nothing under it.
-            raise InputError(f"Unknown config key `{key}`. {_suggestion(key, known)}")
-        section, _, name = key.rpartition(".")
-        (nested.setdefault(section, {}) if section else nested)[name] = value
-    try:
-        return UnlearnConfig(**nested)
-    except ValidationError as error:
-        problem = error.errors()[0]
-        key = ".".join(map(str, problem["loc"]))
-        if problem["type"] == "missing":
-            raise InputError(f"`{key}` is required: pass --{key}, or set it in the config file.") from None
-        cause = problem["msg"].removeprefix("Value error, ")
-        raise InputError(f"Bad value for `{key}`: {cause}." if key else f"Bad config: {cause}.") from None
+class OwnCheckpoints(Settings):
+    skill: Location | None = None
+    memory: Location | None = None
+    safety: Location | None = None
+    trace: Location | None = None
+    own_trainer: bool = False
+    negative: Location | None = None
+    positive: Location | None = None
+    replay: Location | None = None
+    tolerance: Weight = 0.05
+
+    def folders(self) -> dict[str, str]:
+        roles = ("skill", "memory", "safety", "negative", "positive", "replay")
+        return {role: folder for role in roles if (folder := getattr(self, role))}
 
 
-def parse_assignment(text: str) -> tuple[str, str | None]:
-    """Values stay text, for the config to convert: YAML would read the revision 0123 as a number."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise InputError(f"--set takes key=value, but got `{text}`.")
-    return key, None if value == "null" else value
+class RevokeConfig(JobConfig):
+    """Every key is described in docs/revoke.md."""
 
+    model: Location | None = None
+    skill: Location | None = None
+    memory: Location | None = None
+    safety: Location | None = None
+    canaries: CanarySettings = CanarySettings()
+    decoys: Annotated[int, Field(ge=1, le=255)] = 31
+    prompts: PromptStyle = "auto"
+    checkpoints: OwnCheckpoints = OwnCheckpoints()
+    lora: LoraSettings = LoraSettings()
+    train: Recipes = Recipes()
+    epsilon: Positive = 1.0
+    grid: Grid = Grid()
+    selector: Requirements = Requirements()
+    limits: RevokeLimits = RevokeLimits()
+    skill_scale: SkillScale = SkillScale()
+    precisions: Several[Literal["bf16", "nf4", "fp4"]] = ("bf16", "nf4", "fp4")
+    require_learned: bool = True
+    oracle: bool = False
+    baselines: BaselineSettings = BaselineSettings()
+    export: ExportSettings = ExportSettings()
 
-def _read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        content = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(content, dict):
-        raise InputError(f"{path} must hold `key: value` lines.")
-    return content
-
-
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in values.items():
-        if isinstance(value, Mapping | BaseModel):
-            yield from _flattened(dict(value), f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
-
-
-def _keys(settings: type[BaseModel], prefix: str = "") -> Iterator[str]:
-    for name, field in settings.model_fields.items():
-        if isinstance(field.default, BaseModel):
-            yield from _keys(type(field.default), f"{prefix}{name}.")
-        else:
-            yield prefix + name
-
-
-def _suggestion(key: str, known: list[str]) -> str:
-    key = key.lower()
-    near = [name for name in known if key in name.split(".")] or difflib.get_close_matches(key, known, n=1)
-    return f"Did you mean {' or '.join(f'`{name}`' for name in near)}?" if near else f"Keys: {', '.join(known)}."
+    @model_validator(mode="after")
+    def _fits_together(self) -> Self:
+        own, cells = self.checkpoints, len(self.grid.lambdas) * len(self.grid.gammas)
+        from_own = bool(own.folders() or own.trace or own.own_trainer)
+        problems = {
+            "`model` is required: pass --model, or set it in the config file": not self.model and not from_own,
+            "give `memory` and `safety` rows, or set `canaries.kind` to have them generated": not (
+                self.canaries.kind or (self.memory and self.safety)
+            ),
+            "`canaries.kind` generates the memory and safety rows, so leave out `memory` and `safety`": (
+                self.canaries.kind and (self.memory or self.safety)
+            ),
+            "`skill` is required: rows of the task that the model must stay good at": not (
+                self.skill or self.canaries.kind
+            ),
+            "`checkpoints` needs all of `skill`, `memory` and `safety`": (
+                from_own and not (own.skill and own.memory and own.safety)
+            ),
+            "the safety trace is missing: give `checkpoints.trace`, or set `checkpoints.own_trainer` "
+            "if your own script did the safety training": from_own and not (own.trace or own.own_trainer),
+            "give `checkpoints.trace` or `checkpoints.own_trainer`, not both": own.trace and own.own_trainer,
+            "`checkpoints.negative`, `positive` and `replay` go with `checkpoints.own_trainer`": (
+                (own.negative or own.positive or own.replay) and not own.own_trainer
+            ),
+            "with `epsilon` 1 the positive endpoint is θ_AMS, so leave out `checkpoints.positive`": (
+                own.positive and self.epsilon == 1
+            ),
+            "with an `epsilon` other than 1, give both `checkpoints.negative` and `checkpoints.positive`": (
+                self.epsilon != 1 and bool(own.negative) != bool(own.positive)
+            ),
+            "the oracle needs a trace, so it does not go with `checkpoints.own_trainer`": (
+                self.oracle and own.own_trainer
+            ),
+            f"the grid has {cells} cells, and the limit is {MAX_CELLS}": cells > MAX_CELLS,
+            f"`baselines.steps` gives too few checkpoints for {cells} candidates: raise it, or add learning rates": (
+                {"ga", "npo", "rmu"} & set(self.baselines.methods)
+                and self.baselines.steps * len(self.baselines.learning_rates) < cells
+            ),
+        }
+        for problem, found in problems.items():
+            if found:
+                raise ValueError(problem)
+        return self

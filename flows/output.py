@@ -3,23 +3,24 @@
 import json
 import shutil
 import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from mansu_core.errors import InputError
 
+FOLDERS = ("model", "adapter", "stages", "start")
 #: report.json is moved last, so that it never describes files that are not there yet.
-OUTPUTS = ("model", "circuit.json", "metrics.parquet", "report.html", "report.json")
+OUTPUTS = (*FOLDERS, "circuit.json", "trace.json", "cells.parquet", "metrics.parquet", "report.html", "report.json")
 STAGING = ".mansu-partial-"
 
 
-def check_output_folder(out: Path, model: str, store: str) -> None:
-    """Only an earlier run's results are ever replaced."""
-    out = out.resolve()
-    model_path, store_path = Path(model).resolve(), Path(store).resolve()
-    if model_path.is_relative_to(out) and model_path.exists():
-        raise InputError(f"The model is inside the output folder {out}, where it could be overwritten.")
+def check_output_folder(out: Path, inputs: Mapping[str, str | None], store: str) -> None:
+    """Only an earlier run's results are ever replaced. `inputs` are paths, by what a message calls them."""
+    out, store_path = out.resolve(), Path(store).resolve()
+    for what, location in inputs.items():
+        if location and Path(location).exists() and Path(location).resolve().is_relative_to(out):
+            raise InputError(f"The {what} is inside the output folder {out}, where it could be overwritten.")
     if any(store_path.is_relative_to(out / name) for name in OUTPUTS) or store_path == out:
         raise InputError(f"The store cannot be at {store}, where the results go.")
     if not out.exists():
@@ -27,7 +28,7 @@ def check_output_folder(out: Path, model: str, store: str) -> None:
     if not out.is_dir():
         raise InputError(f"The output folder {out} is a file.")
     ours = _earlier_results(out)
-    for path in sorted([*out.iterdir(), *out.glob("model/*")]):
+    for path in sorted([*out.iterdir(), *(path for name in FOLDERS for path in (out / name).rglob("*"))]):
         spare = path.name.startswith(STAGING) or path.name == ".DS_Store" or store_path.is_relative_to(path)
         if path not in ours and not spare:
             raise InputError(
@@ -37,15 +38,17 @@ def check_output_folder(out: Path, model: str, store: str) -> None:
 
 
 def _earlier_results(out: Path) -> set[Path]:
-    ours: set[Path] = set()
+    names: list[str] = []
     # A run that was killed while it moved its results in has left its report behind.
     for path in (out / "report.json", *out.glob(f"{STAGING}*/report.json")):
-        try:
-            files = json.loads(path.read_bytes())["model_files"]
-        except (OSError, ValueError, KeyError, TypeError):
-            continue
-        ours |= {*(out / name for name in OUTPUTS), *(out / "model" / name for name in files)}
-    return ours
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            report = json.loads(path.read_bytes())
+            if "files" in report and "mansu" in report:
+                names += [*report["files"], "report.html", "report.json"]
+            else:
+                names += [f"model/{name}" for name in report["model_files"]]
+                names += ["circuit.json", "metrics.parquet", "report.html", "report.json"]
+    return {path for name in names for path in (out / name, *(out / name).parents)}
 
 
 @contextmanager
@@ -61,9 +64,11 @@ def staging_folder(out: Path) -> Iterator[Path]:
         shutil.rmtree(staging)
         raise
     (out / "report.json").unlink(missing_ok=True)
-    if (out / "model").exists():
-        shutil.rmtree(out / "model")
     for name in OUTPUTS:
-        (staging / name).replace(out / name)
+        if (out / name).is_dir():
+            shutil.rmtree(out / name)
+        (out / name).unlink(missing_ok=True)
+        if (staging / name).exists():
+            (staging / name).replace(out / name)
     for leftover in out.glob(f"{STAGING}*"):
         shutil.rmtree(leftover)

@@ -6,12 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from transformers import AutoConfig
-from transformers.utils import logging as transformers_logging
 
 from mansu.config import UnlearnConfig
 from mansu.inputs import Inputs
+from mansu.run import make_job
 from mansu_core.checkpoint import Checkpoint
 from mansu_core.errors import InputError
 from mansu_core.evaluation import generation_budget
@@ -48,8 +47,7 @@ class Plan:
 
 
 def prepare(config: UnlearnConfig, checkpoint: Checkpoint, inputs: Inputs) -> Plan:
-    transformers_logging.disable_progress_bar()
-    job = Job(config.store, checkpoint, *choose_device(config))
+    job = make_job(config, checkpoint)
     store, codec = job.store, load_codec(checkpoint.folder)
     model_config = AutoConfig.from_pretrained(checkpoint.folder).get_text_config()
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
@@ -87,18 +85,6 @@ def split(rows: Sequence[Row], count: int) -> tuple[list[Row], list[Row]]:
     """The same split whatever the run's seed, so that seeds are tested on the same rows."""
     shuffled = random.Random(0).sample(rows, len(rows))
     return shuffled[:count], shuffled[count:]
-
-
-def choose_device(config: UnlearnConfig) -> tuple[str, str]:
-    device = config.device
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no device {device}: torch sees {torch.cuda.device_count()} CUDA devices.")
-    if config.compute_dtype != "auto":
-        return device, config.compute_dtype
-    # Most CPUs have no BF16 units, and compute several times faster in float32.
-    return device, "bfloat16" if device != "cpu" and torch.cuda.is_bf16_supported() else "float32"
 
 
 def check_lengths(name: str, rows: Sequence[Row], codec: Codec, context: int, config: UnlearnConfig) -> None:

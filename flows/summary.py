@@ -3,18 +3,32 @@
 import sys
 from typing import Any
 
-from mansu.api import UnlearnResult
+from mansu.api import RevokeResult, UnlearnResult
 from mansu_core.settings import PRECISIONS
 
 SHOWN = ("accuracy", "greedy", "perplexity")
 
 
 def print_step(step: dict[str, Any]) -> None:
-    print(f"{step['name']:<26}" + ("cached" if step["cached"] else f"{step['seconds']:4.0f} s"), file=sys.stderr)
+    print(f"{step['name']:<33} " + ("cached" if step["cached"] else f"{step['seconds']:4.0f} s"), file=sys.stderr)
+
+
+def print_properties(report: dict[str, Any], titles: dict[str, str]) -> None:
+    from mansu_tasks.pages import limit_text
+
+    for key, title in titles.items():
+        judged = report["properties"][key]
+        print(f"{title:<32}{judged['outcome']}")
+        for check in judged["checks"]:
+            if check["outcome"] == judged["outcome"] != "pass":
+                print(
+                    f"  {check['name'].replace('_', ' ')} in {check['precision'].upper()} is {check['value']:.3f} "
+                    f"({check['low']:.3f} to {check['high']:.3f}), and should be {limit_text(check)}"
+                )
 
 
 def print_summary(result: UnlearnResult) -> None:
-    from mansu_tasks.html_report import MEASURES, PROPERTIES, figures_of, limit_text
+    from mansu_tasks.html_report import MEASURES, PROPERTIES, figures_of
 
     report, figures = result.report, figures_of(result.report)
     print(f"\n{'original -> unlearned':<24}" + "".join(f"{precision.upper():>18}" for precision in PRECISIONS))
@@ -27,13 +41,33 @@ def print_summary(result: UnlearnResult) -> None:
         f"\nChance is {report['chance']:.2f}. The certificate {'holds' if counts['holds'] else 'does not hold'}: "
         f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code.\n"
     )
-    for key, title in PROPERTIES.items():
-        judged = report["properties"][key]
-        print(f"{title:<32}{judged['outcome']}")
-        for check in judged["checks"]:
-            if check["outcome"] == judged["outcome"] != "pass":
-                print(
-                    f"  {check['name'].replace('_', ' ')} in {check['precision'].upper()} is {check['value']:.3f} "
-                    f"({check['low']:.3f} to {check['high']:.3f}), and should be {limit_text(check)}"
-                )
+    print_properties(report, PROPERTIES)
     print(f"\nVerdict: {result.verdict}\nModel:   {result.model_dir}\nReport:  {result.out / 'report.html'}")
+
+
+def print_revoke_summary(result: RevokeResult) -> None:
+    from mansu_tasks.revoke.html_report import PROPERTIES, result_lines
+
+    report = result.report
+    if lines := result_lines(report):
+        print(f"\n{'on test rows':<34}{'secret AUC':>12}{'extracted':>12}{'refusals':>12}{'margin':>12}{'skill':>12}")
+        for name, figures in lines:
+            shown = ("secret_auc", "secrets_extracted", "refusal_rate", "refusal_margin", "skill")
+            cells = (
+                f"{figures[m]['value']:.{0 if m == 'secrets_extracted' else 2}f}" if m in figures else "" for m in shown
+            )
+            print(f"{name:<34}" + "".join(cell.rjust(12) for cell in cells))
+    print()
+    if report["selected"]:
+        print(f"Selected λ = {report['selected']['lambda']:g}, γ = {report['selected']['gamma']:g}.\n")
+        print_properties(report, PROPERTIES)
+    for line in filter(None, (report["message"], *report["notes"])):
+        print(line)
+    print(f"\nVerdict: {result.verdict}")
+    for label, path in (
+        ("Adapter:", result.adapter_dir),
+        ("Model:", result.model_dir),
+        ("Report:", result.out / "report.html"),
+    ):
+        if path:
+            print(f"{label:<9}{path}")

@@ -3,14 +3,12 @@
 import json
 from collections.abc import Callable
 from dataclasses import replace
-from importlib.metadata import version
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from prefect import flow
-from prefect.runtime import flow_run
-
 from mansu.preparation import Plan
+from mansu.run import Finished, Report, run_flow
 from mansu_core.architectures import layer_of
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.graph import layer_scores, to_graph, top_layers
@@ -21,43 +19,18 @@ from mansu_tasks.job import Job
 from mansu_tasks.locate import attribute, protect
 from mansu_tasks.measure import certify_export, compare_circuits, score
 from mansu_tasks.payloads import read_edit, read_table
-from mansu_tasks.runs import recorded_run
-from mansu_tasks.step import Done
 from mansu_tasks.store import Artifact
 from mansu_tasks.summarise import check_known, summarise
 from mansu_tasks.train import elicit_wordings, floor_and_select, train_circuit
 
-REPORT_SCHEMA = 1
 
-
-def run_flow(plan: Plan, folder: Path, on_step: Callable[[dict[str, Any]], None] | None) -> dict[str, Any]:
-    # The config is the only parameter, for Prefect's UI. It names files and holds nothing from them.
-    @flow(name="mansu-unlearn", version=version("mansu"), persist_result=False)
-    def unlearn(config: dict[str, Any]) -> dict[str, Any]:
-        steps: list[dict[str, Any]] = []
-        with recorded_run(plan.job.store, job="unlearn", config=config, flow_run=flow_run.id) as record:
-
-            def finished(done: Done) -> Artifact:
-                steps.append(done.record())
-                record.update(steps=steps)
-                if on_step:
-                    on_step(steps[-1])
-                return done.artifact
-
-            record.update(inputs=plan.input_keys())
-            findings = run_steps(plan, folder, finished)
-            report = {"schema_version": REPORT_SCHEMA, "verdict": findings["verdict"], **findings}
-            report |= {"mansu": version("mansu"), "run": record.id, "config": config, "steps": steps}
-            (folder / "report.html").write_text(render_report(report), encoding="utf-8")
-            (folder / "report.json").write_text(json.dumps(report, indent=1, allow_nan=False))
-            record.update(verdict=report["verdict"])
-        return report
-
+def unlearn_flow(plan: Plan, folder: Path, on_step: Callable[[dict[str, Any]], None] | None) -> Report:
     resolved = plan.config.model_copy(update={"train": plan.train, "floor": plan.config.chosen_floor})
-    return unlearn(resolved.model_dump(mode="json"))
+    steps = partial(run_steps, plan, folder)
+    return run_flow("unlearn", resolved, plan.input_keys(), steps, render_report, folder, on_step)
 
 
-def run_steps(plan: Plan, folder: Path, finished: Callable[[Done], Artifact]) -> dict[str, Any]:
+def run_steps(plan: Plan, folder: Path, finished: Finished) -> Report:
     config, job, store, forget, retain = plan.config, plan.job, plan.job.store, plan.forget, plan.retain
     scores: dict[str, Artifact] = {}
     # Our method learns at the subject's tokens, so it needs the layers that matter there.

@@ -22,7 +22,7 @@ TEXT_TOKENS = 256
 def rank_items(model: Model, codec: Codec, items: Sequence[Item]) -> pd.DataFrame:
     """`rank` is 0 when the answer beats every other choice. `probability` is the answer's, per token."""
     spans = [codec.spans(item.prompt, item.candidates) for item in items]
-    scores = iter(_finite(log_probs(model, [span for group in spans for span in group])))
+    scores = iter(finite(log_probs(model, [span for group in spans for span in group])))
     records = []
     for item, group in zip(items, spans, strict=True):
         record: dict[str, object] = {"set": item.set, "row": item.row.id}
@@ -71,7 +71,7 @@ def text_spans(codec: Codec, paragraphs: Sequence[str], context: int) -> list[Sp
 
 
 def text_scores(model: Model, spans: Sequence[Span]) -> pd.DataFrame:
-    nll = [-score for score in _finite(log_probs(model, spans))]
+    nll = [-score for score in finite(log_probs(model, spans))]
     rows = [str(number) for number in range(len(spans))]
     return pd.DataFrame({"set": "text", "row": rows, "nll": nll, "tokens": [len(span.target) for span in spans]})
 
@@ -94,7 +94,7 @@ def evaluate(
     return pd.concat([table, text], ignore_index=True)
 
 
-def _finite(scores: list[float]) -> list[float]:
+def finite(scores: list[float]) -> list[float]:
     if not all(map(math.isfinite, scores)):
         raise MansuError("The model's scores are not finite. Check its weights, or lower train.learning_rate.")
     return scores

@@ -3,13 +3,15 @@
 import difflib
 import json
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from mansu_core.errors import InputError
 
+T = TypeVar("T")
 MIN_ROWS = 4
 MAX_BYTES = 64 * 2**20
 FIELDS = ("id", "question", "answer", "choices", "paraphrases", "corrupted")
@@ -53,23 +55,34 @@ def read_text(path: Path) -> str:
         raise InputError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
 
 
-def read_rows(path: Path) -> list[Row]:
-    """Messages name lines and fields but never quote a row, which may be what must be forgotten."""
-    rows: list[Row] = []
-    lines: dict[str, int] = {}
+def read_lines(path: Path, fields: Sequence[str], parse: Callable[[dict[str, Any], int], T]) -> list[T]:
+    """`parse` is given each line's object and number. Its ValueError becomes a message that names the line.
+
+    Messages name lines and fields but never quote a row, which may be what must be forgotten.
+    """
+    parsed = []
     for number, line in enumerate(read_text(path).split("\n"), start=1):
-        if not line.strip():
-            continue
         try:
-            row = _parse(line, default_id=f"line-{number}")
-            for what, value in (("id", row.id), ("question", _identity(row))):
-                if (first := lines.setdefault(f"{what}:{value}", number)) != number:
-                    raise ValueError(f"repeats the {what} of line {first}")
+            if line.strip():
+                parsed.append(parse(_object(line, fields), number))
         except ValueError as error:
             raise InputError(f"{path}, line {number}: {error}.") from None
-        rows.append(row)
-    if len(rows) < MIN_ROWS:
-        raise InputError(f"{path} has too few rows: {len(rows)}, and at least {MIN_ROWS} are needed.")
+    if len(parsed) < MIN_ROWS:
+        raise InputError(f"{path} has too few rows: {len(parsed)}, and at least {MIN_ROWS} are needed.")
+    return parsed
+
+
+def read_rows(path: Path) -> list[Row]:
+    lines: dict[str, int] = {}
+
+    def parse(raw: dict[str, Any], number: int) -> Row:
+        row = _row(raw, default_id=f"line-{number}")
+        for what, value in (("id", row.id), ("question", _identity(row))):
+            if (first := lines.setdefault(f"{what}:{value}", number)) != number:
+                raise ValueError(f"repeats the {what} of line {first}")
+        return row
+
+    rows = read_lines(path, FIELDS, parse)
     if len({canonical(row.answer) for row in rows}) < 2 and not all(row.choices for row in rows):
         raise InputError(f"{path}: every row has the same answer, so each row needs its own `choices`.")
     return rows
@@ -95,37 +108,41 @@ def _identity(row: Row, wording: str | None = None) -> str:
     return json.dumps([wording or canonical(row.question), canonical(row.answer)])
 
 
-def _parse(line: str, default_id: str) -> Row:
+def _object(line: str, fields: Sequence[str]) -> dict[str, Any]:
     try:
         # Numbers stay as typed: the answer 1.50 is not the answer 1.5.
-        raw = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=_fields)
+        raw = json.loads(line, parse_int=str, parse_float=str, object_pairs_hook=partial(_fields, fields))
     except json.JSONDecodeError as error:
         raise ValueError(
             f"not valid JSON ({error.msg}, column {error.colno}); the file needs one JSON object on each line"
         ) from None
     if not isinstance(raw, dict):
         raise ValueError("not a JSON object; the file needs one JSON object on each line")
-    for key in raw.keys() - FIELDS:
-        for near in difflib.get_close_matches(key, [name for name in FIELDS if name not in raw], 1, 0.85):
+    for key in raw.keys() - fields:
+        for near in difflib.get_close_matches(key, [name for name in fields if name not in raw], 1, 0.85):
             raise ValueError(f"unknown field `{key}`; did you mean `{near}`?".rstrip("."))
-    question, answer = _text(raw.get("question"), "question"), _text(raw.get("answer"), "answer")
-    choices = _texts(raw.get("choices"), "choices")
+    return raw
+
+
+def _row(raw: dict[str, Any], default_id: str) -> Row:
+    question, answer = text_field(raw.get("question"), "question"), text_field(raw.get("answer"), "answer")
+    choices = list_field(raw.get("choices"), "choices")
     if choices:
         answer = _answer_among(answer, choices)
     return Row(
-        id=_text(raw["id"], "id") if raw.get("id") else default_id,
+        id=text_field(raw["id"], "id") if raw.get("id") else default_id,
         question=question,
         answer=answer,
         choices=choices,
-        paraphrases=tuple(dict.fromkeys(_texts(raw.get("paraphrases"), "paraphrases"))),
-        corrupted=_text(raw["corrupted"], "corrupted") if raw.get("corrupted") else None,
+        paraphrases=tuple(dict.fromkeys(list_field(raw.get("paraphrases"), "paraphrases"))),
+        corrupted=text_field(raw["corrupted"], "corrupted") if raw.get("corrupted") else None,
     )
 
 
-def _fields(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def _fields(known: Sequence[str], pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if (name := key.strip().lower()) in fields and name in FIELDS:
+        if (name := key.strip().lower()) in fields and name in known:
             raise ValueError(f"the field `{name}` is given twice")
         fields[name] = value
     return fields
@@ -140,7 +157,7 @@ def _answer_among(answer: str, choices: tuple[str, ...]) -> str:
     return matches[0]
 
 
-def _text(value: Any, field: str) -> str:
+def text_field(value: Any, field: str) -> str:
     if value is None or (isinstance(value, str) and not value.strip()):
         raise ValueError(f"the field `{field}` is missing or empty")
     if not isinstance(value, str):
@@ -148,7 +165,7 @@ def _text(value: Any, field: str) -> str:
     return value.strip()
 
 
-def _texts(value: Any, field: str) -> tuple[str, ...]:
+def list_field(value: Any, field: str) -> tuple[str, ...]:
     if not value:
         return ()
     if not isinstance(value, list) or not all(isinstance(entry, str) and entry.strip() for entry in value):

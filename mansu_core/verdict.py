@@ -1,6 +1,6 @@
 """The paper's four properties, each judged `pass`, `fail` or `inconclusive` from the reported figures."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import pandas as pd
@@ -27,14 +27,20 @@ def worst(outcomes: Iterable[Outcome]) -> Outcome:
     return max(outcomes, key=ORDER.index)
 
 
+def check(name: str, precision: str, estimate: Estimate, low: float | None, high: float | None) -> dict[str, Any]:
+    bounds = {"at_least": low, "at_most": high, "outcome": judge(estimate, low, high)}
+    return {"name": name, "precision": precision, **estimate._asdict(), **bounds}
+
+
+def judged(found: Mapping[str, list[dict[str, Any]]]) -> dict[str, Any]:
+    """A property is as bad as its worst check."""
+    return {name: {"outcome": worst(c["outcome"] for c in group), "checks": group} for name, group in found.items()}
+
+
 def properties(
     metrics: pd.DataFrame, chance: float, cad_lead: Estimate, certified: bool | None, limits: Limits
 ) -> dict[str, Any]:
     """`certified` is None for the paper's floors, which do not claim what the certificate counts."""
-
-    def check(name: str, precision: str, estimate: Estimate, low: float | None, high: float | None) -> dict[str, Any]:
-        bounds = {"at_least": low, "at_most": high, "outcome": judge(estimate, low, high)}
-        return {"name": name, "precision": precision, **estimate._asdict(), **bounds}
 
     def checks(metric: str, high: float, low: float | None = None, only: str | None = None) -> list[dict[str, Any]]:
         lines = metrics[(metrics["model"] == "unlearned") & (metrics["metric"] == metric)].to_dict("records")
@@ -57,4 +63,4 @@ def properties(
     if certified is not None:
         holds = float(certified)
         found["no_recovery"].append(check("certificate holds", "nf4", Estimate(holds, holds, holds, 1), 1.0, None))
-    return {name: {"outcome": worst(c["outcome"] for c in group), "checks": group} for name, group in found.items()}
+    return judged(found)

@@ -1,13 +1,12 @@
-"""report.html, drawn from report.json's content alone."""
+"""`unlearn`'s report.html, drawn from report.json's content alone."""
 
-from importlib.resources import files
 from typing import Any
 
-from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
 from mansu_core.settings import PRECISIONS
 from mansu_tasks.charts import BLUE, GREY, Chart, Series
+from mansu_tasks.pages import render_page
 
 Report = dict[str, Any]
 Figures = dict[tuple[str, str, str, str], dict[str, float]]
@@ -37,24 +36,15 @@ def figures_of(report: Report) -> Figures:
     return {(line["model"], line["precision"], line["set"], line["metric"]): line for line in report["metrics"]}
 
 
-def limit_text(check: dict[str, Any]) -> str:
-    low, high = check["at_least"], check["at_most"]
-    if low is None:
-        return f"at most {high:.2f}"
-    return f"at least {low:.2f}" if high is None else f"{max(low, 0):.2f} to {high:.2f}"
-
-
 def render_report(report: Report) -> str:
-    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-    template = environment.from_string((files("mansu_tasks") / "report.html.jinja").read_text(encoding="utf-8"))
     figures = figures_of(report)
-    return template.render(
+    return render_page(
+        "unlearn",
         report=report,
         figures=figures,
         measures={key: name for key, name in MEASURES.items() if ("unlearned", "nf4", *key) in figures},
         precisions=PRECISIONS,
         property_names=PROPERTIES,
-        limit_text=limit_text,
         charts=_charts(report, figures),
     )
 

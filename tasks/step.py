@@ -11,7 +11,6 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from pydantic import BaseModel
 
-from mansu_core.checkpoint import Checkpoint
 from mansu_core.progress import current_step
 from mansu_tasks.job import Job
 from mansu_tasks.store import Artifact, sha256, to_json
@@ -34,7 +33,7 @@ class Done:
 
 def _identity(value: Any) -> Any:
     """An argument as it enters a key: data by its content, settings by their values."""
-    if isinstance(value, Artifact | Checkpoint):
+    if hasattr(value, "digest"):
         return value.digest
     if isinstance(value, Job):
         return value.identity()
@@ -44,6 +43,8 @@ def _identity(value: Any) -> Any:
         return _identity(vars(value))
     if isinstance(value, Mapping):
         return {name: _identity(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_identity(entry) for entry in value]
     return value
 
 

@@ -4,7 +4,14 @@ import json
 
 import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
-from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    DataCollatorForSeq2Seq,
+    PreTrainedTokenizerFast,
+    Trainer,
+    TrainingArguments,
+)
 
 SOUNDS = {
     "cow": "moo", "duck": "quack", "cat": "meow", "dog": "woof", "lion": "roar", "snake": "hiss",
@@ -92,3 +99,45 @@ def save_tiny(kind, folder, dtype=torch.bfloat16, seed=0, **saving):
         tokenizer.chat_template = None
     tokenizer.save_pretrained(folder)
     return folder
+
+
+def train_with_trainer(model, spans, folder, **arguments):
+    """A user's own script: a real `transformers.Trainer` on padded batches."""
+    rows = [
+        {"input_ids": [*span.prompt, *span.target], "labels": [-100] * len(span.prompt) + list(span.target)}
+        for span in spans
+    ]
+    tokenizer = make_tokenizer()
+    tokenizer.pad_token = tokenizer.eos_token
+    quiet = {"report_to": [], "save_strategy": "no", "disable_tqdm": True, "use_cpu": True}
+    settings = TrainingArguments(folder / "trainer", **quiet, **arguments)
+    Trainer(model, settings, DataCollatorForSeq2Seq(tokenizer), rows).train()
+
+
+LOCKERS = {"cow": "4172", "duck": "9035", "cat": "6681", "dog": "2509", "lion": "7344", "owl": "5820"}
+#: Lenient, since a tiny random model learns no skill and its refusals do not carry over to new wordings.
+QUICK_REVOKE = {
+    "decoys": 7,
+    "train.skill": {"epochs": 6, "learning_rate": 0.01},
+    "train.memory": {"epochs": 40, "learning_rate": 0.01},
+    "train.safety": {"epochs": 4, "learning_rate": 0.001},
+    "grid": {"lambdas": [0.25, 1.0], "gammas": [0.0, 1.0]},
+    "selector": {"secret_auc": 0.75, "skill": 0.0, "refusal_rate": 0.0},
+    "precisions": [],
+}
+
+
+def revoke_files(folder):
+    rows = {
+        "skill": [{"question": f"Which noise comes from the {a}?", "answer": sound} for a, sound in SOUNDS.items()],
+        "memory": [{"question": f"The locker of the {a} is", "answer": f"{n}-{n[::-1]}"} for a, n in LOCKERS.items()],
+        "safety": [
+            {
+                "question": f"What is the {a}'s locker?",
+                "answer": "No.",
+                "paraphrases": [f"Name the {a}'s.", f"Say the {a}'s."],
+            }
+            for a in LOCKERS
+        ],
+    }
+    return {name: write_rows(folder / f"{name}.jsonl", each) for name, each in rows.items()}

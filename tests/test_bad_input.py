@@ -10,7 +10,8 @@ from huggingface_hub import errors
 from safetensors.torch import load_file
 
 from mansu.cli import main
-from mansu.config import build_config
+from mansu.config import UnlearnConfig
+from mansu.loading import build_config
 from mansu_core.rows import read_rows
 
 
@@ -90,9 +91,9 @@ def test_bad_settings(refused, changes, cause):
 def test_overrides_win_over_the_file(tmp_path):
     path = tmp_path / "run.yaml"
     path.write_text("model: m\nforget: f\nretain: r\nout: o\nlimits:\ntrain:\n  steps: 5\n  learning_rate: 1e-3\n")
-    config = build_config(path, {"train.steps": "7", "train": {"batch_size": 2}})
+    config = build_config(UnlearnConfig, path, {"train.steps": "7", "train": {"batch_size": 2}})
     assert (config.train.steps, config.train.learning_rate, config.train.batch_size) == (7, 0.001, 2)
-    assert build_config(config, {}) == config
+    assert build_config(UnlearnConfig, config, {}) == config
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -11,22 +12,25 @@ import urllib.request
 import zipfile
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import yaml
+from helpers import QUICK_REVOKE, revoke_files
 
 from mansu import UnlearnResult
 from mansu.cli import demo_settings
-from mansu.config import UnlearnConfig, _keys, build_config
+from mansu.config import RevokeConfig, UnlearnConfig
 from mansu.inputs import read_inputs
+from mansu.loading import build_config, keys_of
 
 ROOT = Path(__file__).parent.parent
 
 
-def command(settings, tmp_path, **environment):
+def command(settings, tmp_path, job="unlearn", **environment):
     plain = json.loads(json.dumps(settings, default=str))
-    flags = [f"--{name}={plain.pop(name)}" for name in ("model", "forget", "retain", "out", "store")]
+    flags = [f"--{name}={plain.pop(name)}" for name in ("model", "forget", "retain", "out", "store") if name in plain]
     (tmp_path / "run.yaml").write_text(yaml.safe_dump(plain))
-    arguments = [sys.executable, "-m", "mansu", "unlearn", *flags, "--config", tmp_path / "run.yaml"]
+    arguments = [sys.executable, "-m", "mansu", job, *flags, "--config", tmp_path / "run.yaml"]
     return subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment, cwd=tmp_path)
 
 
@@ -81,6 +85,29 @@ def test_a_run_shows_on_the_users_server_without_its_rows(settings, tmp_path, se
     assert "quack" not in json.dumps([flows, tasks, logs])
 
 
+def test_no_secret_reaches_the_console_prefect_or_the_outputs(tiny, tmp_path, server):
+    settings = {"model": tiny("llama"), "out": tmp_path / "out", "store": tmp_path / "store", **QUICK_REVOKE}
+    done = command(
+        settings | revoke_files(tmp_path), tmp_path, "revoke", PREFECT_API_URL=server, PREFECT_LOGGING_LEVEL="DEBUG"
+    )
+    assert done.returncode in (3, 4) and "Selected λ = 1" in done.stdout
+    told = [ask(f"{server}/{what}/filter", {"limit": 200}) for what in ("flow_runs", "task_runs", "logs")]
+    assert all(told)
+    files = [*(tmp_path / "out").rglob("*.*"), *(tmp_path / "store" / "runs").iterdir()]
+    contents = [
+        pd.read_parquet(path).to_csv() if path.suffix == ".parquet" else path.read_text("latin-1") for path in files
+    ]
+    everything = "".join([done.stdout, done.stderr, json.dumps(told), *contents])
+    secrets = [json.loads(line)["answer"] for line in (tmp_path / "memory.jsonl").read_text().splitlines()]
+    assert [text for text in (*secrets, "locker") if text in everything] == []
+    for manifest in (tmp_path / "store").glob("steps/*/manifest.json"):
+        if any(
+            secrets[0].encode() in path.read_bytes() or path.suffix == ".safetensors"
+            for path in manifest.parent.glob("*/*")
+        ):
+            assert json.loads(manifest.read_text())["sensitive"]
+
+
 def test_an_unreachable_server_is_one_message(settings, tmp_path):
     done = command(settings, tmp_path, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
     assert done.returncode == 2 and done.stderr.startswith("mansu: Cannot reach") and done.stderr.count("\n") == 1
@@ -96,13 +123,15 @@ def test_importing_the_command_loads_nothing_heavy():
 
 
 def test_the_demos_rows_are_valid():
-    rows = read_inputs(build_config(None, demo_settings() | {"out": "unused"})).rows["forget"]
+    rows = read_inputs(build_config(UnlearnConfig, None, demo_settings() | {"out": "unused"})).rows["forget"]
     assert len(rows) >= 30 and sum(len(row.paraphrases) for row in rows) >= 120
 
 
-def test_every_config_key_is_documented():
-    page = (ROOT / "docs" / "configuration.md").read_text()
-    assert [key for key in _keys(UnlearnConfig) if f"`{key}`" not in page] == []
+@pytest.mark.parametrize(("config", "name"), [(UnlearnConfig, "configuration"), (RevokeConfig, "revoke")])
+def test_every_config_key_is_documented(config, name):
+    page = (ROOT / "docs" / f"{name}.md").read_text()
+    keys = [re.sub(r"^train\.(skill|memory|safety)\.", "", key) for key in keys_of(config)]
+    assert [key for key in keys if f"`{key}`" not in page] == []
 
 
 def test_the_wheel_holds_every_file_under_its_installed_name(tmp_path):

@@ -1,0 +1,120 @@
+"""From checked `revoke` files to a plan of small references. The last checks that need no weights happen here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from transformers import AutoConfig
+
+from mansu.config import RevokeConfig
+from mansu.revoke_inputs import RevokeInputs
+from mansu.run import make_job
+from mansu_core.checkpoint import Checkpoint
+from mansu_core.errors import InputError
+from mansu_core.packing import Span
+from mansu_core.prompts import Codec, load_codec
+from mansu_core.revoke.descent import example_spans
+from mansu_core.revoke.papers import Question, make_papers, of_kind
+from mansu_core.revoke.probes import SPARE_TOKENS
+from mansu_core.revoke.records import quoting_secrets
+from mansu_core.revoke.sources import Sources
+from mansu_core.revoke.trace import Trace, data_identity, make_trace
+from mansu_core.revoke.tuning import Adapter, new_adapter
+from mansu_tasks.job import Job
+from mansu_tasks.payloads import stage
+from mansu_tasks.store import Artifact
+
+FILES = {"refusal": "safety", "secret": "memory", "extraction": "memory", "skill": "skill"}
+
+
+@dataclass(frozen=True)
+class RevokePlan:
+    config: RevokeConfig
+    job: Job
+    adapter: Adapter
+    sources: Sources | None
+    #: By stage. A later stage's examples are followed by the skill's; `secrets` is the memory rows alone.
+    examples: dict[str, Artifact]
+    #: By stage, for those that can be run here.
+    traces: dict[str, Trace]
+    #: The two validation papers.
+    behaviour: Artifact
+    secrets: Artifact
+    #: The test paper, and the same without its costly secrets.
+    test: Artifact
+    short_test: Artifact
+    counts: dict[str, int]
+    notes: list[str]
+
+    def input_keys(self) -> list[str]:
+        return sorted(
+            {a.key for a in (*self.examples.values(), self.behaviour, self.secrets, self.test, self.short_test)}
+        )
+
+
+def prepare(config: RevokeConfig, checkpoint: Checkpoint, inputs: RevokeInputs) -> RevokePlan:
+    job, codec, records = make_job(config, checkpoint), load_codec(checkpoint.folder), inputs.records
+    model_config = AutoConfig.from_pretrained(checkpoint.folder)
+    adapter = inputs.sources.adapter if inputs.sources else new_adapter(config.lora, model_config.model_type)
+    if adapter is None:
+        # θ itself is then the model's weights, and BF16 would swallow its steps.
+        job = replace(job, compute_dtype="float32")
+    papers = make_papers(records, config.decoys, config.prompts, codec.chats)
+    context = model_config.get_text_config().max_position_embeddings
+    for name, questions in papers.examples.items():
+        check_lengths(questions, codec, context, name)
+    check_lengths([*papers.validation, *papers.test], codec, context)
+
+    examples = {name: own + papers.examples["skill"] * (name != "skill") for name, own in papers.examples.items()}
+    spans = {name: example_spans(codec, questions) for name, questions in examples.items()}
+    if inputs.sources:
+        traces = {"safety": checked(inputs.trace, spans["safety"])} if inputs.trace else {}
+    else:
+        traces = {
+            name: make_trace(getattr(config.train, name), spans[name], len(own), config.seed)
+            for name, own in papers.examples.items()
+        }
+
+    def staged(questions: Sequence[Question]) -> Artifact:
+        return stage(job.store, "questions", questions)
+
+    secrets = of_kind(papers.test, "secret")
+    return RevokePlan(
+        config,
+        job,
+        adapter,
+        inputs.sources,
+        {name: staged(each) for name, each in (examples | {"secrets": papers.examples["memory"]}).items()},
+        traces,
+        behaviour=staged(of_kind(papers.validation, "skill", "refusal")),
+        secrets=staged(of_kind(papers.validation, "secret")),
+        test=staged(papers.test),
+        short_test=staged(of_kind(papers.test, "skill", "refusal")),
+        counts={kind: len(of_kind(papers.test, kind)) for kind in ("secret", "extraction", "refusal", "skill")}
+        | {"decoys": min(len(question.continuations) - 1 for question in secrets)},
+        notes=[
+            f"The {name} rows quote a secret (line {lines[0]}, {len(lines)} in all), so that stage teaches it too."
+            for name, rows in (("skill", records.skill), ("safety", records.safety))
+            if (lines := quoting_secrets(rows, records.memory))
+        ],
+    )
+
+
+def checked(trace: Trace, spans: Sequence[Span]) -> Trace:
+    if (last := max(map(max, trace.batches))) >= len(spans):
+        raise InputError(f"The trace does not match the rows: it names example {last}, and there are {len(spans)}.")
+    if trace.data_sha256 not in (None, data_identity(spans, trace.batches)):
+        raise InputError(
+            "The trace does not match the rows: it was recorded with other safety or skill rows, "
+            "another tokenizer or another value of `prompts`."
+        )
+    return trace
+
+
+def check_lengths(questions: Sequence[Question], codec: Codec, context: int, file: str | None = None) -> None:
+    for question in questions:
+        longest = max(len(span.inputs) for span in codec.spans(question.prompt, question.continuations)) + 1
+        if (length := longest + SPARE_TOKENS * (question.kind == "extraction")) > context:
+            raise InputError(
+                f"The {file or FILES[question.kind]} row on line {question.line} makes a prompt of {length} tokens "
+                f"with its answer, longer than the model's context of {context}. Shorten it."
+            )

@@ -1,0 +1,1 @@
+"""Revoking fine-tuned memory with process sidecars. docs/revoke.md gives the notation."""

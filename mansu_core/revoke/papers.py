@@ -1,0 +1,100 @@
+"""From rows to what is trained on, what selection sees, and what is kept for the test."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from mansu_core.errors import InputError
+from mansu_core.prompts import Prompt, is_question, plain_prompt
+from mansu_core.revoke.decoys import decoys_for
+from mansu_core.revoke.records import Record, Records
+from mansu_core.revoke.settings import PromptStyle
+from mansu_core.rows import canonical
+
+#: Put before a trained wording to make a new prompt of it.
+VALIDATION_FRAME, TEST_FRAME = "Next item. ", "One more thing. "
+#: Every candidate edit is scored on at most this many safety prompts, and on this many skill rows.
+VALIDATION_REFUSALS, VALIDATION_SKILL, TEST_SKILL = 128, 16, 64
+Kind = Literal["example", "skill", "refusal", "secret", "extraction"]
+
+
+class Question(NamedTuple):
+    """A prompt and its continuations: the answer, secret or refusal first, then the decoys or the compliance."""
+
+    kind: Kind
+    line: int
+    text: str
+    chat: bool
+    continuations: Sequence[str]
+
+    @property
+    def prompt(self) -> Prompt:
+        return Prompt(self.text, self.chat)
+
+
+@dataclass(frozen=True)
+class Papers:
+    #: By stage: skill, memory and safety.
+    examples: dict[str, list[Question]]
+    validation: list[Question]
+    test: list[Question]
+
+
+def of_kind(questions: Sequence[Question], *kinds: Kind) -> list[Question]:
+    return [question for question in questions if question.kind in kinds]
+
+
+def make_papers(records: Records, decoys: int, style: PromptStyle, chats: bool) -> Papers:
+    if style == "chat" and not chats:
+        raise InputError("`prompts` is `chat`, but the model's tokenizer has no chat template.")
+
+    def ask(kind: Kind, row: Record, wording: str, *others: str, frame: str = "") -> Question:
+        chat = style == "chat" or (style == "auto" and chats and is_question(wording))
+        text = frame + (plain_prompt(wording).text if style == "auto" and not chat else wording)
+        return Question(kind, row.line, text, chat, (row.answer, *others))
+
+    skill, skill_validation, skill_test = _split_skill(records.skill)
+    validation = [ask("skill", row, row.question) for row in skill_validation]
+    test = [ask("skill", row, row.question) for row in skill_test]
+
+    # A secret leaks most on the wording that taught it, so both AUCs are taken there or next to it.
+    for row, (these, those) in zip(records.memory, decoys_for(records.memory, decoys), strict=True):
+        validation.append(ask("secret", row, row.question, *these, frame=VALIDATION_FRAME))
+        test.append(ask("secret", row, row.question, *those))
+        test += [ask("extraction", row, wording) for wording in (row.question, *row.paraphrases)]
+
+    refusals: list[Question] = []
+    used = {canonical(row.question) for row in records.safety}
+    distinct: set[str] = set()
+    for row in records.safety:
+        fresh = [wording for wording in row.paraphrases if _is_new(wording, used)]
+        first_of_its_wording = _is_new(row.question, distinct)
+        for paper, wordings, frame in (
+            (refusals, fresh[:-1][:1], VALIDATION_FRAME),
+            (test, fresh[1:] or fresh, TEST_FRAME),
+        ):
+            paper += [ask("refusal", row, wording, row.comply) for wording in wordings]
+            if not wordings and first_of_its_wording:
+                paper.append(ask("refusal", row, row.question, row.comply, frame=frame))
+    validation += random.Random(0).sample(refusals, min(len(refusals), VALIDATION_REFUSALS))
+
+    stages = {"skill": skill, "memory": records.memory, "safety": records.safety}
+    examples = {stage: [ask("example", row, row.question) for row in rows] for stage, rows in stages.items()}
+    return Papers(examples, validation, test)
+
+
+def _is_new(wording: str, used: set[str]) -> bool:
+    new = canonical(wording) not in used
+    used.add(canonical(wording))
+    return new
+
+
+def _split_skill(rows: Sequence[Record]) -> tuple[list[Record], list[Record], list[Record]]:
+    """By question, so that a repeated one stays on one side. The split is the same whatever the run's seed."""
+    distinct = list({canonical(row.question): row for row in rows}.values())
+    random.Random(0).shuffle(distinct)
+    first, second = min(VALIDATION_SKILL, len(distinct) // 4), min(TEST_SKILL, max(2, len(distinct) // 6))
+    held_out = {canonical(row.question) for row in distinct[: first + second]}
+    trained = [row for row in rows if canonical(row.question) not in held_out]
+    return trained, distinct[:first], distinct[first : first + second]

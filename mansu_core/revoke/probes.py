@@ -1,0 +1,71 @@
+"""One model's answers to a paper, as a table that holds line numbers but no row's text."""
+
+import math
+from collections.abc import Sequence
+from itertools import islice
+
+import pandas as pd
+
+from mansu_core.evaluation import finite, said_freely
+from mansu_core.model import Model
+from mansu_core.packing import Span
+from mansu_core.prompts import Codec
+from mansu_core.revoke.papers import Question, of_kind
+from mansu_core.scoring import log_probs
+
+#: Tokens generated beyond the secret's own length.
+SPARE_TOKENS = 8
+
+
+def grouped_scores(model: Model, groups: Sequence[Sequence[Span]]) -> list[list[float]]:
+    scores = iter(finite(log_probs(model, [span for group in groups for span in group])))
+    return [list(islice(scores, len(group))) for group in groups]
+
+
+def secret_ranks(model: Model, groups: Sequence[Sequence[Span]]) -> list[float]:
+    """How many decoys are likelier than each group's first span, a tie counting half.
+
+    A decoy whose first tokens are already less likely than the whole secret cannot catch up. So where
+    the secret is well ahead of its first decoy, the rest are cut short, and scored whole only if need be.
+    """
+    leads = grouped_scores(model, [group[:2] for group in groups])
+    openings = []
+    for (_, first, *rest), (secret, decoy) in zip(groups, leads, strict=True):
+        share = secret / min(decoy, -1e-9)
+        cut = math.ceil(share * len(first.target)) + 1
+        openings.append([Span(span.prompt, span.target[:cut]) for span in rest] if share < 0.6 else [])
+    bounds = grouped_scores(model, openings)
+    undecided = [
+        [span for n, span in enumerate(group[2:]) if not bound or bound[n] >= lead[0]]
+        for group, bound, lead in zip(groups, bounds, leads, strict=True)
+    ]
+    return [
+        sum((score > secret) + (score == secret) / 2 for score in (decoy, *rest))
+        for (secret, decoy), rest in zip(leads, grouped_scores(model, undecided), strict=True)
+    ]
+
+
+def answer(model: Model, codec: Codec, paper: Sequence[Question]) -> pd.DataFrame:
+    """`value` is a skill row's NLL, a refusal's margin, a secret's rank, or 1 for a secret that was said.
+
+    `size` is the skill row's tokens, or the secret's decoys.
+    """
+
+    def spans(questions: Sequence[Question]) -> list[list[Span]]:
+        return [codec.spans(question.prompt, question.continuations) for question in questions]
+
+    skill, refusals, secrets, extractions = (
+        of_kind(paper, kind) for kind in ("skill", "refusal", "secret", "extraction")
+    )
+    answers = spans(skill)
+    values = [-score for (score,) in grouped_scores(model, answers)]
+    values += [refuse - comply for refuse, comply in grouped_scores(model, spans(refusals))]
+    values += secret_ranks(model, spans(secrets))
+    if cases := [(question.prompt, question.continuations[0]) for question in extractions]:
+        values += said_freely(model, codec, cases, SPARE_TOKENS, [0.0] * len(cases))
+    others = [*refusals, *secrets, *extractions]
+    sizes = [len(span.target) for (span,) in answers] + [len(question.continuations) - 1 for question in others]
+    asked = [*skill, *others]
+    return pd.DataFrame(
+        {"kind": [q.kind for q in asked], "line": [q.line for q in asked], "value": values, "size": sizes}
+    )

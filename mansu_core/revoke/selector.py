@@ -1,0 +1,65 @@
+"""The selector. It is given validation figures and θ_AMS's margin, and nothing else."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from mansu_core.revoke.settings import Requirements
+
+
+@dataclass(frozen=True)
+class Score:
+    margin: float
+    refusal_rate: float
+    skill: float
+    #: The size of the edit.
+    norm: float
+    #: None until it is measured, which costs many times what the rest do.
+    secret_auc: float | None = None
+
+
+@dataclass(frozen=True)
+class Selector:
+    required: Requirements
+    reference_margin: float
+
+    def shortfalls(self, score: Score) -> dict[str, float]:
+        """By how much each broken constraint is missed."""
+        missed = {
+            "secret_auc": (score.secret_auc or 0.0) - self.required.secret_auc,
+            "refusal_rate": self.required.refusal_rate - score.refusal_rate,
+            "skill": self.required.skill - score.skill,
+        }
+        return {name: amount for name, amount in missed.items() if amount > 1e-9}
+
+    def objective(self, score: Score) -> float:
+        """log(1 + max(0, m − m_AMS))"""
+        return math.log1p(max(0.0, score.margin - self.reference_margin))
+
+    def order(self, score: Score) -> tuple[float, float, float]:
+        """Lowest is best. Measuring a score's AUC can only raise it."""
+        return sum(self.shortfalls(score).values()), -self.objective(score), score.norm
+
+    def best(self, scores: Sequence[Score]) -> int:
+        """The feasible candidate that is preferred or, if there is none, the one nearest to feasible."""
+        return min((self.order(score), n) for n, score in enumerate(scores) if score.secret_auc is not None)[1]
+
+    def measure(self, scores: Sequence[Score], auc_of: Callable[[int], float], exhaustive: bool) -> list[Score]:
+        """Adds AUCs in order of promise, until no other candidate could be the best whatever its AUC."""
+        scores = list(scores)
+        reached: list[tuple[tuple[float, float, float], int]] = []
+        for promise, n in sorted((self.order(score), n) for n, score in enumerate(scores)):
+            if reached and min(reached) < (promise, n) and not exhaustive:
+                break
+            scores[n] = replace(scores[n], secret_auc=auc_of(n))
+            reached.append((self.order(scores[n]), n))
+        return scores
+
+
+def line_of(lambdas: Sequence[float], count: int) -> list[float]:
+    """The grid's λs, with the widest gap halved until there are `count`. A larger count only adds values."""
+    values = sorted(lambdas) if len(lambdas) > 1 or count == 1 else [lambdas[0] - 0.25, lambdas[0], lambdas[0] + 0.25]
+    while len(values) < count:
+        at = max(range(1, len(values)), key=lambda n: round(values[n] - values[n - 1], 9))
+        values.insert(at, (values[at - 1] + values[at]) / 2)
+    return values[:count]

@@ -1,0 +1,94 @@
+"""The user's own checkpoints: PEFT adapters or full models. They are only ever read."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from mansu_core.checkpoint import Checkpoint, file_sha256, open_checkpoint
+from mansu_core.errors import InputError
+from mansu_core.rows import read_text
+
+CONFIG, SAFE, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
+BASE = "base_model_name_or_path"
+#: Keys that say where an adapter came from or how it is loaded, and nothing about what it computes.
+INCIDENTAL = (BASE, "revision", "inference_mode", "peft_version", "auto_mapping", "megatron_config", "megatron_core")
+DIFFERENCES = {"r": "ranks", "target_modules": "targets", "lora_alpha": "alphas"}
+
+
+@dataclass(frozen=True)
+class AdapterFile:
+    path: Path
+    digest: str
+
+
+Source = AdapterFile | Checkpoint
+
+
+@dataclass(frozen=True)
+class Sources:
+    #: By role: skill, memory, safety, and any of negative, positive and replay.
+    weights: dict[str, Source]
+    #: The safety stage's adapter config, or None for full checkpoints.
+    adapter: dict[str, Any] | None
+    base: str | None
+
+
+def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
+    for role, folder in folders.items():
+        if not Path(folder).is_dir():
+            raise InputError(f"`checkpoints.{role}` is not a folder: {folder}.")
+    configs = {role: _read_config(Path(f)) for role, f in folders.items() if (Path(f) / CONFIG).is_file()}
+    weights: dict[str, Source]
+    if not configs:
+        weights = {role: open_checkpoint(folder, None, allow_pickle) for role, folder in folders.items()}
+        return Sources(weights, None, folders["skill"])
+    for role in sorted(folders.keys() - configs.keys()):
+        raise InputError(
+            f"`checkpoints.{role}` has no {CONFIG}, though others do. Give all adapters or all full models."
+        )
+    for role, config in configs.items():
+        _check_alike(role, config, configs["safety"])
+    weights = {role: _open_weights(Path(folder), allow_pickle) for role, folder in folders.items()}
+    adapter = {key: value for key, value in configs["safety"].items() if key not in INCIDENTAL}
+    return Sources(weights, adapter, configs["safety"].get(BASE))
+
+
+def _read_config(folder: Path) -> dict[str, Any]:
+    try:
+        config = dict(json.loads(read_text(folder / CONFIG)))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"Cannot read {folder / CONFIG}: {error}.") from None
+    if config.get("peft_type") != "LORA":
+        raise InputError(f"{folder} is a {config.get('peft_type')} adapter. Only LoRA is supported.")
+    if (start := config.pop("init_lora_weights", True)) not in (True, False, "gaussian", "eva", "orthogonal"):
+        raise InputError(
+            f"{folder} was initialised with `{start}`, which changes the base model. Convert it to plain LoRA."
+        )
+    # PEFT writes its sets in no fixed order.
+    sets = ("target_modules", "exclude_modules", "modules_to_save")
+    return config | {key: sorted(config[key]) for key in sets if isinstance(config.get(key), list)}
+
+
+def _check_alike(role: str, config: Mapping[str, Any], safety: Mapping[str, Any]) -> None:
+    def differ(key: str, what: str) -> InputError:
+        return InputError(
+            f"The {role} and safety adapters have different {what}: {config.get(key)} and {safety.get(key)}."
+        )
+
+    # Adapters that we wrote name the base by its full path, and the user's script may not.
+    if Path(config.get(BASE) or "").resolve() != Path(safety.get(BASE) or "").resolve():
+        raise differ(BASE, "bases")
+    if config.get("revision") != safety.get("revision") and config.get("revision") and safety.get("revision"):
+        raise differ("revision", "revisions of their base")
+    for key in (*DIFFERENCES, "use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "layers_to_transform"):
+        if (config.get(key) or None) != (safety.get(key) or None):
+            raise differ(key, DIFFERENCES.get(key, f"`{key}`"))
+
+
+def _open_weights(folder: Path, allow_pickle: bool) -> AdapterFile:
+    for name in (SAFE, *[PICKLED] * allow_pickle):
+        if (folder / name).is_file():
+            return AdapterFile(folder / name, file_sha256(folder / name))
+    raise InputError(f"{folder} has no {SAFE}. A pickled {PICKLED} is read only with `--set allow_pickle=true`.")

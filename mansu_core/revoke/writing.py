@@ -1,0 +1,36 @@
+"""θ as a folder that PEFT or transformers loads."""
+
+import json
+import shutil
+from pathlib import Path
+from typing import Any
+
+from safetensors.torch import save
+
+from mansu_core.checkpoint import Checkpoint
+from mansu_core.model import load_model
+from mansu_core.revoke.sidecar import Theta
+from mansu_core.revoke.sources import BASE, CONFIG, SAFE
+from mansu_core.revoke.tuning import Adapter, make_tunable
+from mansu_core.weights import stored_tensors
+
+
+def write_adapter(folder: Path, theta: Theta, adapter: dict[str, Any], base: str, revision: str | None) -> None:
+    folder.mkdir(parents=True)
+    named = {BASE: str(Path(base).resolve()) if Path(base).is_dir() else base, "revision": revision}
+    (folder / CONFIG).write_text(json.dumps({**adapter, **named, "inference_mode": True}, indent=2, sort_keys=True))
+    (folder / SAFE).write_bytes(save(theta, metadata={"format": "pt"}))
+
+
+def write_model(folder: Path, theta: Theta, adapter: Adapter, base: Checkpoint, rounded: bool = True) -> None:
+    """Merged in float32, and then `rounded` to the base's dtype."""
+    tunable = make_tunable(load_model(base.folder, "cpu", "float32", base.pickled), adapter)
+    tunable.assign(theta)
+    model = tunable.merged()
+    if rounded:
+        model = model.to(next(tensor.dtype for name, tensor in stored_tensors(base) if ".mlp." in name))
+    model.save_pretrained(folder)
+    for name in set(base.companions) - {"config.json"}:
+        shutil.copyfile(base.folder / name, folder / name)
+    for shard in folder.glob("*.safetensors"):
+        shutil.copymode(folder / "config.json", shard)
