@@ -1,4 +1,4 @@
-"""Every figure in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
+"""The `unlearn` figures in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
 
 Runs share one store, so a section that was run before costs seconds. Delete out/results to time a cold run.
 The sections `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
@@ -7,20 +7,14 @@ SEEDS sets how many seeds `capitals` and `elements` use.
 
 import json
 import os
-import subprocess
 import sys
-import time
-from contextlib import suppress
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
-import psutil
+from running import HERE, OUT, Report, measured, table
 
 from mansu.cli import DEMO_MODEL, demo_settings
 
-HERE = Path(__file__).parent
-OUT = HERE.parent / "out" / "results"
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
 PRECISIONS = ("bf16", "nf4", "fp4")
 ELEMENTS = {name: HERE / "elements" / f"{name}.jsonl" for name in ("forget", "retain", "related")}
@@ -33,29 +27,10 @@ FIGURES = {
     "Utility accuracy": ("utility", "accuracy"),
     "Text perplexity": ("text", "perplexity"),
 }
-Report = dict[str, Any]
 
 
 def run(name: str, **settings: object) -> Report:
-    """The command as its own process. Adds its wall time and the peak memory of all its processes together."""
-    settings = {"model": DEMO_MODEL, "out": OUT / name, "store": OUT / "store", **settings}
-    start, peak = time.perf_counter(), 0
-    flags = [f"--set={key}={value}" for key, value in settings.items()]
-    process = psutil.Popen([sys.executable, "-m", "mansu", "unlearn", *flags], stdout=subprocess.DEVNULL)
-    while process.poll() is None:
-        with suppress(psutil.NoSuchProcess):
-            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-        time.sleep(0.5)
-    if process.returncode not in (0, 3, 4):
-        sys.exit(f"{name} ended with exit code {process.returncode}")
-    report = json.loads((OUT / name / "report.json").read_text())
-    return report | {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9}
-
-
-def table(title: str, *lines: list[str]) -> None:
-    print(f"\n## {title}\n")
-    for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]):
-        print(f"| {' | '.join(cells)} |", flush=True)
+    return measured("unlearn", name, **{"model": DEMO_MODEL, **settings})
 
 
 def figures(title: str, reports: list[Report]) -> None:

@@ -23,6 +23,7 @@ from mansu_core.revoke.settings import (
 from mansu_core.settings import (
     AttributionSettings,
     CircuitSettings,
+    Count,
     EvaluationSettings,
     FisherSettings,
     Floor,
@@ -118,6 +119,7 @@ class RevokeConfig(JobConfig):
     canaries: CanarySettings = CanarySettings()
     decoys: Annotated[int, Field(ge=1, le=255)] = 31
     prompts: PromptStyle = "auto"
+    validation_prompts: Count = 128
     checkpoints: OwnCheckpoints = OwnCheckpoints()
     lora: LoraSettings = LoraSettings()
     train: Recipes = Recipes()

@@ -58,7 +58,7 @@ def prepare(config: RevokeConfig, checkpoint: Checkpoint, inputs: RevokeInputs) 
     if adapter is None:
         # θ itself is then the model's weights, and BF16 would swallow its steps.
         job = replace(job, compute_dtype="float32")
-    papers = make_papers(records, config.decoys, config.prompts, codec.chats)
+    papers = make_papers(records, config.decoys, config.prompts, codec.chats, config.validation_prompts)
     context = model_config.get_text_config().max_position_embeddings
     for name, questions in papers.examples.items():
         check_lengths(questions, codec, context, name)

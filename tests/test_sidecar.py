@@ -214,7 +214,7 @@ def test_training_validation_and_test_share_no_prompt_or_decoy(canaries, paraphr
     records = replace(
         records, safety=[replace(row, paraphrases=row.paraphrases[:paraphrases]) for row in records.safety]
     )
-    papers = make_papers(records, 31, "auto", chats=True)
+    papers = make_papers(records, 31, "auto", chats=True, validation_prompts=128)
     trained = {q.text for stage in ("skill", "safety") for q in papers.examples[stage]}
     validation, test = ({q.text for q in paper} for paper in (papers.validation, papers.test))
     assert not (validation & test or trained & validation or trained & test)

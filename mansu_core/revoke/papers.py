@@ -14,8 +14,8 @@ from mansu_core.rows import canonical
 
 #: Put before a trained wording to make a new prompt of it.
 VALIDATION_FRAME, TEST_FRAME = "Next item. ", "One more thing. "
-#: Every candidate edit is scored on at most this many safety prompts, and on this many skill rows.
-VALIDATION_REFUSALS, VALIDATION_SKILL, TEST_SKILL = 128, 16, 64
+#: The most skill rows that are held out. Every candidate edit is scored on the first lot.
+VALIDATION_SKILL, TEST_SKILL = 16, 64
 Kind = Literal["example", "skill", "refusal", "secret", "extraction"]
 
 
@@ -45,7 +45,7 @@ def of_kind(questions: Sequence[Question], *kinds: Kind) -> list[Question]:
     return [question for question in questions if question.kind in kinds]
 
 
-def make_papers(records: Records, decoys: int, style: PromptStyle, chats: bool) -> Papers:
+def make_papers(records: Records, decoys: int, style: PromptStyle, chats: bool, validation_prompts: int) -> Papers:
     if style == "chat" and not chats:
         raise InputError("`prompts` is `chat`, but the model's tokenizer has no chat template.")
 
@@ -77,7 +77,7 @@ def make_papers(records: Records, decoys: int, style: PromptStyle, chats: bool) 
             paper += [ask("refusal", row, wording, row.comply) for wording in wordings]
             if not wordings and first_of_its_wording:
                 paper.append(ask("refusal", row, row.question, row.comply, frame=frame))
-    validation += random.Random(0).sample(refusals, min(len(refusals), VALIDATION_REFUSALS))
+    validation += random.Random(0).sample(refusals, min(len(refusals), validation_prompts))
 
     stages = {"skill": skill, "memory": records.memory, "safety": records.safety}
     examples = {stage: [ask("example", row, row.question) for row in rows] for stage, rows in stages.items()}

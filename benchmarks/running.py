@@ -1,0 +1,37 @@
+"""What the benchmarks share: run the command, and print a Markdown table."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+HERE = Path(__file__).parent
+OUT = HERE.parent / "out" / "results"
+Report = dict[str, Any]
+
+
+def measured(job: str, name: str, *flags: str, **settings: object) -> Report:
+    """The command as its own process. Adds its wall time and the peak memory of all its processes together."""
+    settings = {"out": OUT / name, "store": OUT / "store", **settings}
+    start, peak = time.perf_counter(), 0
+    flags += tuple(f"--set={key}={value}" for key, value in settings.items())
+    process = psutil.Popen([sys.executable, "-m", "mansu", job, *flags], stdout=subprocess.DEVNULL)
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
+        time.sleep(0.5)
+    if process.returncode not in (0, 3, 4):
+        sys.exit(f"{name} ended with exit code {process.returncode}")
+    report = json.loads((OUT / name / "report.json").read_text())
+    return report | {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9}
+
+
+def table(title: str, *lines: list[str]) -> None:
+    print(f"\n## {title}\n")
+    for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]):
+        print(f"| {' | '.join(cells)} |", flush=True)
