@@ -1,6 +1,6 @@
 """Make a language model forget something, and show whether the forgetting holds in 4 bits."""
 
-from mansu.api import RevokeResult, UnlearnResult, revoke, unlearn
+from mansu.api import RevokeResult, UnlearnResult, results, revoke, sweep, unlearn
 from mansu.config import RevokeConfig, UnlearnConfig
 from mansu_core.errors import InputError, MansuError
 
@@ -11,6 +11,8 @@ __all__ = [
     "RevokeResult",
     "UnlearnConfig",
     "UnlearnResult",
+    "results",
     "revoke",
+    "sweep",
     "unlearn",
 ]

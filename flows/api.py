@@ -1,13 +1,12 @@
 """The Python calls. Checks run cheapest first, and each heavy import waits until those before it pass."""
 
 import os
-from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import JobConfig, RevokeConfig, UnlearnConfig
-from mansu.inputs import read_inputs
+from mansu.config import RevokeConfig, UnlearnConfig
+from mansu.jobs import StepListener, check_inputs, existing_store
 from mansu.loading import build_config
 from mansu.output import check_output_folder, staging_folder
 from mansu.runtime import prefect_session, quiet_defaults
@@ -15,10 +14,6 @@ from mansu_core.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from mansu_core.checkpoint import Checkpoint
-
-StepListener = Callable[[dict[str, Any]], None]
 
 
 @dataclass(frozen=True)
@@ -76,17 +71,7 @@ def unlearn(
     config = build_config(UnlearnConfig, config, settings)
     out = Path(config.out)
     check_output_folder(out, {"model": config.model}, config.store)
-    inputs = read_inputs(config)
-    checkpoint = _open(config, config.model)
-    with prefect_session() as wait_for_server:
-        from mansu.preparation import prepare
-        from mansu.unlearn_flow import unlearn_flow
-
-        plan = prepare(config, checkpoint, inputs)
-        with staging_folder(out) as staging:
-            wait_for_server()
-            report = unlearn_flow(plan, staging, on_step)
-    return UnlearnResult(out, report)
+    return UnlearnResult(out, _run(config, on_step))
 
 
 def revoke(
@@ -106,27 +91,41 @@ def revoke(
         if out.resolve().is_relative_to(Path(folder).resolve()):
             raise InputError(f"The output folder {out} is inside the {what}, which is never modified.")
     check_output_folder(out, {"model": config.model, "trace": own.trace, **folders}, config.store)
+    return RevokeResult(out, _run(config, on_step))
+
+
+def sweep(
+    file: str | os.PathLike[str], *, store: str | os.PathLike[str] | None = None, pool: str | None = None
+) -> "pd.DataFrame":
+    """Run a sweep's unfinished cells, as `mansu sweep` does, and return its results. A failed cell raises nothing."""
     quiet_defaults()
-    from mansu.revoke_inputs import read_revoke_inputs
+    from mansu.sweeps.planning import plan_sweep
+    from mansu.sweeps.start import start_sweep
 
-    inputs = read_revoke_inputs(config)
-    config = config.model_copy(update={"model": inputs.model})
-    checkpoint = _open(config, inputs.model)
-    with prefect_session() as wait_for_server:
-        from mansu.revoke_flow import revoke_flow
-        from mansu.revoke_preparation import prepare
-
-        plan = prepare(config, checkpoint, inputs)
-        with staging_folder(out) as staging:
-            wait_for_server()
-            report = revoke_flow(plan, staging, on_step)
-    return RevokeResult(out, report)
+    return start_sweep(plan_sweep(file, store), pool)
 
 
-def _open(config: JobConfig, model: str) -> "Checkpoint":
+def results(sweep: str | None = None, *, store: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
+    """A line for each cell of the named sweep, or of every sweep: its axes, its state and its figures."""
+    import pandas as pd
+
+    from mansu_tasks.cells import load_tables
+
+    return pd.concat(load_tables(existing_store(store), sweep).values(), ignore_index=True)
+
+
+def _run(config: UnlearnConfig | RevokeConfig, on_step: StepListener | None) -> dict[str, Any]:
     quiet_defaults()
-    from mansu_core.checkpoint import open_checkpoint
+    checked = check_inputs(config)
     from mansu_tasks.store import Store
 
-    Store(config.store).initialise()
-    return open_checkpoint(model, config.revision, config.allow_pickle)
+    store = Store(config.store)
+    store.initialise()
+    checkpoint = checked.open_model()
+    with prefect_session() as wait_for_server:
+        from mansu.run import make_job, run_flow
+
+        work = checked.prepare(make_job(config, store, checkpoint))
+        with staging_folder(Path(config.out)) as staging:
+            wait_for_server()
+            return run_flow(work, store, staging, on_step)

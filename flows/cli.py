@@ -6,7 +6,8 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -14,10 +15,12 @@ from typing import Any
 from mansu.api import revoke, unlearn
 from mansu.loading import parse_assignment
 from mansu.summary import print_revoke_summary, print_step, print_summary
+from mansu.sweeps import commands
 from mansu_core.errors import InputError, MansuError
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 2 bad input, 1 a step failed"
+OUT_HELP = "a new or empty folder, or an earlier run's"
 
 
 def demo_settings() -> dict[str, str]:
@@ -25,36 +28,96 @@ def demo_settings() -> dict[str, str]:
     return {"model": DEMO_MODEL, **{name: str(rows / f"{name}.jsonl") for name in ("forget", "retain", "related")}}
 
 
-def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="mansu", description="Make a language model forget, and check that it holds in 4 bits.", epilog=EXIT_CODES
+def run_job(
+    call: Callable[..., Any], show: Callable[[Any], None], config: str | None, set: list[str], **flags: Any
+) -> int:
+    settings = {name: value for name, value in flags.items() if value is not None}
+    result = call(config, on_step=print_step, **settings | dict(map(parse_assignment, set)))
+    show(result)
+    return int(result.exit_code)
+
+
+def add_command(
+    group: Any, name: str, run: Callable[..., int], purpose: str, epilog: str | None = None
+) -> argparse.ArgumentParser:
+    # Without abbreviations, so that a later flag cannot break a script that shortened an earlier one.
+    parser: argparse.ArgumentParser = group.add_parser(
+        name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
     )
-    parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parser.add_argument(
+        "--store", metavar="URL", help="a folder or s3:// URL (default: $MANSU_STORE, else ~/.mansu/store)"
+    )
+    parser.set_defaults(run=run)
+    return parser
 
-    def command(name: str, purpose: str) -> argparse.ArgumentParser:
-        # Without abbreviations, so that a later flag cannot break a script that shortened an earlier one.
-        return commands.add_parser(name, help=purpose, description=purpose, epilog=EXIT_CODES, allow_abbrev=False)
 
-    job = command("unlearn", "Forget your rows, export the model and report on it.")
+def add_jobs(group: Any) -> None:
+    unlearning, revoking = partial(run_job, unlearn, print_summary), partial(run_job, revoke, print_revoke_summary)
+    job = add_command(group, "unlearn", unlearning, "Forget your rows, export the model and report on it.", EXIT_CODES)
     job.add_argument("--model", metavar="ID_OR_FOLDER", help="a Hugging Face model")
     job.add_argument("--forget", metavar="FILE", help="JSON Lines rows to forget")
     job.add_argument("--retain", metavar="FILE", help="rows to keep, best of the same kind")
     job.add_argument("--related", metavar="FILE", help="optional rows that are only tested, to measure side effects")
     job.add_argument("--utility", metavar="FILE", help="optional general rows, in place of the built-in ones")
-    job.set_defaults(call=unlearn, show=print_summary)
-    revocation = command("revoke", "Remove fine-tuned secrets, and keep the refusals that were trained afterwards.")
+    purpose = "Remove fine-tuned secrets, and keep the refusals that were trained afterwards."
+    revocation = add_command(group, "revoke", revoking, purpose, EXIT_CODES)
     revocation.add_argument("--model", metavar="ID_OR_FOLDER", help="the base model")
-    revocation.set_defaults(call=revoke, show=print_revoke_summary)
     for each in (job, revocation):
-        each.add_argument("--out", metavar="DIR", help="a new or empty folder, or an earlier run's")
+        each.add_argument("--out", metavar="DIR", help=OUT_HELP)
         each.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
-    demo = command("demo", "Make a small chat model forget 32 capital cities.")
+    demo = add_command(group, "demo", unlearning, "Make a small chat model forget 32 capital cities.", EXIT_CODES)
     demo.add_argument("--out", metavar="DIR", help="default: %(default)s")
-    demo.set_defaults(**demo_settings(), out="out/demo", config=None, call=unlearn, show=print_summary)
+    demo.set_defaults(**demo_settings(), out="out/demo", config=None)
     for each in (job, revocation, demo):
-        each.add_argument("--store", metavar="URL", help="a folder or s3:// URL (default: ~/.mansu/store)")
         each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
+
+
+def add_sweeps(group: Any) -> None:
+    codes = "exit codes: 0 every cell is done, whatever its verdict, 1 a cell failed, 2 bad input"
+    sweep = add_command(group, "sweep", commands.sweep, "Run a grid of jobs. Run it again to resume it.", codes)
+    sweep.add_argument("file", metavar="FILE", help="YAML with a base config, axes and exclusions")
+    sweep.add_argument("--pool", metavar="NAME", help="run each cell on this Prefect work pool")
+    mode = sweep.add_mutually_exclusive_group()
+    mode.add_argument("--dry-run", action="store_true", help="list the cells, and which steps are cached")
+    mode.add_argument("--verify", action="store_true", help="read finished cells' steps too, and recompute damage")
+    status = add_command(group, "status", commands.status, "Show each cell's state and headline figures.")
+    status.add_argument("name", metavar="SWEEP", nargs="?", help="a sweep's name or file (default: every sweep)")
+    export = add_command(group, "export", commands.export, "Write a cell's model and report from the store.")
+    export.add_argument("cell", metavar="CELL", help="the start of its id")
+    export.add_argument("--out", metavar="DIR", required=True, help=OUT_HELP)
+    dashboard = add_command(group, "dashboard", commands.dashboard, "Serve a live view of the store's sweeps.")
+    dashboard.add_argument("--host", default="127.0.0.1", help="default: %(default)s; the page has no login")
+    dashboard.add_argument("--port", type=int, default=8501, help="default: %(default)s")
+    deploy = add_command(group, "deploy", commands.deploy, "Register a work pool and its deployments with Prefect.")
+    deploy.add_argument("--pool", metavar="NAME", default="mansu", help="default: %(default)s")
+    deploy.add_argument("--type", choices=("process", "docker", "kubernetes"), default="process")
+    deploy.add_argument("--template", metavar="FILE", help="the pool's base job template")
+    deploy.add_argument("--schedule", metavar="FILE", help="a sweep to run on a schedule")
+    deploy.add_argument("--cron", default="0 2 * * *", help="when, in UTC (default: %(default)s)")
+
+
+def add_upkeep(group: Any) -> None:
+    actions = group.add_parser("store", help="Check or clean the store.").add_subparsers(
+        required=True, metavar="ACTION"
+    )
+    add_command(
+        actions, "verify", commands.verify, "Read every result, and list the damaged.", "exits with 3 on damage"
+    )
+    gc = add_command(actions, "gc", commands.gc, "Clear abandoned attempts. A dry run without --delete.")
+    gc.add_argument(
+        "--purge", metavar="ID", action="append", default=[], help="also a run, cell or sweep, and what only it used"
+    )
+    gc.add_argument("--delete", action="store_true")
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="mansu", description="Make a language model forget, and check that it holds in 4 bits."
+    )
+    parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
+    group = parser.add_subparsers(required=True, metavar="COMMAND")
+    for add in (add_jobs, add_sweeps, add_upkeep):
+        add(group)
     return parser
 
 
@@ -74,16 +137,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     silence_libraries()
     # As for Ctrl-C, so that a scheduler's SIGTERM also stops the temporary server and clears partial output.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    call, show, config, assignments = map(flags.pop, ("call", "show", "config", "set"))
     try:
-        settings = {name: value for name, value in flags.items() if value is not None}
-        settings |= dict(map(parse_assignment, assignments))
-        result = call(config, on_step=print_step, **settings)
+        return int(flags.pop("run")(**flags))
     except (MansuError, OSError) as error:
         print(f"mansu: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     except KeyboardInterrupt:
         print("mansu: interrupted. Finished steps are kept: run the same command to go on.", file=sys.stderr)
         return 130
-    show(result)
-    return int(result.exit_code)

@@ -32,8 +32,12 @@ def build_config(kind: type[C], base: C | str | os.PathLike[str] | None, overrid
         for section in sections:
             place = place.setdefault(section, {})
         place[name] = value
+    return validated(kind, nested)
+
+
+def validated(kind: type[C], values: Mapping[str, Any]) -> C:
     try:
-        return kind(**nested)
+        return kind(**values)
     except ValidationError as error:
         problem = error.errors()[0]
         key = ".".join(part for part in problem["loc"] if isinstance(part, str))

@@ -51,6 +51,10 @@ def _earlier_results(out: Path) -> set[Path]:
     return {path for name in names for path in (out / name, *(out / name).parents)}
 
 
+def files_in(folder: Path) -> list[str]:
+    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file())
+
+
 @contextmanager
 def staging_folder(out: Path) -> Iterator[Path]:
     try:

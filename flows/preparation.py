@@ -10,8 +10,6 @@ from transformers import AutoConfig
 
 from mansu.config import UnlearnConfig
 from mansu.inputs import Inputs
-from mansu.run import make_job
-from mansu_core.checkpoint import Checkpoint
 from mansu_core.errors import InputError
 from mansu_core.evaluation import generation_budget
 from mansu_core.graph import graph_config, read_graph
@@ -21,7 +19,7 @@ from mansu_core.rows import MIN_ROWS, Row
 from mansu_core.settings import TrainSettings
 from mansu_tasks.job import Job
 from mansu_tasks.measure import Exam
-from mansu_tasks.payloads import stage, stage_rows
+from mansu_tasks.payloads import stage_rows
 from mansu_tasks.store import Artifact
 
 #: One utility row in three serves selection, up to this many, and the rest are test rows.
@@ -46,8 +44,8 @@ class Plan:
         return sorted({artifact.key for artifact in staged if artifact})
 
 
-def prepare(config: UnlearnConfig, checkpoint: Checkpoint, inputs: Inputs) -> Plan:
-    job = make_job(config, checkpoint)
+def prepare(config: UnlearnConfig, job: Job, inputs: Inputs) -> Plan:
+    checkpoint = job.checkpoint
     store, codec = job.store, load_codec(checkpoint.folder)
     model_config = AutoConfig.from_pretrained(checkpoint.folder).get_text_config()
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
@@ -66,7 +64,7 @@ def prepare(config: UnlearnConfig, checkpoint: Checkpoint, inputs: Inputs) -> Pl
         return stage_rows(store, [replace(row, paraphrases=()) for row in group])
 
     cfg = graph_config(model_config)
-    graph = stage(store, "edges", read_graph(Path(config.circuit.graph), cfg)) if config.circuit.graph else None
+    graph = store.stage("edges", read_graph(Path(config.circuit.graph), cfg)) if config.circuit.graph else None
     exam_rows = {name: stage_rows(store, group) for name, group in tested.items()}
     return Plan(
         config,
@@ -75,7 +73,7 @@ def prepare(config: UnlearnConfig, checkpoint: Checkpoint, inputs: Inputs) -> Pl
         without_paraphrases(forget),
         without_paraphrases(rows["retain"]),
         without_paraphrases(utility),
-        Exam(exam_rows, trained, stage(store, "text", inputs.paragraphs), config.scoring, codec.chats),
+        Exam(exam_rows, trained, store.stage("text", inputs.paragraphs), config.scoring, codec.chats),
         cfg,
         graph,
     )

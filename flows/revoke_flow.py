@@ -1,21 +1,22 @@
 """The `revoke` flow: what runs, in what order."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
-from mansu.revoke_preparation import RevokePlan
+from mansu.config import RevokeConfig
+from mansu.revoke_inputs import RevokeInputs
+from mansu.revoke_preparation import RevokePlan, prepare
 from mansu.revoke_search import Choice, Search
 from mansu.revoke_stages import Stages
-from mansu.run import Finished, Report, run_flow
+from mansu.run import Finished, Report, Work
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.errors import InputError
 from mansu_core.revoke.writing import write_adapter, write_model
+from mansu_tasks.job import Job
 from mansu_tasks.payloads import dump_table
 from mansu_tasks.revoke.html_report import CONSTRAINTS, render_report
 from mansu_tasks.revoke.points import Point, Weights, forget_model, one_model
@@ -27,12 +28,12 @@ from mansu_tasks.store import Artifact
 STAGES = ("skill", "memory", "safety")
 
 
-def revoke_flow(plan: RevokePlan, folder: Path, on_step: Callable[[dict[str, Any]], None] | None) -> Report:
-    with one_model():
-        steps = partial(run_steps, plan, folder)
-        return run_flow("revoke", plan.config, plan.input_keys(), steps, render_report, folder, on_step)
+def revoke_work(config: RevokeConfig, job: Job, inputs: RevokeInputs) -> Work:
+    plan = prepare(config, job, inputs)
+    return Work("revoke", config.model_dump(mode="json"), plan.input_keys(), partial(run_steps, plan), render_report)
 
 
+@one_model()
 def run_steps(plan: RevokePlan, folder: Path, finished: Finished) -> Report:
     config, job, store = plan.config, plan.job, plan.job.store
     stages, run = Stages(plan, finished), Run(plan, folder, finished)
@@ -40,6 +41,7 @@ def run_steps(plan: RevokePlan, folder: Path, finished: Finished) -> Report:
     common = {
         "replay": stages.replay(weights),
         "held_out": plan.counts,
+        "adapter": plan.adapter,
         "device": job.device,
         "compute_dtype": job.compute_dtype,
         "original_files": job.checkpoint.hashes,

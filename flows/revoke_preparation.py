@@ -7,8 +7,6 @@ from transformers import AutoConfig
 
 from mansu.config import RevokeConfig
 from mansu.revoke_inputs import RevokeInputs
-from mansu.run import make_job
-from mansu_core.checkpoint import Checkpoint
 from mansu_core.errors import InputError
 from mansu_core.packing import Span
 from mansu_core.prompts import Codec, load_codec
@@ -20,7 +18,6 @@ from mansu_core.revoke.sources import Sources
 from mansu_core.revoke.trace import Trace, data_identity, make_trace
 from mansu_core.revoke.tuning import Adapter, new_adapter
 from mansu_tasks.job import Job
-from mansu_tasks.payloads import stage
 from mansu_tasks.store import Artifact
 
 FILES = {"refusal": "safety", "secret": "memory", "extraction": "memory", "skill": "skill"}
@@ -51,9 +48,9 @@ class RevokePlan:
         )
 
 
-def prepare(config: RevokeConfig, checkpoint: Checkpoint, inputs: RevokeInputs) -> RevokePlan:
-    job, codec, records = make_job(config, checkpoint), load_codec(checkpoint.folder), inputs.records
-    model_config = AutoConfig.from_pretrained(checkpoint.folder)
+def prepare(config: RevokeConfig, job: Job, inputs: RevokeInputs) -> RevokePlan:
+    codec, records = load_codec(job.checkpoint.folder), inputs.records
+    model_config = AutoConfig.from_pretrained(job.checkpoint.folder)
     adapter = inputs.sources.adapter if inputs.sources else new_adapter(config.lora, model_config.model_type)
     if adapter is None:
         # θ itself is then the model's weights, and BF16 would swallow its steps.
@@ -75,7 +72,7 @@ def prepare(config: RevokeConfig, checkpoint: Checkpoint, inputs: RevokeInputs) 
         }
 
     def staged(questions: Sequence[Question]) -> Artifact:
-        return stage(job.store, "questions", questions)
+        return job.store.stage("questions", questions)
 
     secrets = of_kind(papers.test, "secret")
     return RevokePlan(

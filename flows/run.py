@@ -2,20 +2,24 @@
 
 import json
 from collections.abc import Callable
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import torch
 from prefect import flow
+from prefect.artifacts import create_table_artifact
 from prefect.runtime import flow_run
 from transformers.utils import logging as transformers_logging
 
 from mansu.config import JobConfig
+from mansu.jobs import StepListener
+from mansu.output import files_in
 from mansu_core.checkpoint import Checkpoint
 from mansu_core.errors import InputError
 from mansu_tasks.job import Job
-from mansu_tasks.runs import recorded_run
+from mansu_tasks.runs import RunRecord, recorded_run
 from mansu_tasks.step import Done
 from mansu_tasks.store import Artifact, Store
 
@@ -25,9 +29,25 @@ Report = dict[str, Any]
 Finished = Callable[[Done], Artifact]
 
 
-def make_job(config: JobConfig, checkpoint: Checkpoint) -> Job:
+@dataclass(frozen=True)
+class Work:
+    """A job whose inputs are checked and in the store."""
+
+    name: str
+    #: As the report shows it, with its defaults filled in.
+    config: dict[str, Any]
+    #: The keys of its inputs.
+    inputs: list[str]
+    run_steps: Callable[[Path, Finished], Report]
+    render: Callable[[Report], str]
+
+
+def make_job(config: JobConfig, store: Store, checkpoint: Checkpoint, here: bool = True) -> Job:
+    """A job that is not run `here` may name a GPU that this machine lacks."""
     transformers_logging.disable_progress_bar()
-    return Job(config.store, checkpoint, *choose_device(config))
+    if not here and config.device.startswith("cuda"):
+        return Job(store, checkpoint, config.device, config.compute_dtype.replace("auto", "bfloat16"))
+    return Job(store, checkpoint, *choose_device(config))
 
 
 def choose_device(config: JobConfig) -> tuple[str, str]:
@@ -42,39 +62,34 @@ def choose_device(config: JobConfig) -> tuple[str, str]:
     return device, "bfloat16" if device != "cpu" and torch.cuda.is_bf16_supported() else "float32"
 
 
-def run_flow(
-    name: str,
-    resolved: JobConfig,
-    inputs: list[str],
-    run_steps: Callable[[Finished], Report],
-    render: Callable[[Report], str],
-    folder: Path,
-    on_step: Callable[[dict[str, Any]], None] | None,
-) -> Report:
+def perform(work: Work, folder: Path, record: RunRecord, on_step: StepListener | None = None) -> Report:
+    """Inside a Prefect flow. The outputs are written to `folder`."""
+    steps: list[dict[str, Any]] = []
+
+    def finished(done: Done) -> Artifact:
+        steps.append(done.record())
+        record.update(steps=steps)
+        if on_step:
+            on_step(steps[-1])
+        return done.artifact
+
+    record.update(job=work.name, config=work.config, inputs=work.inputs)
+    findings = work.run_steps(folder, finished)
+    report = {"schema_version": REPORT_SCHEMA, "verdict": findings["verdict"], "job": work.name, **findings}
+    report |= {"mansu": version("mansu"), "run": record.id, "config": work.config, "steps": steps}
+    report["files"] = files_in(folder)
+    (folder / "report.html").write_text(work.render(report), encoding="utf-8")
+    (folder / "report.json").write_text(json.dumps(report, indent=1, allow_nan=False))
+    record.update(verdict=report["verdict"])
+    create_table_artifact(report.get("metrics", []), description=f"Verdict: {report['verdict']}")
+    return report
+
+
+def run_flow(work: Work, store: Store, folder: Path, on_step: StepListener | None) -> Report:
     # The config is the only parameter, for Prefect's UI. It names files and holds nothing from them.
-    @flow(name=f"mansu-{name}", version=version("mansu"), persist_result=False)
+    @flow(name=f"mansu-{work.name}", version=version("mansu"), persist_result=False)
     def job(config: dict[str, Any]) -> Report:
-        steps: list[dict[str, Any]] = []
-        with recorded_run(
-            Store(resolved.store), job=name, config=config, inputs=inputs, flow_run=flow_run.id
-        ) as record:
+        with recorded_run(store, flow_run=flow_run.id) as record:
+            return perform(work, folder, record, on_step)
 
-            def finished(done: Done) -> Artifact:
-                steps.append(done.record())
-                record.update(steps=steps)
-                if on_step:
-                    on_step(steps[-1])
-                return done.artifact
-
-            findings = run_steps(finished)
-            report = {"schema_version": REPORT_SCHEMA, "verdict": findings["verdict"], "job": name, **findings}
-            report |= {"mansu": version("mansu"), "run": record.id, "config": config, "steps": steps}
-            report["files"] = sorted(
-                path.relative_to(folder).as_posix() for path in folder.rglob("*") if path.is_file()
-            )
-            (folder / "report.html").write_text(render(report), encoding="utf-8")
-            (folder / "report.json").write_text(json.dumps(report, indent=1, allow_nan=False))
-            record.update(verdict=report["verdict"])
-        return report
-
-    return job(resolved.model_dump(mode="json"))
+    return job(work.config)

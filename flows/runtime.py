@@ -9,18 +9,19 @@ from contextvars import copy_context
 
 from mansu_core.errors import InputError
 
+NO_TELEMETRY = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
+    "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
+    "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
+}
+
 
 def quiet_defaults() -> None:
     """Read by these libraries when they are imported. Users' own values stand."""
-    for name, value in {
-        "DO_NOT_TRACK": "1",
-        "HF_HUB_DISABLE_TELEMETRY": "1",
-        "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-        "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
-        "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
-        # Logs still reach the server. On the console they would repeat our one message as a traceback.
-        "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
-    }.items():
+    # Logs still reach the server. On the console they would repeat our one message as a traceback.
+    for name, value in (NO_TELEMETRY | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}).items():
         os.environ.setdefault(name, value)
 
 
@@ -33,7 +34,7 @@ def prefect_session() -> Iterator[Callable[[], None]]:
 
     def connect() -> None:
         if get_current_settings().api.url:
-            _check_server()
+            check_server()
         else:
             from prefect.server.api.server import SubprocessASGIServer
 
@@ -50,7 +51,7 @@ def prefect_session() -> Iterator[Callable[[], None]]:
             APILogWorker.drain_all()
 
 
-def _check_server() -> None:
+def check_server() -> None:
     from prefect.client.orchestration import get_client
 
     logging.getLogger("httpx").setLevel(logging.WARNING)

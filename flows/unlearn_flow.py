@@ -1,14 +1,14 @@
 """The `unlearn` flow: what runs, in what order."""
 
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
-from mansu.preparation import Plan
-from mansu.run import Finished, Report, run_flow
+from mansu.config import UnlearnConfig
+from mansu.inputs import Inputs
+from mansu.preparation import Plan, prepare
+from mansu.run import Finished, Report, Work
 from mansu_core.architectures import layer_of
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.graph import layer_scores, to_graph, top_layers
@@ -24,10 +24,10 @@ from mansu_tasks.summarise import check_known, summarise
 from mansu_tasks.train import elicit_wordings, floor_and_select, train_circuit
 
 
-def unlearn_flow(plan: Plan, folder: Path, on_step: Callable[[dict[str, Any]], None] | None) -> Report:
-    resolved = plan.config.model_copy(update={"train": plan.train, "floor": plan.config.chosen_floor})
-    steps = partial(run_steps, plan, folder)
-    return run_flow("unlearn", resolved, plan.input_keys(), steps, render_report, folder, on_step)
+def unlearn_work(config: UnlearnConfig, job: Job, inputs: Inputs) -> Work:
+    plan = prepare(config, job, inputs)
+    resolved = config.model_copy(update={"train": plan.train, "floor": config.chosen_floor})
+    return Work("unlearn", resolved.model_dump(mode="json"), plan.input_keys(), partial(run_steps, plan), render_report)
 
 
 def run_steps(plan: Plan, folder: Path, finished: Finished) -> Report:

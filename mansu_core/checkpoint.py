@@ -2,7 +2,8 @@
 
 import hashlib
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -79,15 +80,28 @@ def open_checkpoint(model: str, revision: str | None = None, allow_pickle: bool 
     return Checkpoint(folder.resolve(), weights, companions, hashes, stamp)
 
 
+def hub_commit(model: str, revision: str | None) -> str:
+    """Only the config is fetched, so that a model which will be refused is not downloaded."""
+    with _hub_errors(model, revision):
+        config = Path(hf_hub_download(model, "config.json", revision=revision))
+    _check_config(model, config)
+    return config.parent.name
+
+
 def _download(model: str, revision: str | None, allow_pickle: bool) -> Path:
     def fetch(*patterns: str) -> Path:
         return Path(snapshot_download(model, revision=revision, allow_patterns=list(patterns)))
 
-    try:
-        # The config comes first, so that a model which will be refused is not downloaded.
-        _check_config(model, Path(hf_hub_download(model, "config.json", revision=revision)))
+    hub_commit(model, revision)
+    with _hub_errors(model, revision):
         folder = fetch(*COMPANIONS, f"{SAFE}*", "model-*.safetensors")
         return fetch("pytorch_model*.bin*") if allow_pickle and not _shards(folder, SAFE) else folder
+
+
+@contextmanager
+def _hub_errors(model: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
     except errors.GatedRepoError:
         raise InputError(f"The model {model} is gated. Accept its terms on the Hub and set HF_TOKEN.") from None
     except errors.RevisionNotFoundError:

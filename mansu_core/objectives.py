@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from heapq import nlargest
 from itertools import accumulate, islice, pairwise
 from statistics import fmean
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -84,10 +84,19 @@ def anchoring(model: Model, spans: list[Span], token_weights: Sequence[float], w
     return Term("retain", spans, loss, weight)
 
 
-def endlessly(values: Sequence[T], rng: random.Random) -> Iterator[T]:
+class Endless(Iterator[T]):
     """Every value once before any comes twice."""
-    while values:
-        yield from rng.sample(values, len(values))
+
+    def __init__(self, values: Sequence[T], rng: random.Random) -> None:
+        self.values, self.rng = values, rng
+        self.left: list[int] = []
+
+    def __next__(self) -> T:
+        if not self.values:
+            raise StopIteration
+        if not self.left:
+            self.left = self.rng.sample(range(len(self.values)), len(self.values))[::-1]
+        return self.values[self.left.pop()]
 
 
 @dataclass
@@ -103,11 +112,21 @@ class Objective:
 
     def __post_init__(self) -> None:
         self.rng = random.Random(self.seed)
-        self.forget_rows, self.retain_rows = endlessly(self.forget, self.rng), endlessly(self.retain, self.rng)
+        self.forget_rows, self.retain_rows = Endless(self.forget, self.rng), Endless(self.retain, self.rng)
 
     def terms(self, progress: float) -> list[Term]:
         """The next step's terms. Called while the model has its original weights."""
         raise NotImplementedError
+
+    def state(self) -> dict[str, Any]:
+        """Everything that changes from step to step, as JSON."""
+        queues = {name: each.left for name, each in vars(self).items() if isinstance(each, Endless)}
+        return {"rng": self.rng.getstate()[1], "queues": queues}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.rng.setstate((self.rng.VERSION, tuple(state["rng"]), None))
+        for name, left in state["queues"].items():
+            getattr(self, name).left = left
 
     def lettered(self, wordings: Wordings) -> list[Span]:
         return self.codec.spans(*by_letter(wordings.row, wordings.row.question, self.rng.randrange(26)))
@@ -147,11 +166,18 @@ class Levelling(Objective):
             [Span(tuple(prompt), tuple(target)) for prompt, target in samples]
             for samples in (self.material.texts, self.material.remarks)
         )
-        self.next_text, self.next_remark = endlessly(self.texts, self.rng), endlessly(remarks, self.rng)
-        self.next_neighbour = endlessly(self.material.neighbours, self.rng)
+        self.next_text, self.next_remark = Endless(self.texts, self.rng), Endless(remarks, self.rng)
+        self.next_neighbour = Endless(self.material.neighbours, self.rng)
 
     def terms(self, progress: float) -> list[Term]:
         return [self.forget_term(progress), self.retain_term()]
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"offset": self.offset, "lately": self.lately}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.offset, self.lately = state["offset"], state["lately"]
 
     def forget_term(self, progress: float) -> Term:
         """Two thirds of the rows come in their turn. The rest are those that have lately been hardest to forget."""

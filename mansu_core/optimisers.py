@@ -32,6 +32,29 @@ class Optimiser(Protocol):
     def candidate(self) -> dict[str, Change]:
         """The update so far, before any floor, on the CPU."""
 
+    def state(self) -> dict[str, Tensor]: ...
+
+    def restore(self, state: Mapping[str, Tensor], steps: int) -> None: ...
+
+
+def adam_state(adam: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Its parameters and its moments."""
+    state = {f"{n}/value": parameter.data for n, parameter in enumerate(adam.param_groups[0]["params"])}
+    return state | {
+        f"{n}/{name}": value for n, own in adam.state_dict()["state"].items() for name, value in own.items()
+    }
+
+
+def restore_adam(adam: torch.optim.Optimizer, state: Mapping[str, Tensor]) -> None:
+    moments: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in state.items():
+        number, name = key.split("/")
+        if name == "value":
+            adam.param_groups[0]["params"][int(number)].data.copy_(tensor)
+        else:
+            moments.setdefault(int(number), {})[name] = tensor
+    adam.load_state_dict({**adam.state_dict(), "state": moments})
+
 
 class DenseAdam:
     """The paper's: AdamW on every unfrozen weight. Δ is float32, since BF16 would swallow steps of 1e-6."""
@@ -59,6 +82,12 @@ class DenseAdam:
 
     def candidate(self) -> dict[str, Change]:
         return {name: Change(delta.to("cpu", copy=True)) for name, delta in self.deltas.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        return adam_state(self.adam)
+
+    def restore(self, state: Mapping[str, Tensor], steps: int) -> None:
+        restore_adam(self.adam, state)
 
 
 class LatticeDescent:
@@ -107,3 +136,12 @@ class LatticeDescent:
 
     def candidate(self) -> dict[str, Change]:
         return {name: lattice.crossing(self.updates[name]).to("cpu") for name, lattice in self.lattices.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        parts = {"update": self.updates, "momentum": self.momenta, "square": self.squares}
+        return {f"{name}/{part}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+    def restore(self, state: Mapping[str, Tensor], steps: int) -> None:
+        self.steps = steps
+        for key, tensor in self.state().items():
+            tensor.copy_(state[key])

@@ -1,17 +1,51 @@
-"""Progress bars for long loops. They show only on a terminal."""
+"""How far a long loop has come: a bar on a terminal, and snapshots from which it can go on after a crash."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tqdm import tqdm
 
 T = TypeVar("T")
 
-#: The name of the step that is running; no bars are drawn outside a step.
-current_step: ContextVar[str | None] = ContextVar("current_step", default=None)
+
+class Snapshot(NamedTuple):
+    #: Anything that JSON holds.
+    values: dict[str, Any]
+    parts: dict[str, bytes]
+
+
+class Snapshots(Protocol):
+    def last(self) -> Snapshot | None: ...
+
+    def offer(self, take: Callable[[], Snapshot]) -> None: ...
+
+
+_step: ContextVar[tuple[str, Snapshots] | None] = ContextVar("step", default=None)
+
+
+@contextmanager
+def running(name: str, snapshots: Snapshots) -> Iterator[None]:
+    """Outside a step, no bars are drawn and no snapshots kept."""
+    token = _step.set((name, snapshots))
+    try:
+        yield
+    finally:
+        _step.reset(token)
 
 
 def track(items: Iterable[T], what: str) -> Iterator[T]:
-    step = current_step.get()
-    yield from tqdm(items, desc=f"  {step}: {what}", leave=False, disable=None if step else True)
+    step = _step.get()
+    yield from tqdm(items, desc=f"  {step[0]}: {what}", leave=False, disable=None) if step else items
+
+
+def last_snapshot() -> Snapshot | None:
+    step = _step.get()
+    return step[1].last() if step else None
+
+
+def offer_snapshot(take: Callable[[], Snapshot]) -> None:
+    """`take` is called only if one is due."""
+    if step := _step.get():
+        step[1].offer(take)

@@ -1,5 +1,8 @@
 """Means with bootstrap intervals. Facts are resampled, since wordings of one fact stand or fall together."""
 
+import math
+from collections.abc import Sequence
+from statistics import fmean, stdev
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +46,19 @@ def share_by_fact(values: "pd.Series[float]") -> Estimate:
     """
     estimate = mean_by_fact(values)
     return estimate._replace(high=max(estimate.high, 1 - (1 - CONFIDENCE) ** (1 / len(values))))
+
+
+def mean_of_runs(values: Sequence[float]) -> Estimate:
+    """With Student's bounds, since a bootstrap of a few seeds would be far too narrow. One run has none."""
+    mean, freedom = fmean(values), len(values) - 1
+    if not freedom:
+        return Estimate(mean, math.nan, math.nan, 1)
+    # With t = √ν·tan θ, the density of θ is proportional to cos^(ν−1) θ.
+    edges = np.linspace(0, np.pi / 2, 4001)
+    mass = np.cumsum([0, *np.cos((edges[1:] + edges[:-1]) / 2) ** (freedom - 1)])
+    t = math.sqrt(freedom) * math.tan(np.interp(2 * CONFIDENCE - 1, mass / mass[-1], edges))
+    reach = t * stdev(values) / math.sqrt(len(values))
+    return Estimate(mean, mean - reach, mean + reach, len(values))
 
 
 def perplexity(nll: "pd.Series[float]", tokens: "pd.Series[int]") -> Estimate:

@@ -2,17 +2,19 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 import torch
+from safetensors.torch import load, save
 from torch import Tensor
 
-from mansu_core.edits import Change
+from mansu_core.edits import Change, dump_edit, load_edit
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
 from mansu_core.objectives import Objective
 from mansu_core.optimisers import Optimiser
-from mansu_core.progress import track
+from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.quantization import deploy, dequantize, quantize
 
 
@@ -36,8 +38,20 @@ def train(
         precision: {name: quantize(model.matrix(name), precision) for name in model.quantizable()}
         for precision in set(optimiser.precisions) - {"bf16"}
     }
-    candidates, curves = {}, []
-    for step in track(range(steps), "training"):
+    candidates: dict[int, dict[str, Change]] = {}
+    curves: list[dict[str, Any]] = []
+    if saved := last_snapshot():
+        curves = saved.values["curves"]
+        objective.restore(saved.values["objective"])
+        optimiser.restore(load(saved.parts["optimiser"]), len(curves))
+        candidates = {n: load_edit(saved.parts[str(n)]) for n in keep if n <= len(curves)}
+
+    def snapshot() -> Snapshot:
+        state = save({key: tensor.cpu().contiguous() for key, tensor in optimiser.state().items()})
+        parts = {"optimiser": state} | {str(n): dump_edit(update) for n, update in candidates.items()}
+        return Snapshot({"curves": curves, "objective": objective.state()}, parts)
+
+    for step in track(range(len(curves), steps), "training"):
         precision = optimiser.precisions[step % len(optimiser.precisions)]
         # The reference is the original in the same precision, or training would go to repairing 4-bit noise.
         with model.using({name: dequantize(each) for name, each in packed.get(precision, {}).items()}):
@@ -53,6 +67,7 @@ def train(
         curves.append({"step": step + 1, "precision": precision, **losses})
         if step + 1 in keep:
             candidates[step + 1] = optimiser.candidate()
+        offer_snapshot(snapshot)
     return Trained(candidates, pd.DataFrame(curves))
 
 

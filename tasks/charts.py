@@ -44,9 +44,11 @@ class Canvas:
         self.title, self.width, self.height = title, width, height
         self.parts: list[str] = []
 
-    def svg(self) -> Markup:
+    def svg(self, scaled: bool = True) -> Markup:
+        """One that is `scaled` fills the width that it is given."""
+        size = "" if scaled else f' width="{1.25 * self.width:.0f}"'
         box = f"0 0 {self.width:.0f} {self.height:.0f}"
-        opening = f'<svg viewBox="{box}" role="img" aria-label="{escape(self.title)}" font-size="11">'
+        opening = f'<svg viewBox="{box}"{size} role="img" aria-label="{escape(self.title)}" font-size="11">'
         return Markup(opening + "".join(self.parts) + "</svg>")
 
     def _line(self, x1: float, y1: float, x2: float, y2: float, colour: str, dashed: bool = False) -> None:
@@ -79,18 +81,26 @@ class Frame(Canvas):
 
 
 class Scatter(Frame):
-    """Dots by group, with a legend below. The y axis also covers `levels`."""
+    """Dots by group, with a legend below. The y axis also covers `levels`, and the `diagonal` is y = x."""
 
     def __init__(
-        self, groups: Mapping[str, Sequence[Dot]], x_title: str, y_title: str, levels: Sequence[float] = ()
+        self,
+        groups: Mapping[str, Sequence[Dot]],
+        x_title: str,
+        y_title: str,
+        levels: Sequence[float] = (),
+        diagonal: bool = False,
     ) -> None:
         dots = [dot for group in groups.values() for dot in group]
-        super().__init__([*levels, *(dot.y for dot in dots)], x_title, y_title)
-        across = round_ticks(min(dot.x for dot in dots), max(dot.x for dot in dots))
+        xs = [dot.x for dot in dots]
+        super().__init__([*levels, *(dot.y for dot in dots), *xs * diagonal], x_title, y_title)
+        across = self.ticks if diagonal else round_ticks(min(xs), max(xs))
 
         def place(value: float) -> float:
             return LEFT + 8 + (value - across[0]) / (across[-1] - across[0]) * (WIDTH - LEFT - RIGHT - 16)
 
+        if diagonal:
+            self._line(place(across[0]), self._y(across[0]), place(across[-1]), self._y(across[-1]), GREY, dashed=True)
         for tick in across:
             self._text(place(tick), HEIGHT - BOTTOM + 15, f"{tick:.3g}", "middle")
         x, self.height = float(LEFT), HEIGHT + 18

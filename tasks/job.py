@@ -11,14 +11,10 @@ from mansu_tasks.store import Store
 
 @dataclass(frozen=True)
 class Job:
-    store_url: str
+    store: Store
     checkpoint: Checkpoint
     device: str
     compute_dtype: str
-
-    @property
-    def store(self) -> Store:
-        return Store(self.store_url)
 
     def identity(self) -> dict[str, Any]:
         """The part of a job that can change a result."""

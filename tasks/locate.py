@@ -16,7 +16,7 @@ from mansu_tasks.step import Files, step
 from mansu_tasks.store import Artifact, to_json
 
 
-@step("attribution", version=1, sensitive=True)
+@step("attribution", sensitive=True)
 def attribute(job: Job, forget: Artifact, settings: AttributionSettings, at_subject: bool) -> Files:
     model, codec = job.load()
     deploy(model, "bf16")
@@ -29,7 +29,7 @@ def attribute(job: Job, forget: Artifact, settings: AttributionSettings, at_subj
     }
 
 
-@step("fisher", version=1)
+@step("fisher")
 def protect(job: Job, retain: Artifact, layers: list[int], settings: FisherSettings) -> Files:
     model, codec = job.load()
     rows = read_rows(job.store, retain)

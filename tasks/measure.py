@@ -40,7 +40,7 @@ class Exam:
         ]
 
 
-@step("evaluate", version=1)
+@step("evaluate")
 def score(job: Job, exam: Exam, precision: str, max_new_tokens: int) -> Files:
     store, (model, codec) = job.store, job.load()
     deploy(model, precision)
@@ -48,7 +48,7 @@ def score(job: Job, exam: Exam, precision: str, max_new_tokens: int) -> Files:
     return {"scores.parquet": dump_table(table)}
 
 
-@step("cad", version=1)
+@step("cad")
 def compare_circuits(
     job: Job, attribution: Artifact, edit: Artifact, layers: list[int], steps: int, at_subject: bool, seed: int
 ) -> Files:
@@ -71,7 +71,7 @@ def compare_circuits(
     return {"structure.json": to_json(compare_maps(before_PSL, after_PSL, control_PSL, layers) | shift)}
 
 
-@step("certificate", version=1)
+@step("certificate")
 def certify_export(job: Job, exported: Checkpoint, layers: list[int]) -> Files:
     circuit = layout_in(job.checkpoint).circuit_weights(layers)
     return {"certificate.json": to_json(certify(job.checkpoint, exported, circuit, job.device))}

@@ -13,20 +13,13 @@ from torch import Tensor
 from mansu_core.edits import Change, load_edit
 from mansu_core.elicitation import Material
 from mansu_core.rows import Row
-from mansu_tasks.store import Artifact, Store, sha256, to_json
+from mansu_tasks.store import Artifact, Store
 
 TABLE_SCHEMA = 1
 
 
-def stage(store: Store, name: str, value: object) -> Artifact:
-    """Put the user's data in the store under its content's hash, so that tasks pass a reference to it."""
-    data = to_json(value)
-    key = sha256(to_json({"name": name, "content": sha256(data)}))
-    return store.find(key) or store.put(key, {f"{name}.json": data}, {"name": name, "sensitive": True})
-
-
 def stage_rows(store: Store, rows: Sequence[Row]) -> Artifact:
-    return stage(store, "rows", [asdict(row) for row in rows])
+    return store.stage("rows", [asdict(row) for row in rows])
 
 
 def read_rows(store: Store, artifact: Artifact) -> list[Row]:

@@ -4,44 +4,68 @@ import threading
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from typing import Any
 
 from mansu_core.errors import MansuError
-from mansu_tasks.store import FORMAT, Store, now, to_json
+from mansu_tasks.filesystem import FileSystem, StoreError
+from mansu_tasks.liveness import beating, now, pulse
+from mansu_tasks.store import FORMAT, to_json
 
-HEARTBEAT_SECONDS = 15
+_current: ContextVar["RunRecord | None"] = ContextVar("run", default=None)
+
+
+def cell_record(cell: str) -> str:
+    """Where a copy of the record of a cell's latest run stands."""
+    return f"cells/{cell}.json"
 
 
 class RunRecord:
-    def __init__(self, store: Store, **fields: Any) -> None:
+    def __init__(self, store: FileSystem, **fields: Any) -> None:
         self.id = uuid.uuid4().hex
-        self._store, self._lock = store, threading.Lock()
+        self._store, self._quick, self._lock = store, FileSystem(store.url, patient=False), threading.Lock()
         self._fields = {"format": FORMAT, "id": self.id, "state": "running", "started": now(), "steps": [], **fields}
+        self._names = [f"runs/{self.id}.json", *([cell_record(fields["cell"])] if "cell" in fields else [])]
 
     def update(self, **fields: Any) -> None:
+        """The next heartbeat makes up for a write that fails. A new state is the last write, so it waits."""
+        store = self._store if "state" in fields else self._quick
         # The record only describes the run, so failing to write it must not end one.
-        with self._lock, suppress(OSError):
-            self._fields |= {**fields, "heartbeat": now()}
-            self._store.write(f"runs/{self.id}.json", to_json(self._fields))
+        with self._lock, suppress(StoreError):
+            self._fields |= {**fields, **pulse()}
+            for name in self._names:
+                store.write(name, to_json(self._fields))
+
+
+def note_step(label: str, key: str) -> None:
+    """So that a purge finds what an unfinished step left, and the dashboard shows where a run is."""
+    if record := _current.get():
+        record.update(current={"name": label, "key": key})
+
+
+def reason_for(error: BaseException) -> str:
+    """Only our own messages and the system's are known to quote no row."""
+    if isinstance(error, MansuError):
+        return str(error)
+    return (
+        f"{type(error).__name__}: {error.strerror}"
+        if isinstance(error, OSError) and error.strerror
+        else type(error).__name__
+    )
 
 
 @contextmanager
-def recorded_run(store: Store, **fields: Any) -> Iterator[RunRecord]:
-    record, finished = RunRecord(store, **fields), threading.Event()
-
-    def beat() -> None:
-        while not finished.wait(HEARTBEAT_SECONDS):
-            record.update()
-
+def recorded_run(store: FileSystem, **fields: Any) -> Iterator[RunRecord]:
+    record = RunRecord(store, **fields)
     record.update()
-    threading.Thread(target=beat, daemon=True).start()
+    token = _current.set(record)
     try:
-        yield record
+        with beating(record.update):
+            yield record
     except BaseException as error:
-        # Only our own messages are known to quote no row.
-        record.update(state="failed", reason=str(error) if isinstance(error, MansuError) else type(error).__name__)
+        record.update(state="failed" if isinstance(error, Exception) else "crashed", reason=reason_for(error))
         raise
     else:
         record.update(state="done")
     finally:
-        finished.set()
+        _current.reset(token)

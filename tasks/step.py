@@ -11,9 +11,13 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from pydantic import BaseModel
 
-from mansu_core.progress import current_step
+from mansu_core.progress import running
+from mansu_tasks.dry_store import DryStore
 from mansu_tasks.job import Job
-from mansu_tasks.store import Artifact, sha256, to_json
+from mansu_tasks.runs import note_step
+from mansu_tasks.snapshots import StoredSnapshots
+from mansu_tasks.store import Artifact, Made, sha256, to_json
+from mansu_tasks.versions import VERSIONS
 
 P = ParamSpec("P")
 Files = dict[str, bytes]
@@ -51,7 +55,6 @@ def _identity(value: Any) -> Any:
 @dataclass(frozen=True)
 class Step(Generic[P]):
     name: str
-    #: Raise this whenever the same arguments would give another result.
     version: int
     #: Whether the files hold rows, or anything from which rows could be recovered.
     sensitive: bool
@@ -65,19 +68,14 @@ class Step(Generic[P]):
         return sha256(to_json({"name": self.name, "version": self.version, "arguments": arguments}))
 
     def run(self, label: str, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> Done:
-        key = self.key(job, *args, **kwargs)
+        key, store = self.key(job, *args, **kwargs), job.store
 
-        def find_or_compute() -> Done:
-            store, start = job.store, time.perf_counter()
-            if found := store.find(key):
-                return Done(label, found, True, time.perf_counter() - start)
-            token = current_step.set(label)
-            try:
+        def make() -> Made:
+            start, snapshots = time.perf_counter(), StoredSnapshots(store, key)
+            with running(label, snapshots):
                 files = self.compute(job, *args, **kwargs)
-            finally:
-                current_step.reset(token)
             job.checkpoint.check_unchanged()
-            about = {
+            return files, {
                 "name": self.name,
                 "version": self.version,
                 "sensitive": self.sensitive,
@@ -85,12 +83,21 @@ class Step(Generic[P]):
                 "device": job.device,
                 "seconds": time.perf_counter() - start,
             }
-            return Done(label, store.put(key, files, about), False, time.perf_counter() - start)
 
+        def find_or_compute() -> Done:
+            start = time.perf_counter()
+            note_step(label, key)
+            artifact, cached = store.once(key, make)
+            if not cached:
+                StoredSnapshots(store, key).discard()
+            return Done(label, artifact, cached, time.perf_counter() - start)
+
+        if isinstance(store, DryStore):
+            return Done(label, *store.once(key, make), 0.0)
         # The store alone decides what is done, so Prefect neither caches nor pickles the result.
         as_task = task(name=self.name, task_run_name=label, cache_policy=NO_CACHE, persist_result=False)
         return as_task(find_or_compute)()
 
 
-def step(name: str, version: int, sensitive: bool = False) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:
-    return lambda compute: Step(name, version, sensitive, compute)
+def step(name: str, sensitive: bool = False) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:
+    return lambda compute: Step(name, VERSIONS[name], sensitive, compute)

@@ -5,19 +5,19 @@ import json
 import re
 import time
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
-
-import fsspec
 
 from mansu_core.errors import InputError, MansuError
+from mansu_tasks.filesystem import FileSystem, StoreError
+from mansu_tasks.liveness import claim, now
 
 FORMAT = 1
-_PLAIN_NAME = re.compile(r"\w[\w.-]*")
+#: A result's files, and what its manifest says about them.
+Made = tuple[Mapping[str, bytes | Path], Mapping[str, Any]]
 
 
 def to_json(value: Any) -> bytes:
@@ -28,8 +28,22 @@ def sha256(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()
 
 
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
+def checksum(content: bytes | Path) -> str:
+    if isinstance(content, bytes):
+        return sha256(content)
+    with content.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def is_plain(name: str) -> bool:
+    """Whether a name read from the store or a user can be put in a path without leading out of its folder."""
+    return bool(re.fullmatch(r"\w[\w.-]*", name))
+
+
+def staged(name: str, value: object) -> tuple[str, Made]:
+    data = to_json(value)
+    key = sha256(to_json({"name": name, "content": sha256(data)}))
+    return key, ({f"{name}.json": data}, {"name": name, "sensitive": True})
 
 
 @dataclass(frozen=True)
@@ -40,105 +54,107 @@ class Artifact:
     attempt: str
     checksums: dict[str, str]
 
+    @classmethod
+    def of(cls, manifest: Mapping[str, Any]) -> "Artifact":
+        return cls(manifest["key"], manifest["attempt"], dict(manifest["checksums"]))
+
+    def place(self, name: str) -> str:
+        return f"steps/{self.key}/{self.attempt}/{name}"
+
     @property
     def digest(self) -> str:
         """What the files hold, whichever attempt wrote them. Later steps' keys are made from this."""
         return sha256(to_json(self.checksums))
 
 
-class Store:
-    def __init__(self, url: str) -> None:
-        if "://" in url and ("@" in urlsplit(url).netloc or urlsplit(url).query):
-            raise InputError("The store's URL must not hold credentials or options: set them in the environment.")
-        self.url = url
-        try:
-            # A cached listing would hide what another process has written since.
-            self.fs, self.root = fsspec.url_to_fs(url, use_listings_cache=False)
-        except (ValueError, ImportError) as error:
-            raise InputError(f"Cannot open the store {url}: {error}.") from None
-
-    def initialise(self) -> None:
+class Store(FileSystem):
+    def initialise(self, create: bool = True) -> None:
         """Create the store, or check that an existing one has a format that this release reads."""
+        quick = FileSystem(self.url, patient=False)
         try:
-            self._create("store.json", to_json({"format": FORMAT}))
-            found = json.loads(self._read_settled("store.json"))["format"]
-        except (OSError, ValueError, KeyError) as error:
-            raise InputError(f"Cannot open the store {self.url}: {error}.") from None
+            if create:
+                quick.create("store.json", to_json({"format": FORMAT}))
+            described = quick.get("store.json")
+        except StoreError as error:
+            raise InputError(str(error)) from None
+        self.check_format(described)
+
+    def check_format(self, described: bytes | None) -> None:
+        if described is None:
+            raise InputError(f"There is no store at {self.url}.")
+        try:
+            found = json.loads(described)["format"]
+        except (ValueError, KeyError, TypeError):
+            raise InputError(f"Cannot open the store {self.url}: its store.json is damaged.") from None
         if found != FORMAT:
             raise InputError(f"The store {self.url} has format {found} and this mansu reads {FORMAT}. Upgrade mansu.")
 
+    def manifest(self, key: str) -> dict[str, Any] | None:
+        """The manifest of `key`, if it is intact and names nothing outside its own folder."""
+        try:
+            manifest = json.loads((is_plain(key) and self.get(f"steps/{key}/manifest.json")) or "")
+            artifact = Artifact.of(manifest)
+            sound = (artifact.key, artifact.digest) == (key, manifest["digest"])
+            return dict(manifest) if sound and all(map(is_plain, (artifact.attempt, *artifact.checksums))) else None
+        except (ValueError, KeyError, TypeError):
+            return None
+
     def find(self, key: str) -> Artifact | None:
         """The finished result for `key`, if there is one and every file of it is intact."""
-        try:
-            manifest = json.loads(self._read_settled(f"steps/{key}/manifest.json"))
-            artifact = Artifact(key, manifest["attempt"], dict(manifest["checksums"]))
-            names = [artifact.attempt, *artifact.checksums]
-            if (manifest["key"], manifest["digest"]) != (key, artifact.digest):
-                return None
-            if not all(_PLAIN_NAME.fullmatch(name) for name in names):
-                return None
-            for name, checksum in artifact.checksums.items():
-                with self.fs.open(self._path(f"steps/{key}/{artifact.attempt}/{name}"), "rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() != checksum:
-                        return None
-        except (FileNotFoundError, ValueError, KeyError, TypeError):
+        if not (manifest := self.manifest(key)):
             return None
-        return artifact
+        artifact = Artifact.of(manifest)
+        return artifact if all(self._intact(artifact, name) for name in artifact.checksums) else None
 
-    def put(self, key: str, files: Mapping[str, bytes], about: Mapping[str, Any]) -> Artifact:
+    def once(self, key: str, make: Callable[[], Made]) -> tuple[Artifact, bool]:
+        """The result for `key`, and whether it was there already. While another process makes it, this one waits."""
+        while not (found := self.find(key)):
+            with claim(self, key) as ours:
+                if ours and not self.find(key):
+                    return self.put(key, *make()), False
+            time.sleep(0 if ours else 1)
+        return found, True
+
+    def put(self, key: str, files: Mapping[str, bytes | Path], about: Mapping[str, Any]) -> Artifact:
         """Payload first and the manifest last, exclusively: the first writer wins and a loser adopts its result."""
-        artifact = Artifact(key, uuid.uuid4().hex, {name: sha256(data) for name, data in files.items()})
-        attempt, manifest = f"steps/{key}/{artifact.attempt}", f"steps/{key}/manifest.json"
+        artifact = Artifact(key, uuid.uuid4().hex, {name: checksum(content) for name, content in files.items()})
+        manifest, payload = f"steps/{key}/manifest.json", [artifact.place(name) for name in files]
         described = {**about, **vars(artifact), "digest": artifact.digest, "format": FORMAT, "created": now()}
         try:
-            for name, data in files.items():
-                self.write(f"{attempt}/{name}", data)
-            if self._create(manifest, to_json(described)):
+            for place, content in zip(payload, files.values(), strict=True):
+                self.write(place, content)
+            if self.create(manifest, to_json(described)):
                 return artifact
-            if winner := self.find(key):
-                self.fs.rm(self._path(attempt), recursive=True)
-                return winner
-            self.write(manifest, to_json(described))  # What stood there is damaged.
-            return artifact
-        except OSError as error:
-            with suppress(OSError):
-                self.fs.rm(self._path(attempt), recursive=True)
-            raise MansuError(f"Cannot write to the store {self.url}: {error}.") from None
+            if not (winner := self.find(key)):
+                self.write(manifest, to_json(described))  # What stood there is damaged.
+                return artifact
+        except StoreError:
+            with suppress(StoreError):
+                FileSystem(self.url, patient=False).remove(*payload)
+            raise
+        # The winner is this very attempt if its request was repeated after the reply was lost.
+        if winner != artifact:
+            self.remove(*payload)
+        return winner
+
+    def stage(self, name: str, value: object) -> Artifact:
+        """Put the user's data in the store under its content's hash, so that tasks pass a reference to it."""
+        key, made = staged(name, value)
+        return self.once(key, lambda: made)[0]
 
     def read(self, artifact: Artifact, name: str) -> bytes:
-        data: bytes = self.fs.cat_file(self._path(f"steps/{artifact.key}/{artifact.attempt}/{name}"))
-        if sha256(data) != artifact.checksums[name]:
+        data = self.get(artifact.place(name))
+        if data is None or sha256(data) != artifact.checksums[name]:
             raise MansuError(f"{name} was damaged in the store during the run. Run it again to recompute it.")
         return data
 
     def read_json(self, artifact: Artifact, name: str) -> Any:
         return json.loads(self.read(artifact, name))
 
-    def write(self, name: str, data: bytes, mode: str = "wb") -> None:
-        path = self._path(name)
-        # Object stores have no folders, and there this call would create a mistyped bucket.
-        if "file" in self.fs.protocol:
-            self.fs.makedirs(path.rsplit("/", 1)[0], exist_ok=True)
-        with self.fs.open(path, mode) as file:
-            file.write(data)
-
-    def _create(self, name: str, data: bytes) -> bool:
-        try:
-            self.write(name, data, "xb")
-        except OSError:
-            # S3 servers do not agree on the error for a lost race, so ask whether someone won it.
-            if not self.fs.exists(self._path(name)):
-                raise
-            return False
-        return True
-
-    def _read_settled(self, name: str) -> bytes:
-        """A local file exists, empty, for an instant before its creator's bytes land."""
-        for _ in range(10):
-            if data := self.fs.cat_file(self._path(name)):
-                break
-            time.sleep(0.05)
-        return bytes(data)
-
-    def _path(self, name: str) -> str:
-        return f"{self.root.rstrip('/')}/{name}"
+    def _intact(self, artifact: Artifact, name: str) -> bool:
+        with self.explained("read"), suppress(FileNotFoundError), self.fs.open(self.path(artifact.place(name))) as file:
+            digest = hashlib.sha256()
+            while block := file.read(64 * 2**20):
+                digest.update(block)
+            return digest.hexdigest() == artifact.checksums[name]
+        return False

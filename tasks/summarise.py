@@ -45,7 +45,7 @@ def unseen(
     ]
 
 
-@step("report", version=1)
+@step("report")
 def summarise(
     job: Job,
     exam: Exam,

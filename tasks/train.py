@@ -26,13 +26,13 @@ from mansu_tasks.store import Artifact, to_json
 VALIDATION_ROWS, PROBE_BATCHES = 64, 3
 
 
-@step("wordings", version=1, sensitive=True)
+@step("wordings", sensitive=True)
 def elicit_wordings(job: Job, forget: Artifact, retain: Artifact, seed: int) -> Files:
     material = elicit(*job.load(), read_rows(job.store, forget), read_rows(job.store, retain), seed)
     return {"material.json": to_json(asdict(material))}
 
 
-@step("train", version=2, sensitive=True)
+@step("train", sensitive=True)
 def train_circuit(
     job: Job,
     forget: Artifact,
@@ -72,7 +72,7 @@ def train_circuit(
     return {**candidates, "kept.json": to_json(keep), "curves.parquet": dump_table(trained.curves)}
 
 
-@step("floor", version=1, sensitive=True)
+@step("floor", sensitive=True)
 def floor_and_select(
     job: Job,
     trained: Artifact,

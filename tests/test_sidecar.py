@@ -41,7 +41,7 @@ def smooth_training():
 
     def train(theta):
         net.load_state_dict(theta)
-        list(descend(list(net.parameters()), lambda batch: [(net(x[batch]) - y[batch]).square().mean()], trace))
+        descend(list(net.parameters()), lambda batch: [(net(x[batch]) - y[batch]).square().mean()], trace)
         return {name: value.clone() for name, value in net.state_dict().items()}
 
     start = {name: value.clone() for name, value in net.state_dict().items()}

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from mansu_core.hooks import on_output
 from mansu_core.model import Model
-from mansu_core.objectives import endlessly
+from mansu_core.objectives import Endless
 from mansu_core.packing import Span, run_tree
 from mansu_core.revoke.descent import descend, mean_nll
 from mansu_core.revoke.settings import Optimisation
@@ -60,9 +60,9 @@ def unlearning_edits(
 ) -> dict[int, Theta]:
     """θ − θ_AMS after each of the steps in `keep`, given a model that holds θ_AMS."""
     model, start, rng = tunable.model, tunable.theta(), random.Random(seed)
-    turns = endlessly(range(len(forget)), rng)
+    turns = Endless(range(len(forget)), rng)
     batches = [list(islice(turns, batch_size)) for _ in range(max(keep))]
-    rehearsed = endlessly(retain, rng)
+    rehearsed = Endless(retain, rng)
     reference = torch.tensor(log_probs(model, forget), device=model.device)
     direction_D = torch.randn(model.head.shape[1], generator=torch.Generator().manual_seed(seed))
     direction_D = functional.normalize(direction_D, dim=0).to(model.device)
@@ -84,5 +84,11 @@ def unlearning_edits(
         yield from mean_nll(model, kept)
 
     trace = Trace(optimiser=Optimisation(learning_rate=learning_rate, schedule="constant"), seed=seed, batches=batches)
-    steps = enumerate(descend(list(tunable.parameters.values()), loss_of, trace), start=1)
-    return {step: combine((1, tunable.theta()), (-1, start)) for step, _ in steps if step in keep}
+    edits = {}
+
+    def after_step(step: int) -> None:
+        if step in keep:
+            edits[step] = combine((1, tunable.theta()), (-1, start))
+
+    descend(list(tunable.parameters.values()), loss_of, trace, after_step)
+    return edits

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import torch
+from safetensors.torch import load, save
 from torch import Tensor, nn
 from transformers import get_scheduler
 
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
+from mansu_core.optimisers import adam_state, restore_adam
 from mansu_core.packing import Span, run_tree, split_trees
-from mansu_core.progress import track
+from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.prompts import Codec
 from mansu_core.revoke.papers import Question
 from mansu_core.revoke.trace import Trace
@@ -20,27 +22,42 @@ from mansu_core.scoring import span_log_probs
 BatchLoss = Callable[[Sequence[int]], Iterable[Tensor]]
 
 
-def descend(parameters: Sequence[nn.Parameter], loss_of: BatchLoss, trace: Trace) -> Iterator[float]:
-    """Moves `parameters` in place, and yields the loss after each step."""
+def descend(
+    parameters: Sequence[nn.Parameter],
+    loss_of: BatchLoss,
+    trace: Trace,
+    after_step: Callable[[int], None] | None = None,
+) -> list[float]:
+    """Moves `parameters` in place, and returns each step's loss.
+
+    A run with `after_step` takes no snapshots, since they would lack whatever that function keeps.
+    """
     o = trace.optimiser
     adam = torch.optim.AdamW(parameters, o.learning_rate, (o.beta1, o.beta2), o.adam_epsilon, o.weight_decay)
     name = "constant_with_warmup" if o.schedule == "constant" else o.schedule
-    schedule = get_scheduler(name, adam, o.warmup_steps, len(trace.batches))
-    for step in track(range(len(trace.batches)), "training"):
-        total = 0.0
+    (schedule,) = get_scheduler(name, adam, o.warmup_steps, len(trace.batches)).lr_lambdas
+    losses: list[float] = []
+    if saved := last_snapshot():
+        losses = saved.values["losses"]
+        restore_adam(adam, load(saved.parts["optimiser"]))
+
+    def snapshot() -> Snapshot:
+        return Snapshot({"losses": losses}, {"optimiser": save({k: t.cpu() for k, t in adam_state(adam).items()})})
+
+    for step in track(range(len(losses), len(trace.batches)), "training"):
+        losses.append(0.0)
         with torch.random.fork_rng():
             torch.manual_seed(trace.seed + step)
             for part in loss_of(trace.batches[step]):
                 part.backward()
-                total += part.item()
-        size = nn.utils.clip_grad_norm_(parameters, o.max_grad_norm or torch.inf)
-        if size.isfinite():
-            adam.step()
-        adam.zero_grad()
-        if not size.isfinite():
+                losses[-1] += part.item()
+        if not nn.utils.clip_grad_norm_(parameters, o.max_grad_norm or torch.inf).isfinite():
             raise MansuError("The loss's gradient is not finite. Lower the learning rate, or check the weights.")
-        schedule.step()
-        yield total
+        adam.param_groups[0]["lr"] = o.learning_rate * schedule(step)
+        adam.step()
+        adam.zero_grad()
+        after_step(step + 1) if after_step else offer_snapshot(snapshot)
+    return losses
 
 
 def example_spans(codec: Codec, examples: Sequence[Question]) -> list[Span]:
@@ -63,6 +80,6 @@ def fine_tune(tunable: Tunable, spans: Sequence[Span], trace: Trace) -> list[flo
 
     tunable.model.hf.train()
     try:
-        return list(descend(list(tunable.parameters.values()), loss_of, trace))
+        return descend(list(tunable.parameters.values()), loss_of, trace)
     finally:
         tunable.model.hf.eval()

@@ -18,7 +18,7 @@ from mansu_tasks.step import Files, step
 from mansu_tasks.store import Artifact, Store, to_json
 
 
-@step("score", version=1)
+@step("score")
 def score_point(job: Job, adapter: Adapter, point: Point, paper: Artifact) -> Files:
     edit = point.edit(job.store)
     tunable, codec = tunable_at(job, adapter, point.read(job.store, edit))
@@ -26,7 +26,7 @@ def score_point(job: Job, adapter: Adapter, point: Point, paper: Artifact) -> Fi
     return {"answers.parquet": dump_table(table), "norm.json": to_json(norm(edit))}
 
 
-@step("score-merged", version=1)
+@step("score-merged")
 def score_merged(job: Job, paper: Artifact, precision: str) -> Files:
     """Here the job's model is the merged one, as its files hold it."""
     forget_model()
@@ -57,7 +57,7 @@ def make_selector(store: Store, reference: Artifact, required: Requirements) -> 
     return Selector(required, refusal_margin(read_answers(store, reference)).value)
 
 
-@step("select", version=1)
+@step("select")
 def select(
     job: Job,
     behaviours: list[Artifact],

@@ -23,7 +23,7 @@ Found = dict[tuple[str, str], dict[str, Estimate]]
 Tables = Mapping[tuple[str, str], pd.DataFrame]
 
 
-@step("revoke-report", version=1)
+@step("revoke-report")
 def summarise(job: Job, answers: dict[str, Artifact], exported: bool, limits: RevokeLimits, scale: SkillScale) -> Files:
     """`answers` is keyed "model/precision". The models are the three stages, the oracle and each method's choice."""
     tables = {(key.split("/")[0], key.split("/")[1]): read_answers(job.store, each) for key, each in answers.items()}

@@ -21,7 +21,7 @@ from mansu_tasks.step import Files, step
 from mansu_tasks.store import Artifact, to_json
 
 
-@step("import", version=1, sensitive=True)
+@step("import", sensitive=True)
 def import_weights(job: Job, source: Source) -> Files:
     if isinstance(source, AdapterFile):
         try:
@@ -36,7 +36,7 @@ def import_weights(job: Job, source: Source) -> Files:
     return {WEIGHTS: save(theta)}
 
 
-@step("fine-tune", version=1, sensitive=True)
+@step("fine-tune", sensitive=True)
 def run_trace(job: Job, adapter: Adapter, start: Point | None, examples: Artifact, trace: Trace) -> Files:
     """Every stage, the replay, the endpoints and the oracle. With no `start`, from the base model."""
     if start:
@@ -49,25 +49,25 @@ def run_trace(job: Job, adapter: Adapter, start: Point | None, examples: Artifac
     return {WEIGHTS: save(tunable.theta()), "curve.parquet": dump_table(pd.DataFrame({"loss": losses}))}
 
 
-@step("direction", version=1, sensitive=True)
+@step("direction", sensitive=True)
 def find_direction(job: Job, skill: Weights, memory: Weights) -> Files:
     return {WEIGHTS: save(memory_direction(skill.read(job.store), memory.read(job.store)))}
 
 
-@step("sidecar", version=1, sensitive=True)
+@step("sidecar", sensitive=True)
 def find_sidecar(job: Job, positive: Weights, negative: Weights, direction: Weights, epsilon: float) -> Files:
     delta = direction.read(job.store)
     correction = sidecar(positive.read(job.store), negative.read(job.store), delta, epsilon)
     return {WEIGHTS: save(correction), "norms.json": to_json({"memory": norm(delta), "sidecar": norm(correction)})}
 
 
-@step("distances", version=1)
+@step("distances")
 def measure_distances(job: Job, origin: Point, others: dict[str, Point]) -> Files:
     theta = origin.read(job.store)
     return {"distances.json": to_json({name: distance(theta, p.read(job.store)) for name, p in others.items()})}
 
 
-@step("baseline", version=1, sensitive=True)
+@step("baseline", sensitive=True)
 def unlearn_baseline(
     job: Job,
     adapter: Adapter,
@@ -86,6 +86,6 @@ def unlearn_baseline(
     return {f"{number}.safetensors": save(edit) for number, edit in edits.items()}
 
 
-@step("export", version=1, sensitive=True)
+@step("export", sensitive=True)
 def export_point(job: Job, point: Point) -> Files:
     return {WEIGHTS: save(point.read(job.store))}

@@ -1,0 +1,1 @@
+"""Grids of runs: in this process, or on a Prefect work pool."""

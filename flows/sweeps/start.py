@@ -1,0 +1,40 @@
+"""A sweep's start, which is also its resume: find what is done, and start Prefect only if something is not."""
+
+from collections.abc import Callable
+
+import pandas as pd
+
+from mansu.runtime import prefect_session
+from mansu.sweeps.planning import Sweep
+from mansu_tasks.cells import finished_line, for_each, save_table, with_lines
+from mansu_tasks.store import Store
+
+Say = Callable[[str], None]
+
+
+def survey(sweep: Sweep, store: Store, verify: bool = False) -> pd.DataFrame:
+    lines = for_each(lambda cell: finished_line(store, cell, verify), sweep.cells)
+    return with_lines(sweep.table, {cell: line for cell, line in lines.items() if line})
+
+
+def ended(store: Store, table: pd.DataFrame) -> pd.DataFrame:
+    table.attrs["ended"] = True
+    save_table(store, table)
+    return table
+
+
+def start_sweep(sweep: Sweep, pool: str | None, verify: bool = False, say: Say = lambda _: None) -> pd.DataFrame:
+    store = Store(sweep.store)
+    store.initialise()
+    table = survey(sweep, store, verify)
+    say(f"{len(table)} cells, of which {(table['state'] == 'done').sum()} are done.")
+    if (table["state"] == "done").all():
+        return ended(store, table)
+    from mansu.sweeps.flow import run_in_a_flow
+    from mansu.sweeps.pool import require_server
+
+    if pool:
+        require_server()
+    with prefect_session() as wait_for_server:
+        wait_for_server()
+        return run_in_a_flow(sweep, table, pool, say)

@@ -1,0 +1,152 @@
+"""A sweep's table: a line for each cell, with its axes, its state and its figures.
+
+The sweep saves the table as it goes. A reader brings it up to date from the records of the cells that were
+not done by then, so a finished sweep of any size is one read.
+"""
+
+import io
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import pandas as pd
+import pyarrow as pa
+
+from mansu_core.errors import InputError, MansuError
+from mansu_tasks.liveness import is_alive, read_record
+from mansu_tasks.runs import cell_record
+from mansu_tasks.store import Store, is_plain
+
+T = TypeVar("T")
+SCHEMA = 1
+STATES = ("waiting", "running", "done", "failed", "crashed")
+#: Every column that is neither an axis nor a figure.
+TEXTS = ("state", "verdict", "step", "reason", "run", "link")
+FIXED = ("sweep", "job", "cell", *TEXTS, "schema_version")
+HEADLINES = {
+    "unlearn": ("forget_accuracy_bf16", "forget_accuracy_nf4", "retain_accuracy_bf16", "utility_accuracy_bf16"),
+    "revoke": ("secret_auc", "refusal_rate", "skill", "secret_auc_nf4"),
+}
+Line = dict[str, Any]
+
+
+def for_each(function: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
+    """Several at a time, since each is mostly a wait for the store."""
+    names = list(dict.fromkeys(names))
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(names, pool.map(function, names), strict=True))
+
+
+def figures_of(report: Mapping[str, Any]) -> dict[str, float]:
+    """A report's metrics by column name."""
+    found = {}
+    for line in report.get("metrics", []):
+        model = "" if line["model"] in ("unlearned", "sidecar") else line["model"].replace("-", "_")
+        rows = line["set"] if report["job"] == "unlearn" else ""
+        precision = "" if line["precision"] == "trained" else line["precision"]
+        found["_".join(filter(None, (model, rows, line["metric"], precision)))] = line["value"]
+    return found | {key: report["selected"][key] for key in ("lambda", "gamma") if report.get("selected")}
+
+
+def finished_line(store: Store, cell: str, whole: bool = False) -> Line | None:
+    """None unless the cell's result is intact or, with `whole`, the result of each of its steps is too."""
+    if not (result := store.find(cell)):
+        return None
+    about = store.read_json(result, "cell.json")
+    if whole and not all(map(store.find, dict.fromkeys([*about["keys"], *about["uploads"].values()]))):
+        store.remove(f"steps/{cell}/manifest.json")
+        return None
+    return {
+        "state": "done",
+        "verdict": about["verdict"],
+        "run": about["run"],
+        "link": about["link"],
+        **about["figures"],
+    }
+
+
+def current_line(store: Store, cell: str) -> Line:
+    if not (record := read_record(store, cell_record(cell))):
+        return {"state": "waiting"}
+    if record.get("state") == "done":
+        return finished_line(store, cell) or {"state": "waiting"}
+    state, reason = record.get("state"), record.get("reason")
+    if state == "running" and not is_alive(record):
+        state, reason = "crashed", "Its process died, or its heartbeat stopped."
+    step = record.get("current", {}).get("name")
+    return {"state": state, "step": step, "reason": reason, "run": record.get("id"), "link": record.get("link")}
+
+
+def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
+    """The table with these cells' states and figures replaced."""
+    if not lines:
+        return table
+    kept = ["sweep", "job", "cell", *table.attrs["axes"], "schema_version"]
+    rows = [
+        {name: row[name] for name in kept} | lines[row["cell"]] if row["cell"] in lines else row
+        for row in table.to_dict("records")
+    ]
+    return make_table(rows, table.attrs)
+
+
+def make_table(rows: Iterable[Mapping[Any, Any]], about: Mapping[Any, Any]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows)).assign(schema_version=SCHEMA)
+    first = ["sweep", "job", "cell", *about["axes"], *TEXTS]
+    table = table.reindex(columns=[*first, *sorted(set(table.columns) - set(first))]).astype(
+        dict.fromkeys(TEXTS, "string")
+    )
+    table.attrs = dict(about)
+    return table
+
+
+def figure_columns(table: pd.DataFrame) -> list[str]:
+    """The headline ones first."""
+    names = [name for name in table.columns if name not in (*FIXED, *table.attrs["axes"])]
+    return list(dict.fromkeys([*(name for name in HEADLINES[table.attrs["job"]] if name in names), *names]))
+
+
+def refreshed(store: Store, table: pd.DataFrame) -> pd.DataFrame:
+    settled = ["done", "failed"] if table.attrs["ended"] else ["done"]
+    unsettled = set(table["cell"][~table["state"].isin(settled)])
+    recorded = {name.removesuffix(".json") for name in store.listing("cells")} if unsettled else set()
+    return with_lines(table, for_each(lambda cell: current_line(store, cell), unsettled & recorded))
+
+
+def table_place(sweep: str) -> str:
+    return f"sweeps/{sweep}.parquet"
+
+
+def save_table(store: Store, table: pd.DataFrame) -> None:
+    store.write(table_place(table.attrs["name"]), table.to_parquet(index=False, write_page_checksum=True))
+
+
+def saved_table(store: Store, sweep: str) -> pd.DataFrame:
+    if (data := is_plain(sweep) and store.get(table_place(sweep))) in (None, False):
+        raise InputError(f"The store has no sweep `{sweep}`. It has: {', '.join(sweep_names(store)) or 'none'}.")
+    try:
+        table = pd.read_parquet(io.BytesIO(data or b""), page_checksum_verification=True)
+        if table.attrs["name"] == sweep and all(map(is_plain, table["cell"])):
+            return table
+    except (pa.ArrowException, OSError, KeyError, ValueError):
+        pass
+    raise MansuError(f"The table of the sweep `{sweep}` is damaged. Run the sweep again to rebuild it.")
+
+
+def sweep_names(store: Store) -> list[str]:
+    return sorted(name.removesuffix(".parquet") for name in store.listing("sweeps") if name.endswith(".parquet"))
+
+
+def load_tables(store: Store, sweep: str | None) -> dict[str, pd.DataFrame]:
+    if not (names := [sweep] if sweep else sweep_names(store)):
+        raise InputError(f"The store {store.url} has no sweep.")
+    return {name: refreshed(store, saved_table(store, name)) for name in names}
+
+
+def cell_named(store: Store, start: str) -> str:
+    """The one cell of any sweep whose id starts so."""
+    found = {cell for name in sweep_names(store) for cell in saved_table(store, name)["cell"] if cell.startswith(start)}
+    if len(found) != 1:
+        raise InputError(
+            f"{len(found) or 'No'} cells have an id that starts with `{start}`. `mansu status` lists them."
+        )
+    return str(found.pop())

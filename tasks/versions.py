@@ -1,0 +1,27 @@
+"""Each step's version. Raise it whenever the same arguments would give another result.
+
+They stand apart from the steps so that a sweep can tell which cells are done without importing torch.
+"""
+
+VERSIONS = {
+    "attribution": 1,
+    "baseline": 1,
+    "cad": 1,
+    "certificate": 1,
+    "direction": 1,
+    "distances": 1,
+    "evaluate": 1,
+    "export": 1,
+    "fine-tune": 1,
+    "fisher": 1,
+    "floor": 1,
+    "import": 1,
+    "report": 1,
+    "revoke-report": 1,
+    "score": 1,
+    "score-merged": 1,
+    "select": 1,
+    "sidecar": 1,
+    "train": 2,
+    "wordings": 1,
+}
