@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint results
+.PHONY: install demo test test-system lint results
 
 install: .venv/.installed
 
@@ -14,8 +14,13 @@ install: .venv/.installed
 demo: install
 	$(BIN)/mansu demo --out out/demo --store out/store || [ $$? -eq 3 -o $$? -eq 4 ]
 
+# Two processes of one thread each, since tiny models gain nothing from more threads.
 test: install
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --ignore tests/system
+
+# Real servers and workers. It needs minio, chromium and docker-compose on the PATH.
+test-system: install
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/system
 
 # mypy cannot follow setuptools' package-dir, so it is shown the packages under their installed names.
 lint: install
@@ -26,3 +31,5 @@ lint: install
 
 results: install
 	$(BIN)/python benchmarks/results.py
+	$(BIN)/python benchmarks/revoke.py
+	$(BIN)/python benchmarks/sweeps.py

@@ -2,14 +2,14 @@
 
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 from mansu_core.errors import MansuError
 from mansu_tasks.filesystem import FileSystem, StoreError
-from mansu_tasks.liveness import beating, now, pulse
+from mansu_tasks.liveness import beating, is_alive, now, pulse
 from mansu_tasks.store import FORMAT, to_json
 
 _current: ContextVar["RunRecord | None"] = ContextVar("run", default=None)
@@ -18,6 +18,10 @@ _current: ContextVar["RunRecord | None"] = ContextVar("run", default=None)
 def cell_record(cell: str) -> str:
     """Where a copy of the record of a cell's latest run stands."""
     return f"cells/{cell}.json"
+
+
+def is_running(record: Mapping[str, Any]) -> bool:
+    return record.get("state") == "running" and is_alive(record)
 
 
 class RunRecord:

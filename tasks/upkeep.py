@@ -1,8 +1,10 @@
 """Finding damage in the store, and finding what can be deleted from it."""
 
+import os
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 from mansu_core.errors import InputError, MansuError
 from mansu_tasks.cells import for_each, save_table, saved_table, sweep_names, table_place, with_lines
 from mansu_tasks.liveness import CLAIM, is_alive, read_record
-from mansu_tasks.runs import cell_record
+from mansu_tasks.runs import cell_record, is_running
 from mansu_tasks.snapshots import NAME as SNAPSHOT
 from mansu_tasks.store import Artifact, Store
 
@@ -81,6 +83,9 @@ class Garbage:
             for_each(
                 store.remove, [n for n in names if turn == (0 if n.endswith(MANIFEST) else 2 - n.startswith("steps/"))]
             )
+        for name in names if store.local else ():
+            with suppress(OSError):
+                os.removedirs(os.path.dirname(store.path(name)))
         for name in sweep_names(store) if self.cells else ():
             save_table(store, with_lines(saved_table(store, name), {cell: {"state": "waiting"} for cell in self.cells}))
 
@@ -110,7 +115,7 @@ def find_garbage(store: Store, purge: Sequence[str]) -> Garbage:
         if cell := runs[match].get("cell") if match in runs else match:
             garbage.cells.add(cell)
     doomed = {name for name, record in runs.items() if name in doomed or record.get("cell") in garbage.cells}
-    if any(runs[name].get("state") == "running" and is_alive(runs[name]) for name in doomed):
+    if any(is_running(runs[name]) for name in doomed):
         raise InputError("A run that is to be purged is still running. Stop it first.")
 
     users = {name: _keys_of(record) for name, record in runs.items() if name not in doomed}

@@ -39,8 +39,8 @@ class Upload:
         return sha256(to_json({"name": "upload", "content": dict(self.checksums)}))
 
     def send(self, store: Store) -> None:
-        artifact, _ = store.once(self.key, lambda: (self.files, {"name": "upload", "sensitive": True}))
-        if artifact.checksums != self.checksums or not store.find(self.key):
+        artifact, cached = store.once(self.key, lambda: (self.files, {"name": "upload", "sensitive": True}))
+        if artifact.checksums != self.checksums or not (cached or store.find(self.key)):
             store.remove(f"steps/{self.key}/manifest.json")
             raise MansuError(f"{next(iter(self.files.values()))} changed while it was copied. Run the sweep again.")
 

@@ -14,6 +14,7 @@ from mansu_core.model import load_model
 PREFECT_HOME = tempfile.TemporaryDirectory()
 os.environ["PREFECT_HOME"] = PREFECT_HOME.name
 os.environ.pop("PREFECT_API_URL", None)
+os.environ["MANSU_CACHE"] = f"{PREFECT_HOME.name}/cache"
 quiet_defaults()
 
 

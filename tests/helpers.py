@@ -3,6 +3,7 @@
 import json
 
 import torch
+import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import (
     AutoConfig,
@@ -141,3 +142,11 @@ def revoke_files(folder):
         ],
     }
     return {name: write_rows(folder / f"{name}.jsonl", each) for name, each in rows.items()}
+
+
+def write_sweep(path, base, **parts):
+    plain = json.loads(
+        json.dumps({"base": {k: v for k, v in base.items() if k not in ("out", "store")}, **parts}, default=str)
+    )
+    path.write_text(yaml.safe_dump(plain, sort_keys=False))
+    return path

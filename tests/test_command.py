@@ -4,11 +4,9 @@ import json
 import os
 import re
 import shutil
-import socket
 import subprocess
 import sys
 import time
-import urllib.request
 import zipfile
 from pathlib import Path
 
@@ -16,6 +14,7 @@ import pandas as pd
 import pytest
 import yaml
 from helpers import QUICK_REVOKE, revoke_files
+from services import PrefectServer, ask, free_port
 
 from mansu import UnlearnResult
 from mansu.cli import demo_settings
@@ -34,33 +33,10 @@ def command(settings, tmp_path, job="unlearn", **environment):
     return subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment, cwd=tmp_path)
 
 
-def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
-
-
-def ask(url, body=None):
-    request = urllib.request.Request(url, body and json.dumps(body).encode(), {"Content-Type": "application/json"})
-    with urllib.request.urlopen(request) as response:
-        return json.load(response)
-
-
 @pytest.fixture
 def server(tmp_path):
-    port = free_port()
-    start = [sys.executable, "-m", "prefect", "server", "start", "--no-ui", "--host", "127.0.0.1", "--port", str(port)]
-    process = subprocess.Popen(start, env=os.environ | {"PREFECT_HOME": str(tmp_path)}, stdout=subprocess.DEVNULL)
-    try:
-        for _ in range(240):
-            with socket.socket() as probe:
-                if probe.connect_ex(("127.0.0.1", port)) == 0:
-                    break
-            time.sleep(0.5)
-        yield f"http://127.0.0.1:{port}/api"
-    finally:
-        process.terminate()
-        process.wait()
+    with PrefectServer(tmp_path) as started:
+        yield started.url
 
 
 def test_a_run_prints_its_steps_and_table_and_nothing_else(settings, tmp_path):

@@ -1,10 +1,16 @@
+import errno
 import json
+import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
 from mansu_core.errors import InputError, MansuError
+from mansu_core.progress import Snapshot
+from mansu_tasks.liveness import claim, pulse
 from mansu_tasks.runs import recorded_run
+from mansu_tasks.snapshots import StoredSnapshots
 from mansu_tasks.store import Store
 
 
@@ -60,3 +66,62 @@ def test_a_failed_run_is_recorded_without_foreign_error_text(store):
         raise KeyError("a private row")
     saved = json.loads(store.fs.cat_file(f"{store.root}/runs/{record.id}.json"))
     assert (saved["state"], saved["reason"], saved["config"]) == ("failed", "KeyError", {"seed": 1})
+
+
+def test_a_full_disk_is_one_message_and_leaves_nothing(tmp_path, monkeypatch):
+    def until_full(path, data):
+        with path.open("wb") as file:
+            file.write(data[:10])
+        if len(data) > 10:
+            raise OSError(errno.ENOSPC, "No space left on device")
+
+    store = Store(str(tmp_path))
+    monkeypatch.setattr(Path, "write_bytes", until_full)
+    with pytest.raises(MansuError, match=r"Cannot write to the store .*No space left"):
+        store.once("k", lambda: ({"a.json": b"1", "b.json": b"2" * 99}, {}))
+    assert store.listing("steps") == {}
+
+
+def test_a_request_that_is_repeated_after_its_reply_was_lost_keeps_its_result(store, monkeypatch):
+    create = store.create
+    monkeypatch.setattr(store, "create", lambda name, data: create(name, data) and create(name, data))
+    assert store.read(store.once("k", lambda: ({"a.json": b"1"}, {}))[0], "a.json") == b"1"
+
+
+def test_those_who_want_one_result_make_it_once(tmp_path):
+    store, made = Store(str(tmp_path)), []
+
+    def make():
+        made.append(time.sleep(0.2))
+        return {"a.json": b"1"}, {}
+
+    with ThreadPoolExecutor(4) as pool:
+        results = list(pool.map(lambda _: store.once("k", make), range(4)))
+    assert len(made) == 1 and sorted(cached for _, cached in results) == [False, True, True, True]
+
+
+@pytest.mark.parametrize(
+    ("holder", "free"),
+    [
+        ({}, False),
+        ({"machine": "other", "pid": 2**30}, False),
+        ({"pid": 2**30}, True),
+        ({"heartbeat": "2020-01-01T00:00:00+00:00"}, True),
+    ],
+)
+def test_only_a_dead_holders_claim_is_passed_over(store, holder, free):
+    store.write("steps/k/claim-0.json", json.dumps(pulse() | holder).encode())
+    with claim(store, "k") as ours:
+        assert ours == free
+    assert bool(store.listing("steps")) != free
+
+
+def test_a_damaged_snapshot_is_not_used(store, monkeypatch):
+    monkeypatch.setenv("MANSU_CHECKPOINT_SECONDS", "0")
+    snapshots, snapshot = StoredSnapshots(store, "k"), Snapshot({"step": 3}, {"weights": b"0123456789"})
+    snapshots.offer(lambda: snapshot)
+    assert snapshots.last() == snapshot
+    whole = store.get(snapshots.name)
+    for damaged in (whole.replace(b"345", b"346"), whole[:-30]):
+        store.write(snapshots.name, damaged)
+        assert snapshots.last() is None

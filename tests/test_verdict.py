@@ -5,7 +5,7 @@ import torch
 
 from mansu_core.metrics import metrics_table, rank_histogram, still_remembered
 from mansu_core.settings import PRECISIONS, Limits
-from mansu_core.statistics import Estimate, mean_by_fact, perplexity, share_by_fact
+from mansu_core.statistics import Estimate, mean_by_fact, mean_of_runs, perplexity, share_by_fact
 from mansu_core.structure import activation_shift, cad, compare_maps
 from mansu_core.verdict import judge, properties
 
@@ -100,3 +100,9 @@ def test_activation_shift_by_hand():
     before = torch.tensor([[[3.0, 4.0]], [[0.0, 2.0]]])
     after = torch.tensor([[[3.0, 5.0]], [[0.0, 3.0]]])
     assert activation_shift(before, after, [0]) == pytest.approx({"as_c": 0.2, "as_nc": 0.5})
+
+
+@pytest.mark.parametrize(("count", "t"), [(2, 3.078), (3, 1.886), (6, 1.476), (31, 1.310)])
+def test_bounds_over_seeds_match_students_table(count, t):
+    estimate = mean_of_runs(range(count))
+    assert estimate.high - estimate.value == pytest.approx(t * pd.Series(range(count)).sem(), rel=1e-3)

@@ -13,12 +13,14 @@ from prefect.exceptions import ObjectNotFound
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
+from mansu.jobs import store_url
 from mansu.runtime import NO_TELEMETRY, check_server
 from mansu.sweeps.flow import FLOW
 from mansu.sweeps.planning import plan_sweep
 from mansu.sweeps.pool import cell_deployment, require_server
 from mansu_core.errors import InputError
 from mansu_core.rows import read_text
+from mansu_tasks.store import Store
 
 
 def deploy(
@@ -37,6 +39,7 @@ def deploy(
     sweep = plan_sweep(schedule, store) if schedule else None
     require_server()
     check_server()
+    Store(sweep.store if sweep else store_url(store)).initialise()
     with get_client(sync_client=True) as client:
         _register(client, cells)
         cell_deployment(client, pool)

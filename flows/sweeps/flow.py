@@ -17,7 +17,8 @@ from mansu.sweeps.start import Say, ended, survey
 from mansu_core.errors import MansuError
 from mansu_tasks.cells import HEADLINES, Line, current_line, finished_line, for_each, save_table, with_lines
 from mansu_tasks.filesystem import StoreError
-from mansu_tasks.runs import cell_record, reason_for
+from mansu_tasks.liveness import read_record
+from mansu_tasks.runs import cell_record, is_running, reason_for
 from mansu_tasks.store import Store
 from mansu_tasks.versions import VERSIONS
 
@@ -40,14 +41,19 @@ def _literal(name: str) -> str:
     return name.replace("{", "{{").replace("}", "}}")
 
 
+def forget_earlier_tries(store: Store, cells: Sequence[Cell]) -> None:
+    """So that a cell shows as waiting, and not with an old failure. One that is still running keeps its record."""
+    names = {cell_record(cell.id) for cell in cells} & {f"cells/{name}" for name in store.listing("cells")}
+    records = for_each(lambda name: read_record(store, name) or {}, names)
+    for_each(store.remove, [name for name, record in records.items() if not is_running(record)])
+
+
 def run_cells(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> pd.DataFrame:
     store, names = Store(sweep.store), sweep.names()
     cells = [sweep.cells[cell] for cell in dict.fromkeys(table["cell"][table["state"] != "done"])]
     if cells:
         workers = Pool.connect(pool, store, say) if pool else None
-        # An earlier try's failure is not this one's. A cell that is still running writes its record again.
-        earlier = {cell_record(cell.id) for cell in cells} & {f"cells/{name}" for name in store.listing("cells")}
-        for_each(store.remove, earlier)
+        forget_earlier_tries(store, cells)
         save_table(store, table)
         for key in sorted({key for cell in cells for key in cell.uploads.values()}):
             sweep.uploads[key].send(store)

@@ -102,9 +102,13 @@ class Pool:
         """Each cell's last line, as it ends. Flow runs that an earlier command left unfinished are taken over."""
         left, attempts, heard = {cell.id: cell for cell in cells}, Counter[str](), time.monotonic()
         runs: dict[str, UUID] = {}
+        pause = float(POLL_SECONDS)
         while left:
             try:
+                asked = time.monotonic()
                 active, workers = self._active_runs(), self.live_workers()
+                # A long queue takes long to list, and the server has workers to answer too.
+                pause = min(60, max(POLL_SECONDS, 4 * (time.monotonic() - asked)))
                 for cell in list(left.values()):
                     if cell.id not in runs:
                         runs[cell.id] = active[cell.id].id if cell.id in active else self._submit(cell, names[cell.id])
@@ -126,7 +130,7 @@ class Pool:
                 if time.monotonic() - heard > PATIENCE_SECONDS:
                     cause = error if isinstance(error, StoreError) else f"Prefect is away ({type(error).__name__})."
                     raise MansuError(f"{cause} Finished steps are kept: run the sweep again to go on.") from None
-            time.sleep(POLL_SECONDS if left else 0)
+            time.sleep(pause if left else 0)
 
     def _submit(self, cell: Cell, name: str) -> UUID:
         parameters = {"store": self.store.url, "cell": cell.model_dump(), "versions": VERSIONS}
@@ -149,7 +153,11 @@ class Pool:
     def _outcome(self, cell: str, run_id: UUID, run: FlowRun | None, workers: set[str]) -> Line | None:
         """None while the flow run is waiting or at work."""
         if not run or run.id != run_id:
-            run = self.client.read_flow_run(run_id)
+            try:
+                run = self.client.read_flow_run(run_id)
+            except ObjectNotFound:
+                lost = {"state": "crashed", "reason": "Prefect has lost its flow run.", "link": None}
+                return finished_line(self.store, cell) or self._settle(cell, lost)
         state = run.state
         assert state
         if state.is_scheduled():

@@ -1,0 +1,138 @@
+"""Sweeps on a work pool of two workers that share only the store and the Prefect API."""
+
+import json
+from collections import Counter
+from contextlib import ExitStack
+
+import pandas as pd
+import pytest
+from helpers import FORGET, write_rows, write_sweep
+from services import Minio, Worker, ask, wait_for
+
+import mansu
+from mansu_tasks.cells import figure_columns
+from mansu_tasks.store import Store
+
+
+@pytest.fixture
+def pool(tmp_path):
+    return tmp_path.name.replace("_", "-")
+
+
+@pytest.fixture
+def start_worker(tmp_path_factory, environment, prefect):
+    with ExitStack() as stack:
+
+        def start(pool):
+            worker = stack.enter_context(Worker(tmp_path_factory.mktemp("worker"), pool, environment))
+            wait_for(lambda: worker.folder.name in str(ask(f"{prefect.url}/work_pools/{pool}/workers/filter", {})))
+            return worker
+
+        yield start
+
+
+def flow_runs(prefect, pool):
+    return ask(
+        f"{prefect.url}/flow_runs/filter", {"work_pools": {"name": {"any_": [pool]}}, "sort": "EXPECTED_START_TIME_ASC"}
+    )
+
+
+def records(url):
+    store = Store(url)
+    return [json.loads(store.get(f"runs/{name}")) for name in store.listing("runs")]
+
+
+def executions(url):
+    return Counter(step["key"] for record in records(url) for step in record["steps"] if not step["cached"])
+
+
+def states(url):
+    try:
+        return list(mansu.results(store=url)["state"])
+    except mansu.InputError:
+        return []
+
+
+def test_twelve_cells_run_each_step_once_and_equal_a_run_in_process(
+    run, project, pool, start_worker, prefect, bucket, tmp_path
+):
+    axes = {"limits.ptq_gap": [0.1, 0.2], "seed": [0, 1, 2], "method": ["mansu", "mansu-paper"]}
+    file = write_sweep(tmp_path / "grid.yaml", project, axes=axes)
+    assert "There is no work pool" in run("sweep", file, "--pool", pool, code=2)
+    run("deploy", "--pool", pool)
+    assert "has no worker" in run("sweep", file, "--pool", pool, code=2)
+    workers = [start_worker(pool) for _ in range(2)]
+    printed = run("sweep", file, "--pool", pool)
+
+    cells = flow_runs(prefect, pool)
+    assert len(cells) == 12 and {cell["labels"]["prefect.worker.name"] for cell in cells} == {
+        w.folder.name for w in workers
+    }
+    assert all(list(worker.folder.glob("cache/*/model.safetensors")) for worker in workers)
+    counts = executions(bucket)
+    assert set(counts.values()) == {1} and set(counts) == {
+        s["key"] for record in records(bucket) for s in record["steps"]
+    }
+
+    run("sweep", file, store=str(tmp_path / "local"))
+    pooled, local = (mansu.results(store=store) for store in (bucket, tmp_path / "local"))
+    same = ["cell", "state", "verdict", *figure_columns(local)]
+    pd.testing.assert_frame_equal(pooled[same], local[same], check_exact=True)
+    assert counts == executions(str(tmp_path / "local"))
+
+    artifacts = ask(f"{prefect.url}/artifacts/filter", {})
+    assert {cell["id"] for cell in cells} <= {each["flow_run_id"] for each in artifacts if each["type"] == "table"}
+    assert {link.rsplit("/", 1)[1] for link in pooled["link"]} == {cell["id"] for cell in cells}
+    told = json.dumps([cells, artifacts, ask(f"{prefect.url}/logs/filter", {})]) + printed
+    told += "".join(worker.log.read_text() for worker in workers) + json.dumps(records(bucket))
+    store = Store(bucket)
+    told += "".join(store.get(f"steps/{name}").decode() for name in store.listing("steps") if "manifest" in name)
+    assert Minio.SECRET not in told and "quack" not in told
+
+
+def test_a_killed_workers_cell_shows_as_crashed_and_is_retried(
+    command, run, project, pool, start_worker, prefect, bucket, tmp_path
+):
+    file = write_sweep(tmp_path / "grid.yaml", project | {"train.steps": 60})
+    run("deploy", "--pool", pool)
+    doomed = start_worker(pool)
+    sweep = command("sweep", file, "--pool", pool)
+    wait_for(lambda: any(record.get("current", {}).get("name") == "train" for record in records(bucket)))
+    doomed.kill()
+    assert states(bucket) == ["crashed"] and "1 crashed" in run("status")
+    start_worker(pool)
+    printed = sweep.communicate(timeout=600)[0]
+    assert sweep.returncode == 0 and "crashed, and is tried again" in printed and states(bucket) == ["done"]
+    assert flow_runs(prefect, pool)[0]["state_type"] == "CRASHED" and set(executions(bucket).values()) == {1}
+
+
+def test_a_second_command_takes_over_the_first_ones_cells(command, run, project, pool, start_worker, prefect, tmp_path):
+    wild = {"method": "mansu-paper", "train.learning_rate": 1e38}
+    file = write_sweep(tmp_path / "grid.yaml", project, axes={"rate": {"wild": wild, "fine": {}}})
+    run("deploy", "--pool", pool)
+    worker = start_worker(pool)
+    worker.process.suspend()
+    first = command("sweep", file, "--pool", pool)
+    wait_for(lambda: len(flow_runs(prefect, pool)) == 2)
+    first.kill()
+    second = command("sweep", file, "--pool", pool)
+    assert "2 cells" in second.stdout.readline()
+    worker.process.resume()
+    printed = second.communicate(timeout=600)[0]
+    assert second.returncode == 1 and "1 done, 1 failed" in printed and "not finite" in printed
+    assert len(flow_runs(prefect, pool)) == 2
+
+
+def test_a_schedule_fires_and_runs_only_what_changed(run, project, pool, start_worker, prefect, bucket, tmp_path):
+    write_sweep(tmp_path / "nightly.yaml", project)
+    run("deploy", "--pool", pool, "--schedule", "nightly.yaml", "--cron", "* * * * *")
+    for name in (pool, f"{pool}-control"):
+        start_worker(name)
+
+    def completed():
+        return sum(each["state_type"] == "COMPLETED" for each in flow_runs(prefect, f"{pool}-control"))
+
+    wait_for(lambda: completed() >= 2, 600)
+    assert states(bucket) == ["done"] and len(flow_runs(prefect, pool)) == 1
+    write_rows(tmp_path / "forget.jsonl", FORGET[1:])
+    wait_for(lambda: len(flow_runs(prefect, pool)) == 2)
