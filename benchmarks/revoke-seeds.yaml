@@ -1,11 +1,13 @@
 # The paired comparison in docs/results.md. revoke.py adds the seed and the kind of canary.
-# Few decoys and validation prompts keep 168 candidates a seed affordable on a CPU.
+# Half the default grid, few decoys and few validation prompts keep seven methods affordable on a CPU.
 model: distilbert/distilgpt2
 decoys: 7
 validation_prompts: 16
 train:
   skill: {epochs: 3}
   memory: {epochs: 25, learning_rate: 0.003}
+grid:
+  gammas: [0, 1, 2]
 precisions: []
 oracle: true
 baselines:

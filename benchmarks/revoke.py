@@ -17,7 +17,8 @@ METHODS = ("sidecar", "random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu
 
 
 def example() -> None:
-    report = measured("revoke", "revoke", f"--config={HERE.parent / 'examples' / 'revoke.yaml'}")
+    config = f"--config={HERE.parent / 'examples' / 'revoke.yaml'}"
+    report = measured("revoke", "revoke", config, "--set=baselines.methods=task-arithmetic")
     shown = {"secret_auc": 3, "secrets_extracted": 0, "refusal_rate": 3, "refusal_margin": 1, "skill": 3}
     lines = [
         [

@@ -24,6 +24,11 @@ class StoreError(MansuError):
     """The store could not be read or written."""
 
 
+def _s3_code(error: OSError) -> str | None:
+    code: str | None = getattr(error.__cause__, "response", {}).get("Error", {}).get("Code")
+    return code
+
+
 class FileSystem:
     def __init__(self, url: str, patient: bool = True) -> None:
         if "://" in url and ("@" in urlsplit(url).netloc or urlsplit(url).query):
@@ -55,14 +60,19 @@ class FileSystem:
             raise StoreError(f"Cannot {action} the store {self.url}: {cause}.") from None
 
     def get(self, name: str) -> bytes | None:
-        with self.explained("read"), suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
-            # A local file exists, empty, for an instant before its creator's bytes land.
-            for _ in range(10):
-                if data := self.fs.cat_file(self.path(name)):
-                    break
-                time.sleep(0.05)
-            return bytes(data)
-        return None
+        """None if there is no such file."""
+        with self.explained("read"):
+            try:
+                # A local file exists, empty, for an instant before its creator's bytes land.
+                for _ in range(10):
+                    if data := self.fs.cat_file(self.path(name)):
+                        break
+                    time.sleep(0.05)
+            except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
+                if _s3_code(error) == "NoSuchBucket":
+                    raise
+                return None
+        return bytes(data)
 
     def listing(self, folder: str) -> dict[str, int]:
         """The size of every file below `folder`, by its name from there."""
@@ -98,11 +108,8 @@ class FileSystem:
             except FileExistsError:
                 return False
             except OSError as error:
-                # S3 servers do not agree on the error for a lost race. Their status code is 412, or 409 if it is close.
-                if getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode") in (
-                    409,
-                    412,
-                ):
+                # s3fs makes a FileExistsError of a lost race only with some servers.
+                if _s3_code(error) in ("PreconditionFailed", "ConditionalRequestConflict"):
                     return False
                 if self.local:
                     Path(path).unlink(missing_ok=True)

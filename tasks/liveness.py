@@ -51,8 +51,9 @@ def pulse() -> dict[str, Any]:
 def is_alive(record: Mapping[str, Any]) -> bool:
     """Whether the process that wrote this pulse is still at work."""
     try:
-        if record.get("machine") == machine() and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE:
-            return False
+        with suppress(psutil.AccessDenied):
+            if record.get("machine") == machine() and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE:
+                return False
         silent = time.time() - datetime.fromisoformat(record["heartbeat"]).timestamp()
         return bool(silent < MISSED_BEATS * record.get("every", 15))
     except (psutil.NoSuchProcess, KeyError, TypeError, ValueError):

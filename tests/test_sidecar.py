@@ -12,6 +12,7 @@ from helpers import train_with_trainer
 from peft import PeftModel, get_peft_model_state_dict
 from transformers import AutoModelForCausalLM
 
+from mansu_core.errors import InputError
 from mansu_core.model import load_model
 from mansu_core.packing import Span
 from mansu_core.revoke import figures, probes
@@ -112,6 +113,20 @@ def test_our_loop_matches_a_transformers_trainer(tiny, tmp_path, schedule):
         tunable, spans, Trace(optimiser=Optimisation(schedule=schedule, **shared), seed=0, batches=[list(range(8))] * 5)
     )
     assert distance(tunable.theta(), get_peft_model_state_dict(theirs)) < 1e-3 * distance(tunable.theta(), start)
+
+
+@pytest.mark.parametrize(
+    "extra", [{"use_dora": True}, {"modules_to_save": ["lm_head", "embed_tokens"]}, {"use_rslora": True}]
+)
+def test_other_kinds_of_lora_score_as_peft_does(tiny, device, extra):
+    adapter = {"peft_type": "LORA", "target_modules": ["q_proj", "up_proj"], **extra}
+    tunable, (span,) = make_tunable(load_model(tiny("llama"), device, "float32"), adapter), random_spans(1)
+    fine_tune(tunable, [span], make_trace(Recipe(epochs=3), [span], 1, 0))
+    logits = tunable.peft(input_ids=torch.tensor([span.inputs], device=device)).logits[0, len(span.prompt) - 1 :].cpu()
+    expected = -torch.nn.functional.cross_entropy(logits, torch.tensor(span.target), reduction="sum").item()
+    assert log_probs(tunable.model, [span]) == pytest.approx([expected], abs=1e-3)
+    with pytest.raises(InputError, match="lm_head"):
+        make_tunable(load_model(tiny("llama"), device, "float32"), {"peft_type": "LORA", "target_modules": ["lm_head"]})
 
 
 def test_cutting_decoys_short_changes_no_rank(tiny, monkeypatch):

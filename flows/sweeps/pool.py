@@ -15,7 +15,7 @@ from uuid import UUID
 import httpx
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.filters import FlowRunFilter
-from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.objects import FlowRun, WorkerStatus
 from prefect.client.schemas.sorting import FlowRunSort
 from prefect.exceptions import ObjectNotFound
 from prefect.settings import get_current_settings
@@ -95,18 +95,22 @@ class Pool:
         return {
             worker.name
             for worker in self.client.read_workers_for_work_pool(self.name)
-            if _seconds_since(worker.last_heartbeat_time) < 3 * (worker.heartbeat_interval_seconds or 30)
+            if worker.status == WorkerStatus.ONLINE
+            and _seconds_since(worker.last_heartbeat_time) < 3 * (worker.heartbeat_interval_seconds or 30)
         }
 
     def run(self, cells: Sequence[Cell], names: dict[str, str]) -> Iterator[tuple[str, Line]]:
         """Each cell's last line, as it ends. Flow runs that an earlier command left unfinished are taken over."""
         left, attempts, heard = {cell.id: cell for cell in cells}, Counter[str](), time.monotonic()
         runs: dict[str, UUID] = {}
-        pause = float(POLL_SECONDS)
+        pause, staffed = float(POLL_SECONDS), True
         while left:
             try:
                 asked = time.monotonic()
                 active, workers = self._active_runs(), self.live_workers()
+                if staffed and not workers:
+                    self.say(f"The pool {self.name} has no worker now. Its cells wait until one starts.")
+                staffed = bool(workers)
                 # A long queue takes long to list, and the server has workers to answer too.
                 pause = min(60, max(POLL_SECONDS, 4 * (time.monotonic() - asked)))
                 for cell in list(left.values()):

@@ -70,5 +70,7 @@ def make_tunable(model: Model, adapter: Mapping[str, Any] | None, seed: int = 0)
         except ValueError as error:
             raise InputError(f"The adapters do not fit the base model: {str(error).splitlines()[0]}") from None
     trainable = {p.data_ptr(): p for p in peft.parameters() if p.requires_grad}
+    if any("lm_head" in name and p is not model.head for name, p in peft.named_parameters() if p.requires_grad):
+        raise InputError("Adapters with LoRA on `lm_head` are not supported. Give the merged checkpoints instead.")
     saved = get_peft_model_state_dict(peft, save_embedding_layers=False)
     return Tunable(model, {name: trainable[tensor.data_ptr()] for name, tensor in saved.items()}, peft)
