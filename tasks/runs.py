@@ -1,10 +1,12 @@
 """A run's record in the store: its config, the steps that it used, its state and a heartbeat."""
 
 import threading
+import traceback
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any
 
 from mansu_core.errors import MansuError
@@ -51,11 +53,13 @@ def reason_for(error: BaseException) -> str:
     """Only our own messages and the system's are known to quote no row."""
     if isinstance(error, MansuError):
         return str(error)
-    return (
-        f"{type(error).__name__}: {error.strerror}"
-        if isinstance(error, OSError) and error.strerror
-        else type(error).__name__
-    )
+    if isinstance(error, OSError) and error.strerror:
+        return f"{type(error).__name__}: {error.strerror}."
+    if not isinstance(error, Exception):
+        return "It was interrupted."
+    place = traceback.extract_tb(error.__traceback__)[-1]
+    where = f"{place.name} ({Path(place.filename).name}, line {place.lineno})"
+    return f"{type(error).__name__} in {where}. Its message may quote a row, so only the flow run's log has it."
 
 
 @contextmanager

@@ -65,7 +65,8 @@ def test_a_failed_run_is_recorded_without_foreign_error_text(store):
     with pytest.raises(KeyError), recorded_run(store, config={"seed": 1}) as record:
         raise KeyError("a private row")
     saved = json.loads(store.fs.cat_file(f"{store.root}/runs/{record.id}.json"))
-    assert (saved["state"], saved["reason"], saved["config"]) == ("failed", "KeyError", {"seed": 1})
+    assert (saved["state"], saved["config"]) == ("failed", {"seed": 1})
+    assert saved["reason"].startswith("KeyError in test_a_failed_run") and "private" not in saved["reason"]
 
 
 def test_a_full_disk_is_one_message_and_leaves_nothing(tmp_path, monkeypatch):

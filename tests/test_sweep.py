@@ -48,7 +48,7 @@ def files(folder):
 def test_a_sweep_shares_steps_outlives_a_failure_resumes_and_grows(settings, sweep, command, tmp_path):
     store, rates = (
         settings["store"],
-        {"rate": {"fine": {}, "wild": {"method": "mansu-paper", "train.learning_rate": 1e38}}},
+        {"rate": {"fine": {}, "wild": {"method": "mansu-paper", "train.learning_rate": 1e30}}},
     )
     code, printed = command("sweep", sweep(**rates, seed=[0]), "--dry-run")
     assert (code, printed.count("no step is cached"), store.exists()) == (0, 2, False)

@@ -15,7 +15,7 @@ MARKUP = "<img src=x onerror=document.title=1> **bold** [link](x) {0}"
 
 
 def test_the_dashboard_follows_a_sweep_and_shows_names_as_text(command, project, bucket, prefect, tmp_path):
-    wild = {"method": "mansu-paper", "train.learning_rate": 1e38}
+    wild = {"method": "mansu-paper", "train.learning_rate": 1e30}
     file = write_sweep(tmp_path / "grid.yaml", project, axes={"rate": {"fine": {}, MARKUP: wild}, "seed": [0, 1]})
     store = Store(bucket)
     store.initialise()

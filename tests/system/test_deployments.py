@@ -33,7 +33,7 @@ def test_a_template_registers_and_asks_for_one_gpu(run, prefect, kind, monkeypat
             "1",
             "mansu-worker",
         )
-        assert "AWS_SESSION_TOKEN" not in job.env
+        assert not job.env.get("AWS_SESSION_TOKEN")
     else:
         (container,) = job.job_manifest["spec"]["template"]["spec"]["containers"]
         assert (

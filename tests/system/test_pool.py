@@ -107,7 +107,7 @@ def test_a_killed_workers_cell_shows_as_crashed_and_is_retried(
 
 
 def test_a_second_command_takes_over_the_first_ones_cells(command, run, project, pool, start_worker, prefect, tmp_path):
-    wild = {"method": "mansu-paper", "train.learning_rate": 1e38}
+    wild = {"method": "mansu-paper", "train.learning_rate": 1e30}
     file = write_sweep(tmp_path / "grid.yaml", project, axes={"rate": {"wild": wild, "fine": {}}})
     run("deploy", "--pool", pool)
     worker = start_worker(pool)
