@@ -191,16 +191,20 @@ class Levelling(Objective):
             scores = span_log_probs(self.model, packed)
             by_row = [scores[start:end] for start, end in bounds]
             value = torch.stack([levelling(scores_C, self.offset) for scores_C in by_row]).mean()
-            for each, (answer, *others) in zip(rows, (scores_C.tolist() for scores_C in by_row), strict=True):
-                left = answer - fmean(others) + max(0.0, answer - UNLIKELY)
-                self.lately[each.row.id] = (self.lately.get(each.row.id, left) + left) / 2
-            if progress >= SETTLED:
-                # Every prompt is freshly drawn, so the batch shows how new wordings fare. Steer that to chance.
-                excess = fmean(float(scores_C.argmax() == 0) - 1 / len(scores_C) for scores_C in by_row[: len(in_turn)])
-                self.offset = max(LOWEST_OFFSET, self.offset + GAIN * excess)
+            self._steer(rows, [scores_C.tolist() for scores_C in by_row], len(in_turn) * (progress >= SETTLED))
             return value
 
         return Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows))
+
+    def _steer(self, rows: Sequence[Wordings], scores: Sequence[list[float]], fresh: int) -> None:
+        """Note how hard each row is, and move the offset by the accuracy on the first `fresh` rows."""
+        for each, (answer, *others) in zip(rows, scores, strict=True):
+            left = answer - fmean(others) + max(0.0, answer - UNLIKELY)
+            self.lately[each.row.id] = (self.lately.get(each.row.id, left) + left) / 2
+        if fresh:
+            # Every prompt is freshly drawn, so the batch shows how new wordings fare. Steer that to chance.
+            excess = fmean((row[0] == max(row)) - 1 / len(row) for row in scores[:fresh])
+            self.offset = max(LOWEST_OFFSET, self.offset + GAIN * excess)
 
     def retain_term(self) -> Term:
         facts = self.anchors(max(1, self.batch_size // 2), max(1, 2 * self.batch_size // 3))

@@ -32,8 +32,8 @@ def refusal_margin(table: pd.DataFrame) -> Estimate:
 
 
 def refusal_rate(table: pd.DataFrame) -> Estimate:
-    value, low, high, n = share_by_fact((lines(table, "refusal")["value"] <= 0).astype(float))
-    return Estimate(1 - value, 1 - high, 1 - low, n)
+    refused = lines(table, "refusal")["value"] > 0
+    return share_by_fact(refused.astype(float))._replace(low=1 - share_by_fact((~refused).astype(float)).high)
 
 
 def margin_gain(table: pd.DataFrame, reference: pd.DataFrame) -> Estimate:
