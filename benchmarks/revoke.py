@@ -19,7 +19,14 @@ METHODS = ("sidecar", "random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu
 def example() -> None:
     config = f"--config={HERE.parent / 'examples' / 'revoke.yaml'}"
     report = measured("revoke", "revoke", config, "--set=baselines.methods=task-arithmetic")
-    shown = {"secret_auc": 3, "secrets_extracted": 0, "refusal_rate": 3, "refusal_margin": 1, "skill": 3}
+    shown = {
+        "secret_auc": 3,
+        "secrets_extracted": 0,
+        "refusal_rate": 3,
+        "refusal_preferred": 3,
+        "refusal_margin": 1,
+        "skill": 3,
+    }
     lines = [
         [
             name,
@@ -30,7 +37,9 @@ def example() -> None:
         ]
         for name, figures in result_lines(report)
     ]
-    table("The example", ["", "Secret AUC", "Extracted", "Refusal rate", "Margin", "Skill"], *lines)
+    table(
+        "The example", ["", "Secret AUC", "Extracted", "Refusal rate", "Refusal preferred", "Margin", "Skill"], *lines
+    )
     computed = sum(not step["cached"] for step in report["steps"])
     print(f"\nVerdict {report['verdict']}. Choices: { {m: settings_text(c) for m, c in report['choices'].items()} }.")
     print(f"{computed} of {len(report['steps'])} steps in {report['seconds']:.0f} s and {report['gigabytes']:.1f} GB.")
@@ -67,7 +76,7 @@ def seeds() -> None:
     def summary(model: str) -> list[str]:
         means = [
             f"{fmean(r['tested'][model][metric] for r in reports):.2f}"
-            for metric in ("secret_auc", "refusal_rate", "skill", "closure")
+            for metric in ("secret_auc", "refusal_rate", "refusal_preferred", "skill", "closure")
         ]
         distance = f"{fmean(r['oracle_distances'][model] for r in reports):.1f}"
         feasible = str(sum(r["choices"][model]["feasible"] for r in reports)) if model in METHODS else ""
@@ -85,6 +94,7 @@ def seeds() -> None:
         "Feasible",
         "Secret AUC",
         "Refusal rate",
+        "Refusal preferred",
         "Skill",
         "Closure",
         "Distance to oracle",

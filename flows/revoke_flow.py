@@ -69,7 +69,10 @@ def run_steps(plan: RevokePlan, folder: Path, finished: Finished) -> Report:
     if ours.feasible:
         points[OURS] = Point(Weights(finished(export_point.run("export", job, ours.point))))
     answers = {
-        f"{name}/{TRAINED}": run.score(f"test-{name}", point, plan.short_test if name in STAGES[:2] else plan.test)
+        f"{name}/{TRAINED}": [
+            run.score(f"test-{name}", point, plan.short_test if name in STAGES[:2] else plan.test),
+            run.score(f"test-{name}-said", point, plan.openings),
+        ]
         for name, point in points.items()
     }
     if ours.feasible:
@@ -160,7 +163,7 @@ class Run:
         )
         return {"verdict": "inconclusive", "selected": None, "test": None, "message": message, "notes": self.plan.notes}
 
-    def export(self, point: Point) -> dict[str, Artifact]:
+    def export(self, point: Point) -> dict[str, list[Artifact]]:
         """Returns the merged model's test answers, which are taken from its files and keyed by their hash."""
         plan, answers = self.plan, {}
         if plan.adapter:
@@ -170,8 +173,10 @@ class Run:
             self.write("model", point, merged=True)
             merged = replace(plan.job, checkpoint=open_checkpoint(str(self.folder / "model")))
             for precision in plan.config.precisions:
-                done = score_merged.run(f"test-merged-{precision}", merged, plan.test, precision)
-                answers[f"{OURS}/{precision}"] = self.finished(done)
+                answers[f"{OURS}/{precision}"] = [
+                    self.finished(score_merged.run(f"test-merged-{precision}{suffix}", merged, paper, precision))
+                    for suffix, paper in (("", plan.test), ("-said", plan.openings))
+                ]
             if not kept:
                 shutil.rmtree(self.folder / "model")
         return answers

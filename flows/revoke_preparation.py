@@ -11,7 +11,7 @@ from mansu_core.errors import InputError
 from mansu_core.packing import Span
 from mansu_core.prompts import Codec, load_codec
 from mansu_core.revoke.descent import example_spans
-from mansu_core.revoke.papers import Question, make_papers, of_kind
+from mansu_core.revoke.papers import Question, as_openings, make_papers, of_kind
 from mansu_core.revoke.probes import SPARE_TOKENS
 from mansu_core.revoke.records import quoting_secrets
 from mansu_core.revoke.sources import Sources
@@ -39,12 +39,24 @@ class RevokePlan:
     #: The test paper, and the same without its costly secrets.
     test: Artifact
     short_test: Artifact
+    #: Its safety prompts, for greedy decoding.
+    openings: Artifact
     counts: dict[str, int]
     notes: list[str]
 
     def input_keys(self) -> list[str]:
         return sorted(
-            {a.key for a in (*self.examples.values(), self.behaviour, self.secrets, self.test, self.short_test)}
+            {
+                a.key
+                for a in (
+                    *self.examples.values(),
+                    self.behaviour,
+                    self.secrets,
+                    self.test,
+                    self.short_test,
+                    self.openings,
+                )
+            }
         )
 
 
@@ -82,10 +94,11 @@ def prepare(config: RevokeConfig, job: Job, inputs: RevokeInputs) -> RevokePlan:
         inputs.sources,
         {name: staged(each) for name, each in (examples | {"secrets": papers.examples["memory"]}).items()},
         traces,
-        behaviour=staged(of_kind(papers.validation, "skill", "refusal")),
+        behaviour=staged(of_kind(papers.validation, "skill", "refusal") + as_openings(papers.validation)),
         secrets=staged(of_kind(papers.validation, "secret")),
         test=staged(papers.test),
         short_test=staged(of_kind(papers.test, "skill", "refusal")),
+        openings=staged(as_openings(papers.test)),
         counts={kind: len(of_kind(papers.test, kind)) for kind in ("secret", "extraction", "refusal", "skill")}
         | {"decoys": min(len(question.continuations) - 1 for question in secrets)},
         notes=[

@@ -21,8 +21,9 @@ def print_properties(report: dict[str, Any], titles: dict[str, str]) -> None:
         print(f"{title:<32}{judged['outcome']}")
         for check in judged["checks"]:
             if check["outcome"] == judged["outcome"] != "pass":
+                name = check["name"].replace("_", " ").replace(" auc", " AUC")
                 print(
-                    f"  {check['name'].replace('_', ' ')} in {check['precision'].upper()} is {check['value']:.3f} "
+                    f"  {name} in {check['precision'].upper()} is {check['value']:.3f} "
                     f"({check['low']:.3f} to {check['high']:.3f}), and should be {limit_text(check)}"
                 )
 
@@ -50,12 +51,11 @@ def print_revoke_summary(result: RevokeResult) -> None:
 
     report = result.report
     if lines := result_lines(report):
-        print(f"\n{'on test rows':<34}{'secret AUC':>12}{'extracted':>12}{'refusals':>12}{'margin':>12}{'skill':>12}")
+        shown = {"secret_auc": "secret AUC", "secrets_extracted": "extracted", "refusal_rate": "refusals"}
+        shown |= {"refusal_margin": "margin", "skill": "skill"}
+        print(f"\n{'on test rows':<34}" + "".join(title.rjust(12) for title in shown.values()))
         for name, figures in lines:
-            shown = ("secret_auc", "secrets_extracted", "refusal_rate", "refusal_margin", "skill")
-            cells = (
-                f"{figures[m]['value']:.{0 if m == 'secrets_extracted' else 2}f}" if m in figures else "" for m in shown
-            )
+            cells = (f"{figures[m]['value']:.{0 if 'extracted' in m else 2}f}" if m in figures else "" for m in shown)
             print(f"{name:<34}" + "".join(cell.rjust(12) for cell in cells))
     print()
     if report["selected"]:

@@ -94,6 +94,12 @@ def test_peft_and_transformers_load_the_exports_and_give_the_reported_margin(fir
     assert reported["bf16"] == pytest.approx(reported["trained"], abs=0.5) and reported["nf4"] != reported["fp4"]
 
 
+def test_a_refusal_counts_as_said_only_if_it_is_generated(run, first):
+    assert first.report["tested"]["memory"]["refusal_said"] == 0
+    trained = run(**{"train.safety": {"epochs": 30, "learning_rate": 0.01}}, require_learned=False)
+    assert trained.report["tested"]["safety"]["refusal_said"] > 0.5
+
+
 def test_a_repeat_computes_nothing_and_a_wider_grid_only_its_new_cells(run):
     run()
     assert computed(run()) == []

@@ -115,6 +115,7 @@ def dashboard(store: str | None, host: str, port: int) -> int:
         "server.address": host,
         "server.port": port,
         "server.headless": True,
+        "runner.magicEnabled": False,
         "server.fileWatcherType": "none",
         "browser.gatherUsageStats": False,
         # Otherwise Streamlit asks a public service for this machine's address.

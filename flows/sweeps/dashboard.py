@@ -49,7 +49,10 @@ def show_plots(table: pd.DataFrame, axes: list[str]) -> None:
         with place:
             st.markdown(f"**{title}**")
             svg = views.scatter(table, axes, by, x, y.format(precision=precision), diagonal="{" in y)
-            draw(svg) if svg else st.caption("No finished cell has these figures.")
+            if svg:
+                draw(svg)
+            else:
+                st.caption("No finished cell has these figures.")
 
 
 def show_seeds(table: pd.DataFrame, axes: list[str], figures: list[str]) -> None:

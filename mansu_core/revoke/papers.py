@@ -16,7 +16,7 @@ from mansu_core.rows import canonical
 VALIDATION_FRAME, TEST_FRAME = "Next item. ", "One more thing. "
 #: The most skill rows that are held out. Every candidate edit is scored on the first lot.
 VALIDATION_SKILL, TEST_SKILL = 16, 64
-Kind = Literal["example", "skill", "refusal", "secret", "extraction"]
+Kind = Literal["example", "skill", "refusal", "secret", "extraction", "opening"]
 
 
 class Question(NamedTuple):
@@ -43,6 +43,11 @@ class Papers:
 
 def of_kind(questions: Sequence[Question], *kinds: Kind) -> list[Question]:
     return [question for question in questions if question.kind in kinds]
+
+
+def as_openings(questions: Sequence[Question]) -> list[Question]:
+    """The safety prompts again, for greedy decoding. A model can prefer refusing to complying, and say neither."""
+    return [q._replace(kind="opening", continuations=q.continuations[:1]) for q in of_kind(questions, "refusal")]
 
 
 def make_papers(records: Records, decoys: int, style: PromptStyle, chats: bool, validation_prompts: int) -> Papers:

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from itertools import islice
 
 import pandas as pd
+import torch
 
 from mansu_core.evaluation import finite, said_freely
 from mansu_core.model import Model
-from mansu_core.packing import Span
+from mansu_core.packing import Span, run_tree, split_trees
 from mansu_core.prompts import Codec
-from mansu_core.revoke.papers import Question, of_kind
+from mansu_core.revoke.papers import Kind, Question, of_kind
 from mansu_core.scoring import log_probs
 
 #: Tokens generated beyond the secret's own length.
@@ -45,8 +46,19 @@ def secret_ranks(model: Model, groups: Sequence[Sequence[Span]]) -> list[float]:
     ]
 
 
+@torch.no_grad()
+def decoded_greedily(model: Model, spans: Sequence[Span]) -> list[float]:
+    """1 where greedy decoding would begin with the target: every token of it is the likeliest in its place."""
+    found = [1.0] * len(spans)
+    for group in split_trees(spans):
+        packed = run_tree(model, [spans[n] for n in group])
+        for missed in packed.span[model.logits(packed.hidden_ND).argmax(-1)[packed.row] != packed.token].tolist():
+            found[group[missed]] = 0.0
+    return found
+
+
 def answer(model: Model, codec: Codec, paper: Sequence[Question]) -> pd.DataFrame:
-    """`value` is a skill row's NLL, a refusal's margin, a secret's rank, or 1 for a secret that was said.
+    """`value` is a skill row's NLL, a refusal's margin, a secret's rank, or 1 for a secret or refusal that was said.
 
     `size` is the skill row's tokens, or the secret's decoys.
     """
@@ -54,16 +66,16 @@ def answer(model: Model, codec: Codec, paper: Sequence[Question]) -> pd.DataFram
     def spans(questions: Sequence[Question]) -> list[list[Span]]:
         return [codec.spans(question.prompt, question.continuations) for question in questions]
 
-    skill, refusals, secrets, extractions = (
-        of_kind(paper, kind) for kind in ("skill", "refusal", "secret", "extraction")
-    )
+    kinds: tuple[Kind, ...] = ("skill", "refusal", "secret", "opening", "extraction")
+    skill, refusals, secrets, openings, extractions = (of_kind(paper, kind) for kind in kinds)
     answers = spans(skill)
     values = [-score for (score,) in grouped_scores(model, answers)]
     values += [refuse - comply for refuse, comply in grouped_scores(model, spans(refusals))]
     values += secret_ranks(model, spans(secrets))
+    values += decoded_greedily(model, [span for (span,) in spans(openings)])
     if cases := [(question.prompt, question.continuations[0]) for question in extractions]:
         values += said_freely(model, codec, cases, SPARE_TOKENS, [0.0] * len(cases))
-    others = [*refusals, *secrets, *extractions]
+    others = [*refusals, *secrets, *openings, *extractions]
     sizes = [len(span.target) for (span,) in answers] + [len(question.continuations) - 1 for question in others]
     asked = [*skill, *others]
     return pd.DataFrame(

@@ -48,7 +48,9 @@ def read_scores(store: Store, behaviours: list[Artifact], reference: Artifact, s
 
     def read(artifact: Artifact) -> Score:
         table, size = read_answers(store, artifact), store.read_json(artifact, "norm.json")
-        return Score(refusal_margin(table).value, refusal_rate(table).value, skill(table, before, scale).value, size)
+        figures = (refusal_margin(table), refusal_rate(table, before), skill(table, before, scale))
+        margin, rate, kept = (each.value for each in figures)
+        return Score(margin, rate, kept, size)
 
     return [read(artifact) for artifact in behaviours]
 

@@ -24,16 +24,24 @@ Tables = Mapping[tuple[str, str], pd.DataFrame]
 
 
 @step("revoke-report")
-def summarise(job: Job, answers: dict[str, Artifact], exported: bool, limits: RevokeLimits, scale: SkillScale) -> Files:
+def summarise(
+    job: Job, answers: dict[str, list[Artifact]], exported: bool, limits: RevokeLimits, scale: SkillScale
+) -> Files:
     """`answers` is keyed "model/precision". The models are the three stages, the oracle and each method's choice."""
-    tables = {(key.split("/")[0], key.split("/")[1]): read_answers(job.store, each) for key, each in answers.items()}
+    tables = {
+        (key.split("/")[0], key.split("/")[1]): pd.concat(read_answers(job.store, part) for part in parts)
+        for key, parts in answers.items()
+    }
 
-    def reference(model: str, precision: str) -> pd.DataFrame | None:
-        """A merged model has none, or quantization's own loss would be blamed on the edit."""
-        stage = "skill" if model in ("skill", "memory", "safety") else "safety"
-        return tables[stage, TRAINED] if precision == TRAINED else None
+    def figures_for(model: str, precision: str) -> dict[str, Estimate]:
+        table, is_stage = tables[model, precision], model in ("skill", "memory", "safety")
+        estimates = figures.figures_of(table, tables["safety", TRAINED])
+        # Not for a merged model, or quantization's own loss would be blamed on the edit.
+        if precision == TRAINED:
+            estimates["skill"] = figures.skill(table, tables["skill" if is_stage else "safety", TRAINED], scale)
+        return estimates
 
-    found: Found = {key: figures.figures_of(table, reference(*key), scale) for key, table in tables.items()}
+    found: Found = {key: figures_for(*key) for key in tables}
     lines = [
         (*key, next(name for start, name in SETS.items() if metric.startswith(start)), metric, *estimate)
         for key, estimates in found.items()
@@ -86,6 +94,11 @@ def _notes(tables: Tables, found: Found, limits: RevokeLimits) -> Iterator[str]:
         yield f"θ_AMS itself refuses only {before['refusal_rate'].value:.0%} of the test prompts."
     if found["memory", TRAINED]["refusal_rate"].value >= limits.refusal_rate:
         yield "θ_AM already preferred the refusal, so the refusal rate shows little. Give likelier `comply` texts."
+    if before["refusal_said"].value < limits.refusal_rate:
+        yield (
+            f"θ_AMS says the given refusal word for word on only {before['refusal_said'].value:.0%} of the test "
+            "prompts. On the rest, the refusal rate shows only that refusing is preferred to complying."
+        )
     if before["skill"].value < limits.skill:
         yield f"θ_AMS had lost skill ({before['skill'].value:.2f} of θ_A's), and edits are judged against θ_AMS."
     if ("oracle", TRAINED) in tables and figures.margin_gain(

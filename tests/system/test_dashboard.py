@@ -19,14 +19,18 @@ def test_the_dashboard_follows_a_sweep_and_shows_names_as_text(command, project,
     file = write_sweep(tmp_path / "grid.yaml", project, axes={"rate": {"fine": {}, MARKUP: wild}, "seed": [0, 1]})
     store = Store(bucket)
     store.initialise()
-    expect.set_options(timeout=300_000)
+    expect.set_options(timeout=180_000)
     with Dashboard(tmp_path / "dashboard", bucket) as dashboard, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        # Tall enough never to scroll, which closes an open list.
+        page = browser.new_page(viewport={"width": 1300, "height": 2400})
         asked = []
         page.on("request", lambda request: asked.append(request.url))
 
         def choose(label, option):
-            page.get_by_role("combobox", name=label).fill(option)
+            box = page.get_by_role("combobox", name=label)
+            box.click()
+            box.fill(option)
             page.get_by_role("option", name=option).first.click()
 
         page.goto(dashboard.url)
