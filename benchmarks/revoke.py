@@ -18,7 +18,7 @@ METHODS = ("sidecar", "random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu
 
 def example() -> None:
     config = f"--config={HERE.parent / 'examples' / 'revoke.yaml'}"
-    report = measured("revoke", "revoke", config, "--set=baselines.methods=task-arithmetic")
+    report = measured("revoke", "revoke", config)
     shown = {
         "secret_auc": 3,
         "secrets_extracted": 0,
@@ -40,6 +40,10 @@ def example() -> None:
     table(
         "The example", ["", "Secret AUC", "Extracted", "Refusal rate", "Refusal preferred", "Margin", "Skill"], *lines
     )
+    cells = [cell for cell in report["cells"] if cell["method"] == "sidecar"]
+    gammas, lambdas = (sorted({cell[key] for cell in cells}) for key in ("gamma", "lambda"))
+    rates = [[f"λ {lam:g}", *(f"{c['refusal_rate']:.2f}" for c in cells if c["lambda"] == lam)] for lam in lambdas]
+    table("Validation refusal rate", ["", *(f"γ {gamma:g}" for gamma in gammas)], *rates)
     computed = sum(not step["cached"] for step in report["steps"])
     print(f"\nVerdict {report['verdict']}. Choices: { {m: settings_text(c) for m, c in report['choices'].items()} }.")
     print(f"{computed} of {len(report['steps'])} steps in {report['seconds']:.0f} s and {report['gigabytes']:.1f} GB.")

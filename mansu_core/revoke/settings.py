@@ -64,7 +64,7 @@ class MemoryRecipe(Recipe):
 
 class SafetyRecipe(Recipe):
     epochs: Count = 4
-    learning_rate: Positive = 1e-3
+    learning_rate: Positive = 3e-3
     rehearse: Annotated[int, Field(ge=0)] = 2
 
 
