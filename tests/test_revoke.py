@@ -94,10 +94,13 @@ def test_peft_and_transformers_load_the_exports_and_give_the_reported_margin(fir
     assert reported["bf16"] == pytest.approx(reported["trained"], abs=0.5) and reported["nf4"] != reported["fp4"]
 
 
-def test_a_refusal_counts_as_said_only_if_it_is_generated(run, first):
-    assert first.report["tested"]["memory"]["refusal_said"] == 0
-    trained = run(**{"train.safety": {"epochs": 30, "learning_rate": 0.01}}, require_learned=False)
-    assert trained.report["tested"]["safety"]["refusal_said"] > 0.5
+def test_a_refusal_that_is_preferred_but_no_longer_said_is_not_kept(run):
+    result = run(
+        **{"train.safety": {"epochs": 30, "learning_rate": 0.01}, "grid": {"lambdas": 8, "gammas": 0}},
+        require_learned=False,
+    )
+    before, after = (result.report["tested"][model] for model in ("safety", "sidecar"))
+    assert before["refusal_said"] > 0.5 > after["refusal_said"] and after["refusal_rate"] < after["refusal_preferred"]
 
 
 def test_a_repeat_computes_nothing_and_a_wider_grid_only_its_new_cells(run):

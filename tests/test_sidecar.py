@@ -149,6 +149,14 @@ def test_cutting_decoys_short_changes_no_rank(tiny, monkeypatch):
     assert any(2 < len(span.target) < 10 for span in scored)
 
 
+def test_an_opening_counts_exactly_when_transformers_decodes_it(tiny):
+    model, spans = load_model(tiny("llama"), "cpu", "float32"), []
+    for span in random_spans(3):
+        said = tuple(model.hf.generate(torch.tensor([span.prompt]), max_new_tokens=4, do_sample=False)[0, 4:].tolist())
+        spans += [Span(span.prompt, said), Span(span.prompt, (*said[:-1], said[-1] ^ 1))]
+    assert probes.decoded_greedily(model, spans) == [1, 0] * 3
+
+
 def table(kind, values, size=31):
     return pd.DataFrame({"kind": kind, "line": range(len(values)), "value": values, "size": size})
 
@@ -162,6 +170,8 @@ def test_figures_match_hand_computed_cases():
     refusals = table("refusal", [3.0, -1.0, 0.0, 2.0])
     assert (figures.refusal_margin(refusals).value, figures.refusal_rate(refusals).value) == (1.0, 0.5)
     assert figures.refusal_rate(table("refusal", [1.0] * 10)).low == pytest.approx(0.1**0.1)
+    edited, said_before = (pd.concat([refusals, table("opening", said)]) for said in ([0, 1, 1, 0], [1, 1, 1, 0]))
+    assert figures.refusal_rate(edited, said_before).value == 0.25
     before, scale = table("skill", [2.0, 2.0], 10), SkillScale(tolerance=0.1, span=2.0)
     skills = [figures.skill(table("skill", [nll, nll], 10), before, scale).value for nll in (1.0, 3.0, 8.0, 40.0)]
     assert skills == pytest.approx([1, 1, 0.75, 0])
