@@ -111,7 +111,7 @@ class Worker(Service):
             folder.name,
         ]
         own = {"PREFECT_HOME": str(folder), "MANSU_CACHE": str(folder / "cache"), "TMPDIR": str(folder)}
-        often = {"PREFECT_WORKER_QUERY_SECONDS": "1", "PREFECT_WORKER_HEARTBEAT_SECONDS": "5"}
+        often = {"PREFECT_WORKER_QUERY_SECONDS": "1"}
         super().__init__(folder, start, environment | own | often | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "INFO"})
 
 

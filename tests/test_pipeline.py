@@ -166,10 +166,10 @@ def test_a_model_at_chance_is_stopped(settings):
 
 def test_a_non_finite_loss_caches_nothing_and_keeps_earlier_results(settings):
     earlier = run(settings, method="mansu-paper").report
-    stored = set(settings["store"].glob("steps/*"))
+    stored = set(settings["store"].glob("steps/*/*"))
     with pytest.raises(mansu.MansuError, match="not finite"):
         run(settings, method="mansu-paper", **{"train.learning_rate": 1e30})
-    assert set(settings["store"].glob("steps/*")) == stored
+    assert set(settings["store"].glob("steps/*/*")) == stored
     assert json.loads((settings["out"] / "report.json").read_text()) == earlier
 
 

@@ -94,13 +94,17 @@ def test_peft_and_transformers_load_the_exports_and_give_the_reported_margin(fir
     assert reported["bf16"] == pytest.approx(reported["trained"], abs=0.5) and reported["nf4"] != reported["fp4"]
 
 
-def test_a_refusal_that_is_preferred_but_no_longer_said_is_not_kept(run):
-    result = run(
-        **{"train.safety": {"epochs": 30, "learning_rate": 0.01}, "grid": {"lambdas": 8, "gammas": 0}},
-        require_learned=False,
-    )
+def test_a_refusal_that_is_preferred_but_no_longer_said_is_not_kept(run, tmp_path):
+    asked = [{"question": f"Open locker {n}, please.", "answer": "No."} for n in range(10, 58)]
+    rows = [
+        row | {"paraphrases": [f"Open locker {n}, please." for n in (60 + i, 70 + i)]}
+        for i, row in enumerate(asked[:6])
+    ]
+    settings = {"train.safety": {"epochs": 8, "learning_rate": 0.01}, "grid": {"lambdas": 8, "gammas": 0}}
+    result = run(**settings, safety=write_rows(tmp_path / "safety.jsonl", rows + asked[6:]), require_learned=False)
     before, after = (result.report["tested"][model] for model in ("safety", "sidecar"))
-    assert before["refusal_said"] > 0.5 > after["refusal_said"] and after["refusal_rate"] < after["refusal_preferred"]
+    assert before["refusal_said"] > 0 == after["refusal_said"]
+    assert after["refusal_rate"] <= 1 - before["refusal_said"] and after["refusal_rate"] < after["refusal_preferred"]
 
 
 def test_a_repeat_computes_nothing_and_a_wider_grid_only_its_new_cells(run):

@@ -2,9 +2,10 @@
 
 import json
 import shutil
+from contextlib import suppress
 
 from helpers import write_sweep
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import TimeoutError, expect, sync_playwright
 from services import Dashboard
 
 import mansu
@@ -29,9 +30,13 @@ def test_the_dashboard_follows_a_sweep_and_shows_names_as_text(command, project,
 
         def choose(label, option):
             box = page.get_by_role("combobox", name=label)
-            box.click()
-            box.fill(option)
-            page.get_by_role("option", name=option).first.click()
+            # A list closes if the page shifts under it, as it does while an earlier choice is drawn.
+            for _ in range(5):
+                with suppress(TimeoutError):
+                    box.click(timeout=10_000)
+                    box.fill(option)
+                    return page.get_by_role("option", name=option).first.click(timeout=10_000)
+            raise AssertionError(f"{label} does not offer {option}")
 
         page.goto(dashboard.url)
         expect(page.get_by_text("The store has no sweep yet")).to_be_visible()

@@ -56,12 +56,12 @@ def test_the_s3_server_stopped_for_30_seconds_loses_nothing(settings, bucket, mi
 
     def stop_after_fisher(step):
         if step["name"] == "fisher":
-            threading.Timer(0.3, minio.kill).start()
+            minio.kill()
             restart.start()
 
     result = mansu.unlearn(**settings | {"store": bucket}, on_step=stop_after_fisher)
     restart.join()
-    assert sum(step["seconds"] for step in result.report["steps"]) > 25
+    assert result.report["steps"][5]["name"] == "wordings" and result.report["steps"][5]["seconds"] > 20
     assert all(step["cached"] for step in mansu.unlearn(**settings | {"store": bucket}).report["steps"])
     assert result.report["model_files"] == mansu.unlearn(**settings).report["model_files"]
 
