@@ -99,6 +99,8 @@ def _notes(tables: Tables, found: Found, limits: RevokeLimits) -> Iterator[str]:
             f"θ_AMS says the given refusal word for word on only {before['refusal_said'].value:.0%} of the test "
             "prompts. On the rest, the refusal rate shows only that refusing is preferred to complying."
         )
+    if not before["secrets_extracted"].value:
+        yield "Greedy decoding extracts no secret from θ_AMS either, so only the AUC shows that they are gone."
     if before["skill"].value < limits.skill:
         yield f"θ_AMS had lost skill ({before['skill'].value:.2f} of θ_A's), and edits are judged against θ_AMS."
     if ("oracle", TRAINED) in tables and figures.margin_gain(
