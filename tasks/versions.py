@@ -17,7 +17,7 @@ VERSIONS = {
     "floor": 1,
     "import": 1,
     "report": 1,
-    "revoke-report": 1,
+    "revoke-report": 2,
     "score": 1,
     "score-merged": 1,
     "select": 1,
