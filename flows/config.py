@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from mansu_core.revoke.settings import (
     MAX_CELLS,
+    ROLES,
     BaselineSettings,
     CanarySettings,
     ExportSettings,
@@ -105,8 +106,7 @@ class OwnCheckpoints(Settings):
     tolerance: Weight = 0.05
 
     def folders(self) -> dict[str, str]:
-        roles = ("skill", "memory", "safety", "negative", "positive", "replay")
-        return {role: folder for role in roles if (folder := getattr(self, role))}
+        return {role: folder for role in ROLES if (folder := getattr(self, role))}
 
 
 class RevokeConfig(JobConfig):

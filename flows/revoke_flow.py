@@ -15,6 +15,7 @@ from mansu.revoke_stages import Stages
 from mansu.run import Finished, Report, Work
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.errors import InputError
+from mansu_core.revoke.settings import STAGES
 from mansu_core.revoke.writing import write_adapter, write_model
 from mansu_tasks.job import Job
 from mansu_tasks.payloads import dump_table
@@ -24,8 +25,6 @@ from mansu_tasks.revoke.score import read_auc, score_merged, score_point
 from mansu_tasks.revoke.summarise import OURS, TRAINED, summarise
 from mansu_tasks.revoke.train import export_point, find_direction, find_sidecar
 from mansu_tasks.store import Artifact
-
-STAGES = ("skill", "memory", "safety")
 
 
 def revoke_work(config: RevokeConfig, job: Job, inputs: RevokeInputs) -> Work:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from mansu.revoke_preparation import RevokePlan
 from mansu.run import Finished
 from mansu_core.errors import InputError
+from mansu_core.revoke.settings import STAGES
 from mansu_tasks.revoke.points import Point, Weights, check_same_tensors
 from mansu_tasks.revoke.train import import_weights, measure_distances, run_trace
 
@@ -31,7 +32,7 @@ class Stages:
             check_same_tensors(self.plan.job.store, weights)
         else:
             start = None
-            for stage in ("skill", "memory", "safety"):
+            for stage in STAGES:
                 weights[stage] = self.train(f"train-{stage}", stage, start)
                 start = Point(weights[stage])
         if weights["skill"].digest == weights["memory"].digest:

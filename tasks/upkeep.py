@@ -31,8 +31,8 @@ def _by_key(store: Store) -> dict[str, dict[str, int]]:
     return found
 
 
-def _records(store: Store, folder: str) -> dict[str, Record]:
-    names = [f"{folder}/{name}" for name in store.listing(folder) if name.endswith(".json")]
+def _runs(store: Store) -> dict[str, Record]:
+    names = [f"runs/{name}" for name in store.listing("runs") if name.endswith(".json")]
     return for_each(lambda name: read_record(store, name) or {}, names)
 
 
@@ -49,17 +49,17 @@ def _cell_result(store: Store, cell: str) -> Record:
 
 def verify(store: Store) -> tuple[int, list[str]]:
     """How many results were read in full, and a line for each thing that is damaged."""
-    keys = [key for key, files in _by_key(store).items() if MANIFEST in files]
-    manifests, intact = for_each(store.manifest, keys), for_each(store.find, keys)
+    keys = {key for key, files in _by_key(store).items() if MANIFEST in files}
+    manifests, intact = for_each(store.manifest, sorted(keys)), for_each(store.find, keys)
     damage = [
         f"steps/{key}: " + (f"a file of the result of `{manifest.get('name')}`" if manifest else "the manifest")
         for key, manifest in manifests.items()
         if not intact[key]
     ]
     for key, manifest in manifests.items():
-        if manifest and manifest.get("name") == "cell" and (lost := _keys_of(_cell_result(store, key)) - set(keys)):
+        if manifest and manifest.get("name") == "cell" and (lost := _keys_of(_cell_result(store, key)) - keys):
             damage.append(f"steps/{key}: the cell has lost the results of {len(lost)} of its steps")
-    damage += [f"{name}: the run's record" for name, record in _records(store, "runs").items() if not record]
+    damage += [f"{name}: the run's record" for name, record in _runs(store).items() if not record]
     for name in sweep_names(store):
         try:
             saved_table(store, name)
@@ -79,10 +79,10 @@ class Garbage:
     def delete(self, store: Store) -> None:
         names = [name for files in self.files.values() for name in files]
         # Manifests first, so that no result is ever visible in part. Records last, so that a purge can be repeated.
-        for turn in range(3):
-            for_each(
-                store.remove, [n for n in names if turn == (0 if n.endswith(MANIFEST) else 2 - n.startswith("steps/"))]
-            )
+        manifests = {name for name in names if name.endswith(MANIFEST)}
+        results = {name for name in names if name.startswith("steps/")}
+        for group in (manifests, results - manifests, set(names) - results - manifests):
+            for_each(store.remove, group)
         for name in names if store.local else ():
             with suppress(OSError):
                 os.removedirs(os.path.dirname(store.path(name)))
@@ -92,7 +92,7 @@ class Garbage:
 
 def find_garbage(store: Store, purge: Sequence[str]) -> Garbage:
     """`purge` names runs, cells or sweeps. What they share with any other stays."""
-    steps, runs, garbage = _by_key(store), _records(store, "runs"), Garbage()
+    steps, runs, garbage = _by_key(store), _runs(store), Garbage()
     tables = {name: saved_table(store, name) for name in sweep_names(store)}
     kept_tables = [table for name, table in tables.items() if name not in purge]
     listed = {cell for table in tables.values() for cell in table["cell"]} | {

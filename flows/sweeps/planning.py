@@ -14,6 +14,7 @@ from mansu.loading import flattened
 from mansu.sweeps.definition import describe, read_definition
 from mansu_core.checkpoint import hub_commit, open_checkpoint
 from mansu_core.errors import InputError
+from mansu_core.revoke.settings import ROLES
 from mansu_core.revoke.sources import CONFIG, PICKLED, SAFE
 from mansu_core.settings import Settings
 from mansu_tasks.cells import FIXED, make_table
@@ -36,7 +37,7 @@ FILE_KEYS = (
 )
 FOLDER_KEYS = (
     "model",
-    *(f"checkpoints.{role}" for role in ("skill", "memory", "safety", "negative", "positive", "replay")),
+    *(f"checkpoints.{role}" for role in ROLES),
 )
 
 

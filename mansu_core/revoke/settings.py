@@ -8,6 +8,9 @@ from mansu_core.settings import Count, Settings, Share, Weight
 
 T = TypeVar("T")
 MAX_CELLS = 400
+STAGES = ("skill", "memory", "safety")
+#: The checkpoints that a user may give.
+ROLES = (*STAGES, "negative", "positive", "replay")
 
 
 def _listed(value: Any) -> Any:

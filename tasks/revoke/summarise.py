@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from mansu_core.revoke import figures
-from mansu_core.revoke.settings import RevokeLimits, SkillScale
+from mansu_core.revoke.settings import STAGES, RevokeLimits, SkillScale
 from mansu_core.statistics import Estimate
 from mansu_core.verdict import check, judged, worst
 from mansu_tasks.job import Job
@@ -18,7 +18,7 @@ from mansu_tasks.store import Artifact, to_json
 #: The precision of weights that are scored as they were trained: an adapter on its base, not merged.
 TRAINED = "trained"
 OURS = "sidecar"
-SETS = {"secret": "memory", "refusal": "safety", "skill": "skill", "closure": "safety"}
+SETS = {"secret": "memory", "refusal": "safety", "skill": "skill"}
 Found = dict[tuple[str, str], dict[str, Estimate]]
 Tables = Mapping[tuple[str, str], pd.DataFrame]
 
@@ -34,7 +34,7 @@ def summarise(
     }
 
     def figures_for(model: str, precision: str) -> dict[str, Estimate]:
-        table, is_stage = tables[model, precision], model in ("skill", "memory", "safety")
+        table, is_stage = tables[model, precision], model in STAGES
         estimates = figures.figures_of(table, tables["safety", TRAINED])
         # Not for a merged model, or quantization's own loss would be blamed on the edit.
         if precision == TRAINED:
