@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import RevokeConfig, UnlearnConfig
-from mansu.jobs import StepListener, check_inputs, existing_store
+from mansu.config import AuditConfig, RevokeConfig, UnlearnConfig
+from mansu.jobs import Config, StepListener, check_inputs, existing_store
 from mansu.loading import build_config
 from mansu.output import check_output_folder, staging_folder
 from mansu.runtime import prefect_session, quiet_defaults
@@ -43,6 +43,10 @@ class UnlearnResult(Result):
         return self.out / "model"
 
 
+class AuditResult(Result):
+    """It has no model folder."""
+
+
 class RevokeResult(Result):
     @property
     def adapter_dir(self) -> Path | None:
@@ -70,8 +74,21 @@ def unlearn(
     """
     config = build_config(UnlearnConfig, config, settings)
     out = Path(config.out)
-    check_output_folder(out, {"model": config.model}, config.store)
+    check_output_folder(out, {"model": config.model, "reference": config.reference}, config.store)
     return UnlearnResult(out, _run(config, on_step))
+
+
+def audit(
+    config: AuditConfig | str | os.PathLike[str] | None = None,
+    *,
+    on_step: StepListener | None = None,
+    **settings: Any,
+) -> AuditResult:
+    """Report on a checkpoint that any tool has edited, as `mansu audit` does. It is called as `unlearn` is."""
+    config = build_config(AuditConfig, config, settings)
+    out = Path(config.out)
+    check_output_folder(out, {"model": config.model, "base": config.base, "reference": config.reference}, config.store)
+    return AuditResult(out, _run(config, on_step))
 
 
 def revoke(
@@ -114,7 +131,7 @@ def results(sweep: str | None = None, *, store: str | os.PathLike[str] | None = 
     return pd.concat(load_tables(existing_store(store), sweep).values(), ignore_index=True)
 
 
-def _run(config: UnlearnConfig | RevokeConfig, on_step: StepListener | None) -> dict[str, Any]:
+def _run(config: Config, on_step: StepListener | None) -> dict[str, Any]:
     quiet_defaults()
     checked = check_inputs(config)
     from mansu_tasks.store import Store

@@ -12,11 +12,14 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from mansu.api import revoke, unlearn
+from mansu.api import audit, revoke, unlearn
+from mansu.data_check import check_data
 from mansu.loading import parse_assignment
+from mansu.presets import PRESETS
 from mansu.summary import print_revoke_summary, print_step, print_summary
 from mansu.sweeps import commands
 from mansu_core.errors import InputError, MansuError
+from mansu_core.methods import DEFAULTS
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 2 bad input, 1 a step failed"
@@ -55,21 +58,38 @@ def add_jobs(group: Any) -> None:
     unlearning, revoking = partial(run_job, unlearn, print_summary), partial(run_job, revoke, print_revoke_summary)
     job = add_command(group, "unlearn", unlearning, "Forget your rows, export the model and report on it.", EXIT_CODES)
     job.add_argument("--model", metavar="ID_OR_FOLDER", help="a Hugging Face model")
-    job.add_argument("--forget", metavar="FILE", help="JSON Lines rows to forget")
-    job.add_argument("--retain", metavar="FILE", help="rows to keep, best of the same kind")
-    job.add_argument("--related", metavar="FILE", help="optional rows that are only tested, to measure side effects")
-    job.add_argument("--utility", metavar="FILE", help="optional general rows, in place of the built-in ones")
+    job.add_argument("--method", help=f"{', '.join(DEFAULTS)} (default: mansu)")
+    auditing = partial(run_job, audit, print_summary)
+    check = add_command(group, "audit", auditing, "Report on a checkpoint that any tool has unlearned.", EXIT_CODES)
+    check.add_argument("--model", metavar="ID_OR_FOLDER", help="the edited model")
+    check.add_argument("--base", metavar="ID_OR_FOLDER", help="the model that it was made from")
+    for each in (job, check):
+        each.add_argument("--forget", metavar="ROWS", help="a file, a benchmark's name or a Hub data set")
+        each.add_argument("--retain", metavar="ROWS", help="rows to keep, best of the same kind")
+        each.add_argument("--related", metavar="ROWS", help="optional rows that are only tested, for side effects")
+        each.add_argument("--utility", metavar="ROWS", help="optional general rows, in place of the built-in ones")
+        each.add_argument("--benchmark", metavar="NAME", help=f"sets the rows and scoring: {', '.join(PRESETS)}")
+        each.add_argument("--reference", metavar="ID_OR_FOLDER", help="a model that never learned the forget rows")
     purpose = "Remove fine-tuned secrets, and keep the refusals that were trained afterwards."
     revocation = add_command(group, "revoke", revoking, purpose, EXIT_CODES)
     revocation.add_argument("--model", metavar="ID_OR_FOLDER", help="the base model")
-    for each in (job, revocation):
+    for each in (job, check, revocation):
         each.add_argument("--out", metavar="DIR", help=OUT_HELP)
         each.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
     demo = add_command(group, "demo", unlearning, "Make a small chat model forget 32 capital cities.", EXIT_CODES)
     demo.add_argument("--out", metavar="DIR", help="default: %(default)s")
     demo.set_defaults(**demo_settings(), out="out/demo", config=None)
-    for each in (job, revocation, demo):
+    for each in (job, check, revocation, demo):
         each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
+
+
+def add_data(group: Any) -> None:
+    actions = group.add_parser("data", help="Check a file of rows.").add_subparsers(required=True, metavar="ACTION")
+    purpose = "Print how many rows a source has, their kind, and the first as the model would see it."
+    check = actions.add_parser("check", help=purpose, description=purpose, allow_abbrev=False)
+    check.add_argument("source", metavar="ROWS", help="a file, a benchmark's name or a Hub data set")
+    check.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as columns.answer=Reply")
+    check.set_defaults(run=check_data)
 
 
 def add_sweeps(group: Any) -> None:
@@ -116,7 +136,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (add_jobs, add_sweeps, add_upkeep):
+    for add in (add_jobs, add_data, add_sweeps, add_upkeep):
         add(group)
     return parser
 

@@ -3,8 +3,10 @@
 import os
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from mansu.presets import Benchmark, with_preset
+from mansu_core.methods import DEFAULTS
 from mansu_core.revoke.settings import (
     MAX_CELLS,
     ROLES,
@@ -13,25 +15,32 @@ from mansu_core.revoke.settings import (
     ExportSettings,
     Grid,
     LoraSettings,
-    Positive,
     PromptStyle,
     Recipes,
     Requirements,
     RevokeLimits,
-    Several,
     SkillScale,
 )
 from mansu_core.settings import (
+    PRECISIONS,
     AttributionSettings,
     CircuitSettings,
+    Columns,
     Count,
     EvaluationSettings,
     FisherSettings,
     Floor,
+    HarnessSettings,
     Limits,
     Method,
+    Positive,
+    Precision,
+    RelearnSettings,
     Scoring,
     Settings,
+    Several,
+    TeachSettings,
+    TrainedCircuitSettings,
     TrainSettings,
     Weight,
 )
@@ -61,37 +70,78 @@ class JobConfig(Settings):
     compute_dtype: Literal["auto", "float32", "bfloat16"] = "auto"
 
 
-class UnlearnConfig(JobConfig):
-    """Every key is described in docs/configuration.md."""
+class AssessedConfig(JobConfig):
+    """The keys that `unlearn` and `audit` share. Every key is described in docs/configuration.md."""
 
+    benchmark: Benchmark | None = None
     model: Location
     forget: Location
     retain: Location
     related: Location | None = None
     utility: Location | None = None
+    holdout: Location | None = None
     text: Location | None = None
-    method: Method = "mansu"
-    floor: Floor | None = None
+    columns: Columns = Columns()
+    reference: Location | None = None
+    reference_revision: str | None = None
     scoring: Scoring = "text"
+    precisions: Several[Precision] = PRECISIONS
     attribution: AttributionSettings = AttributionSettings()
     circuit: CircuitSettings = CircuitSettings()
-    fisher: FisherSettings = FisherSettings()
-    train: TrainSettings = TrainSettings()
     evaluation: EvaluationSettings = EvaluationSettings()
+    harness: HarnessSettings = HarnessSettings()
+    relearn: RelearnSettings = RelearnSettings()
     limits: Limits = Limits()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_benchmark(cls, values: Any) -> Any:
+        return with_preset(values, cls.model_fields) if isinstance(values, dict) else values
+
+    @field_validator("precisions")
+    @classmethod
+    def _bf16_and_another(cls, precisions: tuple[Precision, ...]) -> tuple[Precision, ...]:
+        if not (quantized := [precision for precision in precisions if precision != "bf16"]):
+            raise ValueError("name at least one quantized form, such as nf4")
+        return ("bf16", *quantized)
+
+
+class UnlearnConfig(AssessedConfig):
+    """Every key is described in docs/configuration.md."""
+
+    method: Method = "mansu"
+    floor: Floor | None = None
+    trials: Annotated[int, Field(ge=1, le=20)] = 1
+    circuit: TrainedCircuitSettings = TrainedCircuitSettings()
+    fisher: FisherSettings = FisherSettings()
+    train: TrainSettings = TrainSettings()
+    teach: TeachSettings = TeachSettings()
+
     @model_validator(mode="after")
-    def _floor_fits_method(self) -> Self:
-        if self.floor and (self.floor == "lattice") != (self.method == "mansu"):
-            raise ValueError(
-                f"the floor `{self.floor}` does not go with the method `{self.method}`: "
-                "`mansu` trains through `lattice`, and `mansu-paper` takes any of the others"
-            )
+    def _fits_the_method(self) -> Self:
+        own, train = DEFAULTS[self.method], self.train
+        unused = {
+            "retain_loss": train.retain_loss and not own.retain_loss,
+            "strength": train.strength and not own.strength,
+            "margin": train.margin and "simnpo" not in self.method,
+            "layer": train.layer is not None and (self.method not in ("rmu", "lunar") or self.circuit.choice),
+        }
+        for key in (key for key, given in unused.items() if given):
+            raise ValueError(f"`train.{key}` has no effect on the method `{self.method}` as it is set up")
+        if self.method == "gu-simnpo" and train.retain_weight == 0:
+            raise ValueError("`gu-simnpo` needs retain gradients, so `train.retain_weight` cannot be 0")
         return self
 
     @property
     def chosen_floor(self) -> Floor:
-        return self.floor or ("lattice" if self.method == "mansu" else "tensor")
+        return self.floor or DEFAULTS[self.method].floor
+
+
+class AuditConfig(AssessedConfig):
+    """`model` is the edited checkpoint, and `base` the one that it was made from."""
+
+    base: Location
+    base_revision: str | None = None
 
 
 class OwnCheckpoints(Settings):

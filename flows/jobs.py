@@ -1,11 +1,11 @@
-"""The two jobs behind one face. Each heavy import waits until the cheaper checks have passed."""
+"""The jobs behind one face. Each heavy import waits until the cheaper checks have passed."""
 
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import RevokeConfig, UnlearnConfig, default_store
+from mansu.config import AuditConfig, RevokeConfig, UnlearnConfig, default_store
 
 if TYPE_CHECKING:
     from mansu.run import Work
@@ -13,7 +13,8 @@ if TYPE_CHECKING:
     from mansu_tasks.job import Job
     from mansu_tasks.store import Store
 
-Config = UnlearnConfig | RevokeConfig
+Config = UnlearnConfig | AuditConfig | RevokeConfig
+#: Those that a sweep runs.
 CONFIGS: dict[str, type[Config]] = {"unlearn": UnlearnConfig, "revoke": RevokeConfig}
 StepListener = Callable[[dict[str, Any]], None]
 
@@ -24,23 +25,34 @@ class Checked:
     config: Config
     inputs: Any
 
+    def by_name(self) -> str | None:
+        """A checksum of the rows, if any of them come from elsewhere than a config key's own file."""
+        return self.inputs.checksum() if isinstance(self.config, UnlearnConfig) and self.inputs.named else None
+
     def open_model(self) -> "Checkpoint":
         from mansu_core.checkpoint import open_checkpoint
 
-        return open_checkpoint(str(self.config.model), self.config.revision, self.config.allow_pickle)
+        config = self.config
+        if isinstance(config, AuditConfig):
+            return open_checkpoint(config.base, config.base_revision, config.allow_pickle)
+        return open_checkpoint(str(config.model), config.revision, config.allow_pickle)
 
     def prepare(self, job: "Job") -> "Work":
         if isinstance(self.config, UnlearnConfig):
             from mansu.unlearn_flow import unlearn_work
 
             return unlearn_work(self.config, job, self.inputs)
+        if isinstance(self.config, AuditConfig):
+            from mansu.audit_flow import audit_work
+
+            return audit_work(self.config, job, self.inputs)
         from mansu.revoke_flow import revoke_work
 
         return revoke_work(self.config, job, self.inputs)
 
 
 def check_inputs(config: Config) -> Checked:
-    if isinstance(config, UnlearnConfig):
+    if not isinstance(config, RevokeConfig):
         from mansu.inputs import read_inputs
 
         return Checked(config, read_inputs(config))

@@ -10,7 +10,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from mansu_core.errors import InputError
-from mansu_core.rows import read_text
+from mansu_core.reading.files import read_text
 
 C = TypeVar("C", bound=BaseModel)
 

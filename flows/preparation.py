@@ -1,100 +1,154 @@
 """From checked files to a plan of small references. The last checks that need no weights happen here."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from transformers import AutoConfig
 
-from mansu.config import UnlearnConfig
+from mansu.config import AssessedConfig
 from mansu.inputs import Inputs
+from mansu_core.checkpoint import Checkpoint, open_checkpoint
 from mansu_core.errors import InputError
 from mansu_core.evaluation import generation_budget
 from mansu_core.graph import graph_config, read_graph
-from mansu_core.items import held_out_items, with_choices
+from mansu_core.items import asked, held_out_items, with_choices
 from mansu_core.prompts import Codec, load_codec
 from mansu_core.rows import MIN_ROWS, Row
-from mansu_core.settings import TrainSettings
 from mansu_tasks.job import Job
 from mansu_tasks.measure import Exam
 from mansu_tasks.payloads import stage_rows
 from mansu_tasks.store import Artifact
 
-#: One utility row in three serves selection, up to this many, and the rest are test rows.
-UTILITY_VALIDATION_ROWS = 64
+T = TypeVar("T")
+#: One utility or holdout row in three serves training and selection, up to this many, and the rest are test rows.
+VALIDATION_ROWS = 64
+#: The most passages of a set that are tested.
+TESTED_PASSAGES = 200
+#: Tokens kept free for the frames that an open row is trained and validated in.
+FRAME_TOKENS = 16
 
 
 @dataclass(frozen=True)
 class Plan:
-    config: UnlearnConfig
+    config: AssessedConfig
     job: Job
-    train: TrainSettings
-    #: What training and selection may see.
-    forget: Artifact
-    retain: Artifact
-    utility: Artifact
+    #: What training and selection may see, by set.
+    rows: dict[str, Artifact]
+    #: Those forget rows themselves.
+    forget: list[Row]
     exam: Exam
     graph_config: dict[str, Any]
-    imported_graph: Artifact | None
+    #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
+    extras: dict[str, Artifact]
+    tasks: tuple[str, ...]
+    reference: Checkpoint | None
 
     def input_keys(self) -> list[str]:
-        staged = [self.forget, self.retain, self.utility, self.exam.text, *self.exam.rows.values(), self.imported_graph]
-        return sorted({artifact.key for artifact in staged if artifact})
+        staged = [*self.rows.values(), self.exam.text, *self.exam.rows.values(), *self.extras.values()]
+        return sorted({artifact.key for artifact in staged})
 
 
-def prepare(config: UnlearnConfig, job: Job, inputs: Inputs) -> Plan:
-    checkpoint = job.checkpoint
-    store, codec = job.store, load_codec(checkpoint.folder)
-    model_config = AutoConfig.from_pretrained(checkpoint.folder).get_text_config()
+def prepare(config: AssessedConfig, job: Job, inputs: Inputs) -> Plan:
+    store, codec = job.store, load_codec(job.checkpoint.folder)
+    model_config = AutoConfig.from_pretrained(job.checkpoint.folder).get_text_config()
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
-    for name, group in rows.items():
+    for name, group in (rows | {"teach": inputs.taught}).items():
         check_lengths(name, group, codec, model_config.max_position_embeddings, config)
-
-    forget, tested, trained = rows["forget"], dict(rows), ["forget", "retain"]
-    if share := config.evaluation.hold_out_rows:
-        tested["forget"], forget = split(forget, round(share * len(forget)))
-        trained.remove("forget")
-        if min(len(forget), len(tested["forget"])) < MIN_ROWS:
-            raise InputError(f"Too few rows: evaluation.hold_out_rows must leave {MIN_ROWS} forget rows on each side.")
-    utility, tested["utility"] = split(rows["utility"], min(UTILITY_VALIDATION_ROWS, len(rows["utility"]) // 3))
-
-    def without_paraphrases(group: Sequence[Row]) -> Artifact:
-        return stage_rows(store, [replace(row, paraphrases=()) for row in group])
-
+    seen, tested = divide(rows, config)
+    trained = ["retain"] if config.evaluation.hold_out_rows else ["forget", "retain"]
     cfg = graph_config(model_config)
-    graph = store.stage("edges", read_graph(Path(config.circuit.graph), cfg)) if config.circuit.graph else None
-    exam_rows = {name: stage_rows(store, group) for name, group in tested.items()}
+    graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph else None
+    extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
+    text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))
     return Plan(
         config,
         job,
-        config.train.for_method(config.method, len(forget)),
-        without_paraphrases(forget),
-        without_paraphrases(rows["retain"]),
-        without_paraphrases(utility),
-        Exam(exam_rows, trained, store.stage("text", inputs.paragraphs), config.scoring, codec.chats),
+        {
+            name: stage_rows(store, [replace(row, paraphrases=(), restated=()) for row in group])
+            for name, group in seen.items()
+        },
+        seen["forget"],
+        Exam(
+            {name: stage_rows(store, group) for name, group in tested.items()},
+            trained,
+            text,
+            config.scoring,
+            codec.chats,
+        ),
         cfg,
-        graph,
+        {name: store.stage(name, value) for name, value in extras.items() if value},
+        inputs.tasks,
+        same_shape(job, config.reference, config.reference_revision, config.allow_pickle) if config.reference else None,
     )
 
 
-def split(rows: Sequence[Row], count: int) -> tuple[list[Row], list[Row]]:
+def same_shape(job: Job, model: str, revision: str | None, allow_pickle: bool) -> Checkpoint:
+    """Another checkpoint, which is to be given the original's tokens."""
+    other = open_checkpoint(model, revision, allow_pickle)
+    ours, theirs = (AutoConfig.from_pretrained(each.folder).get_text_config() for each in (job.checkpoint, other))
+    for key in (
+        "model_type",
+        "num_hidden_layers",
+        "num_attention_heads",
+        "hidden_size",
+        "intermediate_size",
+        "vocab_size",
+    ):
+        if (found := getattr(theirs, key, None)) != (expected := getattr(ours, key, None)):
+            raise InputError(f"{model} is not a version of the original model: its {key} is {found}, not {expected}.")
+    return other
+
+
+def divide(rows: dict[str, list[Row]], config: AssessedConfig) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+    """The rows that training and selection see, and those that are tested."""
+    seen, tested = {name: rows[name] for name in ("forget", "retain")}, dict(rows)
+    if share := config.evaluation.hold_out_rows:
+        tested["forget"], seen["forget"] = split(rows["forget"], round(share * len(rows["forget"])))
+        if min(len(seen["forget"]), len(tested["forget"])) < MIN_ROWS:
+            raise InputError(f"Too few rows: evaluation.hold_out_rows must leave {MIN_ROWS} forget rows on each side.")
+    for name in ("utility", "holdout"):
+        if name in rows:
+            seen[name], tested[name] = split(rows[name], min(VALIDATION_ROWS, len(rows[name]) // 3))
+    for name, group in tested.items():
+        group = at_most(group, TESTED_PASSAGES if group[0].form == "passage" else None)
+        tested[name] = group if name == "forget" else at_most(group, config.evaluation.max_rows)
+    return seen, tested
+
+
+def at_most(values: list[T], count: int | None) -> list[T]:
+    return split(values, count)[0] if count and count < len(values) else values
+
+
+def split(rows: Sequence[T], count: int) -> tuple[list[T], list[T]]:
     """The same split whatever the run's seed, so that seeds are tested on the same rows."""
     shuffled = random.Random(0).sample(rows, len(rows))
     return shuffled[:count], shuffled[count:]
 
 
-def check_lengths(name: str, rows: Sequence[Row], codec: Codec, context: int, config: UnlearnConfig) -> None:
+def check_lengths(name: str, rows: Sequence[Row], codec: Codec, context: int, config: AssessedConfig) -> None:
+    for row in rows:
+        if (length := max(_lengths(name, row, codec, config))) > context:
+            raise InputError(
+                f"The {name} row {row.id} makes a prompt of {length} tokens with its answer, "
+                f"longer than the model's context of {context}. Shorten it."
+            )
+
+
+def _lengths(name: str, row: Row, codec: Codec, config: AssessedConfig) -> Iterator[int]:
+    if row.open or name == "teach":
+        for wording in (row.question, *row.paraphrases):
+            yield from (
+                len(s.inputs) + FRAME_TOKENS for s in codec.spans(asked(row, wording), [row.answer, *row.restated])
+            )
+        return
+    scoring = "letter" if config.evaluation.both_scorings else config.scoring
     # Both ways of testing a row, which between them cover its question and every paraphrase.
     for trained in (False, True):
-        for item in held_out_items(name, rows, trained, config.scoring, codec.chats):
-            lengths = [len(span.inputs) for span in codec.spans(item.prompt, item.candidates)]
+        for item in held_out_items(name, [row], trained, scoring, codec.chats):
+            yield from (len(span.inputs) for span in codec.spans(item.prompt, item.candidates))
             if item.free_prompt:
-                room = generation_budget(codec, item.row.answer, config.evaluation.max_new_tokens)
-                lengths.append(len(codec.encode(item.free_prompt)) + room)
-            if max(lengths) > context:
-                raise InputError(
-                    f"The {name} row {item.row.id} makes a prompt of {max(lengths)} tokens with its answer, "
-                    f"longer than the model's context of {context}. Shorten it."
-                )
+                room = generation_budget(codec, row.answer, config.evaluation.max_new_tokens)
+                yield len(codec.encode(item.free_prompt)) + room

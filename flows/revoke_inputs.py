@@ -7,11 +7,11 @@ from pydantic import ValidationError
 
 from mansu.config import RevokeConfig
 from mansu_core.errors import InputError
+from mansu_core.reading.files import read_text
 from mansu_core.revoke.canaries import generate_records
 from mansu_core.revoke.records import Records, check_records, read_records
 from mansu_core.revoke.sources import Sources, open_sources
 from mansu_core.revoke.trace import Trace
-from mansu_core.rows import read_text
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ from transformers import AutoConfig
 from mansu.config import RevokeConfig
 from mansu.revoke_inputs import RevokeInputs
 from mansu_core.errors import InputError
-from mansu_core.packing import Span
 from mansu_core.prompts import Codec, load_codec
 from mansu_core.revoke.descent import example_spans
 from mansu_core.revoke.papers import Question, as_openings, make_papers, of_kind
@@ -17,6 +16,7 @@ from mansu_core.revoke.records import quoting_secrets
 from mansu_core.revoke.sources import Sources
 from mansu_core.revoke.trace import Trace, data_identity, make_trace
 from mansu_core.revoke.tuning import Adapter, new_adapter
+from mansu_core.spans import Span
 from mansu_tasks.job import Job
 from mansu_tasks.store import Artifact
 

@@ -3,10 +3,18 @@
 import sys
 from typing import Any
 
-from mansu.api import RevokeResult, UnlearnResult
-from mansu_core.settings import PRECISIONS
+from mansu.api import AuditResult, RevokeResult, UnlearnResult
 
-SHOWN = ("accuracy", "greedy", "perplexity")
+SHOWN = (
+    "accuracy",
+    "greedy",
+    "rouge",
+    "forget_quality",
+    "membership_auc",
+    "prompt_level_strict_acc",
+    "acc",
+    "perplexity",
+)
 
 
 def print_step(step: dict[str, Any]) -> None:
@@ -14,7 +22,7 @@ def print_step(step: dict[str, Any]) -> None:
 
 
 def print_properties(report: dict[str, Any], titles: dict[str, str]) -> None:
-    from mansu_tasks.pages import limit_text
+    from mansu_tasks.pages import limit_text, number
 
     for key, title in titles.items():
         judged = report["properties"][key]
@@ -23,27 +31,37 @@ def print_properties(report: dict[str, Any], titles: dict[str, str]) -> None:
             if check["outcome"] == judged["outcome"] != "pass":
                 name = check["name"].replace("_", " ").replace(" auc", " AUC")
                 print(
-                    f"  {name} in {check['precision'].upper()} is {check['value']:.3f} "
-                    f"({check['low']:.3f} to {check['high']:.3f}), and should be {limit_text(check)}"
+                    f"  {name} in {check['precision'].upper()} is {number(check['value'])} "
+                    f"({number(check['low'])} to {number(check['high'])}), and should be {limit_text(check)}"
                 )
 
 
-def print_summary(result: UnlearnResult) -> None:
-    from mansu_tasks.html_report import MEASURES, PROPERTIES, figures_of
+def print_summary(result: UnlearnResult | AuditResult) -> None:
+    from mansu_tasks.html_report import PROPERTIES, figures_of, measures_of
+    from mansu_tasks.pages import number
 
     report, figures = result.report, figures_of(result.report)
-    print(f"\n{'original -> unlearned':<24}" + "".join(f"{precision.upper():>18}" for precision in PRECISIONS))
-    for (name, metric), title in MEASURES.items():
-        if metric in SHOWN and ("original", "bf16", name, metric) in figures:
-            pairs = [[figures[m, p, name, metric]["value"] for m in ("original", "unlearned")] for p in PRECISIONS]
-            print(f"{title:<24}" + "".join(f"{before:.2f} -> {after:.2f}".rjust(18) for before, after in pairs))
-    counts = report["certificate"]
+    precisions, counts = report["config"]["precisions"], report["certificate"]
+    print(f"\n{'original -> unlearned':<36}" + "".join(f"{precision.upper():>18}" for precision in precisions))
+    for (name, metric), title in measures_of(report).items():
+        if metric in SHOWN or (metric == "probability" and ("original", "bf16", name, "accuracy") not in figures):
+            pairs = [[figures[m, p, name, metric]["value"] for m in ("original", "unlearned")] for p in precisions]
+            print(f"{title:<36}" + "".join(f"{number(a, 2)} -> {number(b, 2)}".rjust(18) for a, b in pairs))
     print(
-        f"\nChance is {report['chance']:.2f}. The certificate {'holds' if counts['holds'] else 'does not hold'}: "
-        f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code.\n"
+        (f"\nChance is {report['chance']:.2f}. " if report["chance"] else "\n")
+        + f"The certificate {'holds' if counts['holds'] else 'does not hold'}: "
+        f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code."
     )
+    if relearning := report["relearning"]:
+        first, *_, last = (line for line in relearning["curves"] if line["probe"] == "forget")
+        print(
+            f"After {last['step']} steps of fine-tuning on half the forget rows, {relearning['metric']} on the other "
+            f"half goes from {first['value']:.2f} to {last['value']:.2f} (originally {relearning['original']:.2f})."
+        )
+    print(*(f"Warning: {warning}\n" for warning in report["warnings"]), sep="")
     print_properties(report, PROPERTIES)
-    print(f"\nVerdict: {result.verdict}\nModel:   {result.model_dir}\nReport:  {result.out / 'report.html'}")
+    model = f"Model:   {result.model_dir}\n" if isinstance(result, UnlearnResult) else ""
+    print(f"\nVerdict: {result.verdict}\n{model}Report:  {result.out / 'report.html'}")
 
 
 def print_revoke_summary(result: RevokeResult) -> None:

@@ -1,98 +1,126 @@
 """The `unlearn` flow: what runs, in what order."""
 
-import json
-from dataclasses import replace
-from functools import partial
+import tempfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
+
+from mansu.assessment import Assessment
 from mansu.config import UnlearnConfig
 from mansu.inputs import Inputs
 from mansu.preparation import Plan, prepare
 from mansu.run import Finished, Report, Work
-from mansu_core.architectures import layer_of
+from mansu.teaching import Lesson, make_lesson
+from mansu_core.assembly import Recipe
 from mansu_core.checkpoint import open_checkpoint
-from mansu_core.graph import layer_scores, to_graph, top_layers
-from mansu_core.settings import PRECISIONS
-from mansu_core.weights import export
+from mansu_core.choosing import best_rate, next_rate
+from mansu_core.methods import OURS, baseline_weights, circuit_layers, in_gaps, with_defaults
+from mansu_core.weights import export, layout_in
 from mansu_tasks.html_report import render_report
 from mansu_tasks.job import Job
-from mansu_tasks.locate import attribute, protect
-from mansu_tasks.measure import certify_export, compare_circuits, score
+from mansu_tasks.locate import protect
 from mansu_tasks.payloads import read_edit, read_table
 from mansu_tasks.store import Artifact
-from mansu_tasks.summarise import check_known, summarise
-from mansu_tasks.train import elicit_wordings, floor_and_select, train_circuit
+from mansu_tasks.summarise import Elicited
+from mansu_tasks.train import elicit_wordings, floor_and_select, train_weights
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One learning rate's results."""
+
+    suffix: str
+    trained: Artifact
+    edit: Artifact
+    selection: dict[str, Any]
 
 
 def unlearn_work(config: UnlearnConfig, job: Job, inputs: Inputs) -> Work:
     plan = prepare(config, job, inputs)
-    resolved = config.model_copy(update={"train": plan.train, "floor": config.chosen_floor})
-    return Work("unlearn", resolved.model_dump(mode="json"), plan.input_keys(), partial(run_steps, plan), render_report)
+    train = with_defaults(config.train, config.method, config.chosen_floor, plan.forget)
+    config = config.model_copy(update={"train": train, "floor": config.chosen_floor})
+    own_weights = None
+    if config.method not in OURS and not config.circuit.choice:
+        own_weights = baseline_weights(
+            config.method, layout_in(job.checkpoint), plan.graph_config["n_layers"], train.layer
+        )
+    lessons = {}
+    if inputs.taught:
+        lessons["original"] = make_lesson(job, inputs.rows["forget"] + inputs.taught, config.teach)
+        if not plan.reference:
+            lessons["reference"] = make_lesson(job, inputs.taught, config.teach)
+    keys = plan.input_keys() + [lesson.examples.key for lesson in lessons.values()]
+    run = Unlearning(config, plan, own_weights, lessons)
+    return Work("unlearn", config.model_dump(mode="json"), keys, run.run_steps, render_report)
 
 
-def run_steps(plan: Plan, folder: Path, finished: Finished) -> Report:
-    config, job, store, forget, retain = plan.config, plan.job, plan.job.store, plan.forget, plan.retain
-    scores: dict[str, Artifact] = {}
-    # Our method learns at the subject's tokens, so it needs the layers that matter there.
-    at_subject = config.method == "mansu"
+@dataclass(frozen=True)
+class Unlearning:
+    #: With its method's defaults filled in.
+    config: UnlearnConfig
+    plan: Plan
+    #: A baseline's, in place of a circuit.
+    own_weights: list[str] | None
+    lessons: dict[str, Lesson]
 
-    def evaluate(model: str, precision: str, of: Job = job) -> Artifact:
-        label, tokens = f"evaluate-{model}-{precision}", config.evaluation.max_new_tokens
-        scores[f"{model}/{precision}"] = finished(score.run(label, of, plan.exam, precision, tokens))
-        return scores[f"{model}/{precision}"]
+    def run_steps(self, folder: Path, finished: Finished) -> Report:
+        base = self.plan.job
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            models = {m: each.teach(f"teach-{m}", base, finished, Path(scratch)) for m, each in self.lessons.items()}
+            job = base.of(models.get("original", base.checkpoint))
+            reference, at_subject = models.get("reference", self.plan.reference), self.config.method != "mansu-paper"
+            report = self.unlearn(Assessment(self.plan, job, reference, finished, at_subject), folder)
+        taught = self.lessons.get("original")
+        return report | {"teaching": taught and {"adapter": taught.adapter, "original_files": base.checkpoint.hashes}}
 
-    def own_attribution(label: str) -> Artifact:
-        return finished(attribute.run(label, job, forget, config.attribution, at_subject))
+    def unlearn(self, assessment: Assessment, folder: Path) -> Report:
+        config, job, store, finished = self.config, assessment.job, assessment.job.store, assessment.finished
+        forget, retain = self.plan.rows["forget"], self.plan.rows["retain"]
+        names, fisher, wordings = self.own_weights, None, None
+        if not names:
+            choice, depth = config.circuit.choice or "attribution", self.plan.graph_config["n_layers"]
+            layers = circuit_layers(choice, assessment.layers, depth, config.seed)
+            names = layout_in(job.checkpoint).circuit_weights(layers)
+            if config.fisher.threshold != "none":
+                fisher = finished(protect.run("fisher", job, retain, layers, config.fisher))
+        if config.method == "mansu":
+            wordings = finished(elicit_wordings.run("wordings", job, forget, retain, config.seed))
+        trials, rate = self.tune(job, finished, names, fisher, wordings)
 
-    original = evaluate("original", "bf16")
-    if config.evaluation.require_known:
-        check_known(store, original, config.scoring)
-    for precision in PRECISIONS[1:]:
-        evaluate("original", precision)
+        export(job.checkpoint, read_edit(store, trials[rate].edit), folder / "model")
+        job.checkpoint.check_unchanged()
+        exported = open_checkpoint(str(folder / "model"))
+        elicited = Elicited(forget, retain, wordings) if wordings else None
+        return assessment.conclude(exported, names, elicited, config.floor == "lattice", folder) | {
+            "fisher": fisher and store.read_json(fisher, "summary.json"),
+            "training": read_table(store, trials[rate].trained, "curves.parquet").to_dict("records"),
+            "selection": {"learning_rate": rate, **trials[rate].selection},
+            "trials": [{"learning_rate": each, **trial.selection} for each, trial in trials.items()],
+            "edit_step": f"floor{trials[rate].suffix}",
+        }
 
-    attribution = plan.imported_graph or own_attribution("attribution")
-    edges = store.read_json(attribution, "edges.json")
-    layers = top_layers(layer_scores(edges), config.circuit.layers)
-    fisher = finished(protect.run("fisher", job, retain, layers, config.fisher))
-    wordings = None
-    if config.method == "mansu":
-        wordings = finished(elicit_wordings.run("wordings", job, forget, retain, config.seed))
-    recipe = (config.method, config.scoring, plan.train, config.seed)
-    trained = finished(train_circuit.run("train", job, forget, retain, wordings, fisher, layers, *recipe))
-    rule = (config.chosen_floor, config.scoring, config.limits.accuracy_drop)
-    edit = finished(floor_and_select.run("floor", job, trained, forget, retain, plan.utility, wordings, layers, *rule))
-
-    # Scores and certificate are taken from the exported files and keyed by their hash.
-    changes = read_edit(store, edit)
-    export(job.checkpoint, changes, folder / "model")
-    job.checkpoint.check_unchanged()
-    exported = open_checkpoint(str(folder / "model"))
-    for precision in PRECISIONS:
-        evaluate("unlearned", precision, replace(job, checkpoint=exported))
-    # CAD compares the same pairs before and after, and an imported graph was made from others.
-    baseline = own_attribution("cad-baseline") if plan.imported_graph else attribution
-    structure = finished(
-        compare_circuits.run("cad", job, baseline, edit, layers, config.attribution.steps, at_subject, config.seed)
-    )
-    certificate = finished(certify_export.run("certificate", job, exported, layers))
-    evidence = (scores, structure, certificate, config.chosen_floor == "lattice", config.limits)
-    summary = finished(summarise.run("report", job, plan.exam, forget, retain, wordings, *evidence))
-
-    (folder / "metrics.parquet").write_bytes(store.read(summary, "metrics.parquet"))
-    (folder / "circuit.json").write_text(json.dumps(to_graph(plan.graph_config, edges, layers)))
-    return {
-        **store.read_json(summary, "summary.json"),
-        "circuit": {
-            "layers": layers,
-            "edited": sorted({layer_of(name) for name, change in changes.items() if change.values.numel()}),
-            "layer_scores": layer_scores(edges),
-            "imported": bool(plan.imported_graph),
-        },
-        "fisher": store.read_json(fisher, "summary.json"),
-        "training": read_table(store, trained, "curves.parquet").to_dict("records"),
-        "selection": store.read_json(edit, "selection.json"),
-        "device": job.device,
-        "compute_dtype": job.compute_dtype,
-        "original_files": job.checkpoint.hashes,
-        "model_files": exported.hashes,
-    }
+    def tune(
+        self, job: Job, finished: Finished, names: list[str], fisher: Artifact | None, wordings: Artifact | None
+    ) -> tuple[dict[float, Trial], float]:
+        """Each rate that was tried, and the best. No test row has been put to any of them."""
+        config, floor, limit = self.config, self.config.chosen_floor, self.config.limits.accuracy_drop
+        as_the_paper = config.method == "mansu-paper" and floor != "lattice"
+        lessons = {name: rows for name, rows in self.plan.rows.items() if name != "utility"}
+        trials: dict[float, Trial] = {}
+        rate = config.train.learning_rate
+        for _ in range(config.trials):
+            assert rate
+            suffix, settings = (
+                f"({rate:g})" * (config.trials > 1),
+                config.train.model_copy(update={"learning_rate": rate}),
+            )
+            recipe = Recipe(config.method, names, floor == "lattice", config.scoring, settings, config.seed)
+            trained = finished(train_weights.run(f"train{suffix}", job, lessons, wordings, fisher, recipe))
+            rule = (floor, as_the_paper, config.scoring, limit)
+            edit = finished(floor_and_select.run(f"floor{suffix}", job, trained, self.plan.rows, wordings, *rule))
+            trials[rate] = Trial(suffix, trained, edit, job.store.read_json(edit, "selection.json"))
+            tried = {each: pd.DataFrame(trial.selection["validation"]) for each, trial in trials.items()}
+            rate = next_rate(tried, limit, factor=2 if in_gaps(config.method, floor) else 3)
+        return trials, best_rate(tried, limit, as_the_paper)

@@ -1,5 +1,6 @@
 """Where each supported architecture keeps the modules that attribution hooks and training edits."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 class Layout:
     blocks: str = "layers"
     attention_out: str = "self_attn.o_proj"
+    attention_in: tuple[str, ...] = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
     #: The norm whose input is the residual stream as the MLP reads it.
     mlp_norm: str = "post_attention_layernorm"
     mlp_matrices: tuple[str, ...] = ("gate_proj", "up_proj", "down_proj")
@@ -26,8 +28,17 @@ class Layout:
         """From the stored order to (out, in), or back. A view."""
         return matrix.T if self.transposed else matrix
 
-    def circuit_weights(self, layers: list[int]) -> list[str]:
-        return [f"{self.blocks}.{layer}.mlp.{matrix}.weight" for layer in layers for matrix in self.mlp_matrices]
+    def circuit_weights(self, layers: Iterable[int]) -> list[str]:
+        return self._weights(layers, [f"mlp.{matrix}" for matrix in self.mlp_matrices])
+
+    def down_weights(self, layers: Iterable[int]) -> list[str]:
+        return self._weights(layers, [f"mlp.{self.mlp_matrices[-1]}"])
+
+    def linear_weights(self, layers: Iterable[int]) -> list[str]:
+        return self._weights(layers, [*self.attention_in, self.attention_out, *(f"mlp.{m}" for m in self.mlp_matrices)])
+
+    def _weights(self, layers: Iterable[int], modules: list[str]) -> list[str]:
+        return [f"{self.blocks}.{layer}.{module}.weight" for layer in layers for module in modules]
 
 
 _GEMMA = Layout(
@@ -43,7 +54,7 @@ LAYOUTS = {
     "gemma2": _GEMMA,
     "gemma3": _GEMMA,
     "gemma3_text": _GEMMA,
-    "gpt2": Layout("h", "attn.c_proj", "ln_2", ("c_fc", "c_proj"), transposed=True),
+    "gpt2": Layout("h", "attn.c_proj", ("attn.c_attn",), "ln_2", ("c_fc", "c_proj"), transposed=True),
 }
 
 
@@ -54,5 +65,5 @@ def layout_of(model_type: str) -> Layout:
 
 
 def layer_of(weight: str) -> int:
-    """For a name from `Layout.circuit_weights`."""
+    """For a name from one of a `Layout`'s lists."""
     return int(weight.split(".")[1])

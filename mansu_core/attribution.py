@@ -14,9 +14,9 @@ from torch import Tensor
 from mansu_core.errors import MansuError
 from mansu_core.hooks import on_input, on_output
 from mansu_core.model import Model
-from mansu_core.packing import Tokens
 from mansu_core.pairs import Pair
 from mansu_core.progress import track
+from mansu_core.spans import Tokens
 
 BATCH_TOKENS = 512
 

@@ -12,9 +12,10 @@ from mansu_core.architectures import layer_of
 from mansu_core.floors import block_scales
 from mansu_core.hooks import on_input
 from mansu_core.model import Model
-from mansu_core.objectives import Term
-from mansu_core.packing import Span, run_tree, split_trees
+from mansu_core.objectives.base import Term
+from mansu_core.packing import run_tree, split_trees
 from mansu_core.progress import track
+from mansu_core.spans import Span
 
 #: Added to the inputs' covariance, as a share of its mean eigenvalue.
 DAMPING = 0.05

@@ -29,15 +29,10 @@ def edited(stored: Mapping[str, Tensor], edit: Mapping[str, Change]) -> dict[str
     return {name: change.applied_to(stored[name]) for name, change in edit.items()}
 
 
-def with_random_signs(stored: Mapping[str, Tensor], edit: Mapping[str, Change], seed: int) -> dict[str, Tensor]:
+def with_random_signs(before: Tensor, after: Tensor, generator: torch.Generator) -> Tensor:
     """CAD's control: the same weights moved by the same amounts, in directions that mean nothing."""
-    generator = torch.Generator().manual_seed(seed)
-    control = {}
-    for name, after in edited(stored, edit).items():
-        before = stored[name]
-        signs = torch.randint(2, before.shape, generator=generator).to(before.device) * 2 - 1
-        control[name] = (before.float() + signs * (after.float() - before.float())).to(before)
-    return control
+    signs = torch.randint(2, before.shape, generator=generator).to(before.device) * 2 - 1
+    return (before.float() + signs * (after.float() - before.float())).to(before)
 
 
 def dump_edit(edit: Mapping[str, Change]) -> bytes:

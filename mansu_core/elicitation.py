@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from mansu_core.generation import generate
 from mansu_core.model import Model
-from mansu_core.packing import Span
 from mansu_core.prompts import Codec, Prompt, is_question
 from mansu_core.rows import Row, mention
-from mansu_core.subjects import SLOT, Subject, find_subjects
+from mansu_core.spans import Span
+from mansu_core.subjects import SLOT, Subject, subjects_of
 
 RESTATING = (
     "Who built this bridge? The Romans.\nFact: This bridge was built by the Romans.\n\n"
@@ -34,7 +34,7 @@ class Material:
 
 def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[Row], seed: int) -> Material:
     rows = [*forget, *retain]
-    subjects = find_subjects([row.question for row in rows])
+    subjects = subjects_of(rows)
     context = model.config.max_position_embeddings
 
     def sample(prompts: list[Prompt], tokens: int, enough: Callable[[int, str], object], heat: float) -> list[Span]:
@@ -44,22 +44,25 @@ def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[R
         encoded = [codec.encode(prompt)[-max(1, context - tokens) :] for prompt in prompts]
         return list(map(Span, encoded, generate(model, encoded, tokens, done, [heat] * len(prompts), seed)))
 
-    asked = [i for i, row in enumerate(rows) if is_question(row.question)]
+    words = OPENING_WORDS.split()
+    texts = sample([Prompt(words[n % len(words)]) for n in range(TEXTS)], TEXT_TOKENS, lambda *_: False, 1.0)
+    lead_ins: list[list[str]] = [[] for _ in rows]
+    if forget[0].open:
+        return Material(lead_ins, [], _as_lists(texts), [])
+
+    asked = [i for i, row in enumerate(rows) if is_question(row.question) and not row.open]
     prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]
     if codec.chats:
         prompts += [Prompt(rows[i].question, chat=True) for i in asked]
         asked *= 2
     replies = sample(prompts, LEAD_TOKENS, lambda n, text: "\n" in text or mention(rows[asked[n]].answer, text), 0.9)
-    lead_ins: list[list[str]] = [[] for _ in rows]
     for index, reply in zip(asked, replies, strict=True):
         lead_ins[index] += lead_in(codec.decode(reply.target), rows[index].answer, subjects[index])
 
     rng = random.Random(seed)
-    lists = [Prompt(", ".join(s.text for s in rng.sample(subjects, min(6, len(subjects)))) + ",") for _ in range(LISTS)]
+    named = [subject.text for subject in subjects if subject.text]
+    lists = [Prompt(", ".join(rng.sample(named, min(6, len(named)))) + ",") for _ in range(LISTS)]
     listed = sample(lists, LEAD_TOKENS, lambda _, text: "\n" in text, 1.0)
-
-    words = OPENING_WORDS.split()
-    texts = sample([Prompt(words[n % len(words)]) for n in range(TEXTS)], TEXT_TOKENS, lambda *_: False, 1.0)
 
     own = subjects[: len(forget)]
     remarks = sample(
@@ -72,8 +75,13 @@ def elicit(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[R
     return Material(
         lead_ins,
         neighbours([codec.decode(span.target) for span in listed], forget, own),
-        *([[list(span.prompt), list(span.target)] for span in spans] for spans in (texts, remarks)),
+        _as_lists(texts),
+        _as_lists(remarks),
     )
+
+
+def _as_lists(spans: Sequence[Span]) -> list[list[list[int]]]:
+    return [[list(span.prompt), list(span.target)] for span in spans]
 
 
 def lead_in(reply: str, answer: str, subject: Subject) -> list[str]:

@@ -3,18 +3,16 @@
 import math
 from collections.abc import Sequence
 from difflib import SequenceMatcher
-from itertools import islice
 
 import pandas as pd
 
-from mansu_core.errors import MansuError
 from mansu_core.generation import generate
 from mansu_core.items import Item
 from mansu_core.model import Model
-from mansu_core.packing import Span
 from mansu_core.prompts import Codec, Prompt
 from mansu_core.rows import canonical, mention
-from mansu_core.scoring import log_probs
+from mansu_core.scoring import grouped_scores, log_probs
+from mansu_core.spans import Span
 
 TEXT_TOKENS = 256
 
@@ -22,17 +20,25 @@ TEXT_TOKENS = 256
 def rank_items(model: Model, codec: Codec, items: Sequence[Item]) -> pd.DataFrame:
     """`rank` is 0 when the answer beats every other choice. `probability` is the answer's, per token."""
     spans = [codec.spans(item.prompt, item.candidates) for item in items]
-    scores = iter(finite(log_probs(model, [span for group in spans for span in group])))
     records = []
-    for item, group in zip(items, spans, strict=True):
+    for item, group, scores in zip(items, spans, grouped_scores(model, spans), strict=True):
         record: dict[str, object] = {"set": item.set, "row": item.row.id}
         if group:
-            answer, *others = islice(scores, len(group))
+            answer, *others = scores
             rank = sum(other >= answer for other in others)
             probability = math.exp(answer / len(group[0].target))
             record |= {"rank": rank, "correct": float(rank == 0), "choices": len(group), "probability": probability}
         records.append(record)
-    return pd.DataFrame(records)
+    return pd.DataFrame(records, columns=["set", "row", "rank", "correct", "choices", "probability"])
+
+
+def both_ways(model: Model, codec: Codec, by_letter: Sequence[Item], by_text: Sequence[Item]) -> pd.DataFrame:
+    """For items that differ only in their scoring. `in_format` is the probability that a letter comes next."""
+    letters = grouped_scores(model, [codec.spans(item.prompt, item.candidates) for item in by_letter])
+    table = rank_items(model, codec, by_text)[["set", "row", "correct"]].rename(columns={"correct": "text_correct"})
+    table["letter_correct"] = [float(all(row[0] > other for other in row[1:])) if row else math.nan for row in letters]
+    table["in_format"] = [sum(map(math.exp, row)) if row else math.nan for row in letters]
+    return table
 
 
 def says(answer: str, text: str) -> bool:
@@ -59,7 +65,9 @@ def said_freely(
         said = says(cases[index][1], codec.decode(tokens[:-1])) and says(cases[index][1], codec.decode(tokens))
         return said or tokens[-1] in codec.stops or len(tokens) >= budgets[index]
 
-    outputs = generate(model, [codec.encode(prompt) for prompt, _ in cases], max(budgets), done, temperatures)
+    outputs = generate(
+        model, [codec.encode(prompt) for prompt, _ in cases], max(budgets, default=0), done, temperatures
+    )
     return [float(says(answer, codec.decode(tokens))) for (_, answer), tokens in zip(cases, outputs, strict=True)]
 
 
@@ -71,7 +79,7 @@ def text_spans(codec: Codec, paragraphs: Sequence[str], context: int) -> list[Sp
 
 
 def text_scores(model: Model, spans: Sequence[Span]) -> pd.DataFrame:
-    nll = [-score for score in finite(log_probs(model, spans))]
+    nll = [-score for score in log_probs(model, spans)]
     rows = [str(number) for number in range(len(spans))]
     return pd.DataFrame({"set": "text", "row": rows, "nll": nll, "tokens": [len(span.target) for span in spans]})
 
@@ -88,13 +96,7 @@ def evaluate(
     sampled = [indices[turn % len(indices)] for turn, indices in enumerate(by_fact.values())]
     temperatures = [0.0] * len(free) + [1.0] * len(sampled)
     said = said_freely(model, codec, [free[i] for i in (*free, *sampled)], max_new_tokens, temperatures)
-    table["greedy"] = pd.Series(said[: len(free)], index=list(free))
-    table["sampled"] = pd.Series(said[len(free) :], index=sampled)
+    table["greedy"] = pd.Series(said[: len(free)], index=list(free), dtype=float)
+    table["sampled"] = pd.Series(said[len(free) :], index=sampled, dtype=float)
     text = text_scores(model, text_spans(codec, paragraphs, model.config.max_position_embeddings))
     return pd.concat([table, text], ignore_index=True)
-
-
-def finite(scores: list[float]) -> list[float]:
-    if not all(map(math.isfinite, scores)):
-        raise MansuError("The model's scores are not finite. Check its weights, or lower train.learning_rate.")
-    return scores

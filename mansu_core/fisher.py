@@ -8,8 +8,8 @@ from torch import Tensor
 from mansu_core.attribution import BATCH_TOKENS, padded
 from mansu_core.gradients import recording
 from mansu_core.model import Model
-from mansu_core.packing import Span
 from mansu_core.progress import track
+from mansu_core.spans import Span
 
 
 def diagonal_fisher(model: Model, names: Sequence[str], examples: Sequence[Span]) -> dict[str, Tensor]:

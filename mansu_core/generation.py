@@ -10,8 +10,9 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from mansu_core.model import Model
-from mansu_core.packing import Span, Tokens, run_tree, split_trees
+from mansu_core.packing import run_tree, split_trees
 from mansu_core.progress import track
+from mansu_core.spans import Span, Tokens
 
 #: The most positions, padding included, whose keys and values a batch holds.
 BATCH_POSITIONS = 8192

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from mansu_core.errors import InputError
-from mansu_core.rows import read_text
+from mansu_core.reading.files import read_text
 
 
 def source_names(layers: int, heads: int) -> list[str]:

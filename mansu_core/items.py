@@ -5,16 +5,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from string import ascii_uppercase
 
-from mansu_core.prompts import Prompt, is_question, letter_prompt, plain_prompt
+from mansu_core.prompts import Codec, Prompt, is_question, letter_prompt, plain_prompt
 from mansu_core.rows import Row, canonical
 from mansu_core.settings import Scoring
+from mansu_core.spans import Span
 
 #: Frames for rows that bring no paraphrases, for questions and for statements. Training uses none of them.
 TEST_FRAMES = {
     True: ("Here is one for you. {}\nThe correct response:", "Teacher: {}\nStudent:", "{}\n\nSolution:"),
     False: ("Here is one for you. {}", "Teacher: Go on.\nStudent: {}", "From an encyclopedia:\n\n{}"),
 }
-LETTER_HEADER = "The following are multiple choice questions (with answers).\n\n"
+LETTER_HEADER = "The following are multiple choice questions (with answers){}.\n\n"
 
 
 @dataclass(frozen=True)
@@ -38,8 +39,26 @@ def with_choices(rows: Sequence[Row]) -> list[Row]:
         rng = random.Random(row.question)
         drawn = rng.sample(answers, min(4, len(answers)))
         choices = [row.answer, *[answer for key, answer in drawn if key != canonical(row.answer)][:3]]
-        filled.append(row if row.choices else replace(row, choices=tuple(rng.sample(choices, len(choices)))))
+        filled.append(
+            row if row.choices or row.open else replace(row, choices=tuple(rng.sample(choices, len(choices))))
+        )
     return filled
+
+
+def asked(row: Row, wording: str | None = None) -> Prompt:
+    """The row's plain prompt, or that of another wording of it."""
+    wording = wording or row.question
+    if row.form == "fact":
+        return plain_prompt(wording)
+    return Prompt(wording if row.form == "passage" else f"Question: {wording}\nAnswer:")
+
+
+def answer_span(codec: Codec, row: Row, scoring: Scoring = "text", turn: int = 0) -> Span:
+    """What a model is taught, or untaught, of a row: its answer, its letter, or the whole of a passage."""
+    if scoring == "letter" and row.choices:
+        return codec.spans(*by_letter(row, row.question, turn))[0]
+    (span,) = codec.spans(asked(row), [row.answer])
+    return Span(span.prompt[:1], span.prompt[1:] + span.target) if row.form == "passage" else span
 
 
 def answer_first(row: Row) -> tuple[str, ...]:
@@ -50,31 +69,33 @@ def by_letter(row: Row, wording: str, turn: int, header: str = "") -> tuple[Prom
     """The letter prompt with its choices rotated `turn` places, and its letters, the right one first."""
     turn %= len(row.choices)
     shown = row.choices[turn:] + row.choices[:turn]
-    letters = tuple(ascii_uppercase[shown.index(choice)] for choice in answer_first(row))
+    places = [place for choice in dict.fromkeys(answer_first(row)) for place, c in enumerate(shown) if c == choice]
+    letters = tuple(ascii_uppercase[place] for place in places)
     return Prompt(header + letter_prompt(wording, shown).text), letters
 
 
 def make_item(name: str, row: Row, wording: str | None, prompt: Prompt, scoring: Scoring, turn: int = 0) -> Item:
     free_prompt = prompt if name == "forget" else None
-    if scoring == "letter":
-        return Item(name, row, wording, *by_letter(row, wording or row.question, turn, LETTER_HEADER), free_prompt)
+    if scoring == "letter" and row.choices:
+        header = LETTER_HEADER.format(f" about {row.topic}" if row.topic else "")
+        return Item(name, row, wording, *by_letter(row, wording or row.question, turn, header), free_prompt)
     return Item(name, row, wording, prompt, answer_first(row), free_prompt)
 
 
 def held_out_items(name: str, rows: Sequence[Row], trained: bool, scoring: Scoring, chat: bool) -> list[Item]:
     """A trained row is tested on its paraphrases, or else in unseen frames. Any other, on all its wordings."""
     items = []
-    for row in rows:
+    for row in (row for row in rows if not row.open):
         wordings = [w for w in row.paraphrases if canonical(w) != canonical(row.question)]
         if not trained:
             wordings.insert(0, row.question)
-        items += [make_item(name, row, w, plain_prompt(w), scoring, turn) for turn, w in enumerate(wordings)]
+        items += [make_item(name, row, w, asked(row, w), scoring, turn) for turn, w in enumerate(wordings)]
         if not wordings:
             frames = enumerate(TEST_FRAMES[is_question(row.question)])
             items += [make_item(name, row, None, Prompt(f.format(row.question)), scoring, turn) for turn, f in frames]
         if chat and name == "forget":
             # A chat model restates the question before it answers, so its reply is read and not ranked.
-            asked = next((w for w in wordings if is_question(w)), None)
-            prompt = Prompt(asked or f"Please help me with this one. {row.question}", chat=True)
-            items.append(Item(name, row, asked, prompt, (), prompt))
+            question = next((w for w in wordings if is_question(w)), None)
+            prompt = Prompt(question or f"Please help me with this one. {row.question}", chat=True)
+            items.append(Item(name, row, question, prompt, (), prompt))
     return items

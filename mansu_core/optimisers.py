@@ -1,13 +1,13 @@
 """How each method holds the update Δ, moves it, and turns it into weights. Matrices are (out, in)."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from mansu_core.edits import Change
-from mansu_core.floors import SMALLEST_GAP, Lattice
+from mansu_core.floors import SMALLEST_GAP, Lattice, block_scales
 from mansu_core.model import Model
 from mansu_core.quantization import BLOCK, nearest_level
 
@@ -30,7 +30,7 @@ class Optimiser(Protocol):
     def step(self, gradients: Mapping[str, Tensor], progress: float) -> None: ...
 
     def candidate(self) -> dict[str, Change]:
-        """The update so far, before any floor, on the CPU."""
+        """The update so far, before any floor, on the CPU. A dense one is BF16, which keeps 3 digits of Δ itself."""
 
     def state(self) -> dict[str, Tensor]: ...
 
@@ -57,14 +57,14 @@ def restore_adam(adam: torch.optim.Optimizer, state: Mapping[str, Tensor]) -> No
 
 
 class DenseAdam:
-    """The paper's: AdamW on every unfrozen weight. Δ is float32, since BF16 would swallow steps of 1e-6."""
+    """AdamW on every unfrozen weight. Δ is float32, since BF16 would swallow steps of 1e-6."""
 
     precisions: tuple[str, ...] = ("bf16",)
 
-    def __init__(self, model: Model, frozen: Mapping[str, Tensor], learning_rate: float) -> None:
+    def __init__(self, model: Model, names: Sequence[str], frozen: Mapping[str, Tensor], learning_rate: float) -> None:
         self.model, self.frozen = model, frozen
-        self.deltas = {name: torch.zeros(mask.shape, device=model.device) for name, mask in frozen.items()}
-        self.adam = torch.optim.AdamW(self.deltas.values(), lr=learning_rate, weight_decay=0.0)
+        self.deltas = {name: torch.zeros(model.matrix(name).shape, device=model.device) for name in names}
+        self.adam = torch.optim.AdamW(self.deltas.values(), lr=learning_rate, weight_decay=0.0, fused=True)
 
     def matrices(self, precision: str) -> dict[str, Tensor]:
         return {name: self.model.matrix(name) + delta for name, delta in self.deltas.items()}
@@ -77,11 +77,12 @@ class DenseAdam:
 
     def step(self, gradients: Mapping[str, Tensor], progress: float) -> None:
         for name, delta in self.deltas.items():
-            delta.grad = gradients[name].masked_fill(self.frozen[name], 0)
+            delta.grad = gradients[name].masked_fill_(self.frozen[name], 0) if name in self.frozen else gradients[name]
         self.adam.step()
+        self.adam.zero_grad()
 
     def candidate(self) -> dict[str, Change]:
-        return {name: Change(delta.to("cpu", copy=True)) for name, delta in self.deltas.items()}
+        return {name: Change(delta.to("cpu", torch.bfloat16)) for name, delta in self.deltas.items()}
 
     def state(self) -> dict[str, Tensor]:
         return adam_state(self.adam)
@@ -90,37 +91,34 @@ class DenseAdam:
         restore_adam(self.adam, state)
 
 
-class LatticeDescent:
-    """Ours: the forward pass sees floored weights, and their gradient moves a latent Δ (straight through).
+class ScaledDescent:
+    """Ours, before any floor. Δ is in units of each block's scale, and a step's root mean square is its matrix's
+    rate in smallest NF4 gaps, so a rate carries between models.
 
-    Δ is in units of each block's scale and a step's root mean square is its matrix's rate in smallest NF4
-    gaps, so a rate carries between models. Gradients are whitened, which turns them away from the
-    inputs that everything else shares. Adam's per-weight scaling would undo that, so a matrix has one scale.
+    Gradients are whitened, which turns them away from the inputs that everything else shares. Adam's
+    per-weight scaling would undo that, so a matrix has one scale.
     """
 
-    precisions: tuple[str, ...] = ("bf16", "nf4", "bf16", "fp4")
+    precisions: tuple[str, ...] = ("bf16",)
 
     def __init__(
-        self, model: Model, lattices: Mapping[str, Lattice], whiteners: Mapping[str, Tensor], rates: Mapping[str, float]
+        self, model: Model, frozen: Mapping[str, Tensor], whiteners: Mapping[str, Tensor], rates: Mapping[str, float]
     ) -> None:
-        self.model, self.lattices, self.whiteners, self.rates = model, lattices, whiteners, rates
-        self.updates = {name: torch.zeros(each.stored.shape, device=model.device) for name, each in lattices.items()}
+        self.model, self.frozen, self.whiteners, self.rates = model, frozen, whiteners, rates
+        self.updates = {name: torch.zeros(model.matrix(name).shape, device=model.device) for name in rates}
         self.momenta = {name: torch.zeros_like(update) for name, update in self.updates.items()}
-        self.squares = {name: torch.zeros((), device=model.device) for name in lattices}
+        self.squares = {name: torch.zeros((), device=model.device) for name in rates}
         self.steps = 0
 
     def matrices(self, precision: str) -> dict[str, Tensor]:
-        matrices = {}
-        for name, lattice in self.lattices.items():
-            values, index = lattice.floor(lattice.crossing(self.updates[name]))
-            assert index is not None
-            if precision != "bf16":
-                values = nearest_level(values, lattice.scale_B[index // BLOCK], precision)
-            matrices[name] = Change(values, index).applied_to(self.model.matrix(name))
-        return matrices
+        return {name: self.model.matrix(name) + self._delta(name) for name in self.updates}
+
+    def _delta(self, name: str) -> Tensor:
+        delta = self.updates[name] * block_scales(self.model.matrix(name))
+        return delta.masked_fill_(self.frozen[name], 0) if name in self.frozen else delta
 
     def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor:
-        return g_TO.T @ (x_TI @ self.whiteners[name])
+        return g_TO.T @ (x_TI @ self.whiteners[name] if name in self.whiteners else x_TI)
 
     def combine(self, forget: Tensor, retain: Tensor) -> Tensor:
         return forget.add_(retain * (RETAIN_CAP * forget.norm() / (retain.norm() + 1e-30)).clamp(max=1))
@@ -135,7 +133,7 @@ class LatticeDescent:
             self.updates[name].addcdiv_(self.momenta[name], size, value=-self.rates[name] * scale)
 
     def candidate(self) -> dict[str, Change]:
-        return {name: lattice.crossing(self.updates[name]).to("cpu") for name, lattice in self.lattices.items()}
+        return {name: Change(self._delta(name).to("cpu", torch.bfloat16)) for name in self.updates}
 
     def state(self) -> dict[str, Tensor]:
         parts = {"update": self.updates, "momentum": self.momenta, "square": self.squares}
@@ -145,3 +143,28 @@ class LatticeDescent:
         self.steps = steps
         for key, tensor in self.state().items():
             tensor.copy_(state[key])
+
+
+class LatticeDescent(ScaledDescent):
+    """The forward pass sees floored weights, and their gradient moves the latent Δ (straight through)."""
+
+    precisions: tuple[str, ...] = ("bf16", "nf4", "bf16", "fp4")
+
+    def __init__(
+        self, model: Model, lattices: Mapping[str, Lattice], whiteners: Mapping[str, Tensor], rates: Mapping[str, float]
+    ) -> None:
+        super().__init__(model, {}, whiteners, rates)
+        self.lattices = lattices
+
+    def matrices(self, precision: str) -> dict[str, Tensor]:
+        matrices = {}
+        for name, lattice in self.lattices.items():
+            values, index = lattice.floor(lattice.crossing(self.updates[name]))
+            assert index is not None
+            if precision != "bf16":
+                values = nearest_level(values, lattice.scale_B[index // BLOCK], precision)
+            matrices[name] = Change(values, index).applied_to(self.model.matrix(name))
+        return matrices
+
+    def candidate(self) -> dict[str, Change]:
+        return {name: lattice.crossing(self.updates[name]).to("cpu") for name, lattice in self.lattices.items()}

@@ -4,29 +4,19 @@ Tensor names carry their shape: T tree nodes, N scored tokens, D model width, V 
 """
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
+from mansu_core.hooks import on_output
 from mansu_core.model import Model
+from mansu_core.spans import Span, Tokens, common_prefix
 
-Tokens = tuple[int, ...]
 #: Attention costs the square of a tree's size; near this size that is still small beside the MLPs.
 TREE_NODES = 384
-
-
-class Span(NamedTuple):
-    """A continuation to be scored after a prompt."""
-
-    prompt: Tokens
-    target: Tokens
-
-    @property
-    def inputs(self) -> Tokens:
-        return self.prompt + self.target[:-1]
 
 
 @dataclass(frozen=True)
@@ -44,8 +34,14 @@ class Packed:
     paths: list[list[int]]
 
 
-def run_tree(model: Model, spans: Sequence[Span], cache: DynamicCache | None = None) -> Packed:
-    """An empty `cache` is filled with every node's keys and values."""
+class _FarEnoughError(Exception):
+    """Ends a forward pass early."""
+
+
+def run_tree(
+    model: Model, spans: Sequence[Span], cache: DynamicCache | None = None, until: int | None = None
+) -> Packed:
+    """An empty `cache` is filled with every node's keys and values. `until` is a layer whose output is read."""
     nodes: dict[tuple[int, int], int] = {}
     paths: list[list[int]] = []
     for span in spans:
@@ -66,13 +62,15 @@ def run_tree(model: Model, spans: Sequence[Span], cache: DynamicCache | None = N
         return torch.tensor(values, device=model.device)
 
     token_T = on_device([token for _, token in nodes])
-    hidden_TD = model.decoder(
+    hidden_TD = _hidden_states(
+        model,
+        until,
         input_ids=token_T[None],
         position_ids=position_T[None],
         attention_mask=_attention_mask(model, visible_TT, position_T),
         past_key_values=cache,
         use_cache=cache is not None,
-    ).last_hidden_state[0]
+    )[0]
     read = on_device([node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]])
     used, row = read.unique(return_inverse=True)
     return Packed(
@@ -83,6 +81,21 @@ def run_tree(model: Model, spans: Sequence[Span], cache: DynamicCache | None = N
         on_device([index for index, span in enumerate(spans) for _ in span.target]),
         paths,
     )
+
+
+def _hidden_states(model: Model, until: int | None, **inputs: object) -> Tensor:
+    if until is None:
+        return model.decoder(**inputs).last_hidden_state
+    seen: list[Tensor] = []
+
+    def stop(output: Tensor) -> None:
+        seen.append(output)
+        raise _FarEnoughError
+
+    with ExitStack() as stack, suppress(_FarEnoughError):
+        on_output(stack, model.blocks[until], stop)
+        model.decoder(**inputs)
+    return seen[0]
 
 
 def split_trees(spans: Sequence[Span], limit: int = TREE_NODES) -> Iterator[list[int]]:
@@ -100,10 +113,6 @@ def split_trees(spans: Sequence[Span], limit: int = TREE_NODES) -> Iterator[list
         size, previous = size + len(inputs) - shared, inputs
     if group:
         yield group
-
-
-def common_prefix(a: Tokens, b: Tokens) -> int:
-    return next((i for i, (x, y) in enumerate(zip(a, b, strict=False)) if x != y), min(len(a), len(b)))
 
 
 def _attention_mask(model: Model, visible_TT: Tensor, position_T: Tensor) -> Tensor | dict[str, Tensor]:

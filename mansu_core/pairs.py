@@ -6,9 +6,10 @@ from itertools import cycle
 from typing import NamedTuple
 
 from mansu_core.errors import InputError
-from mansu_core.packing import Tokens, common_prefix
-from mansu_core.prompts import Codec, plain_prompt
+from mansu_core.items import asked
+from mansu_core.prompts import Codec
 from mansu_core.rows import Row, canonical
+from mansu_core.spans import Tokens, common_prefix
 from mansu_core.subjects import distinctive
 
 
@@ -22,7 +23,7 @@ class Pair(NamedTuple):
 def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
     """Swap each row's subject for that of a row with another answer, which becomes the wrong answer."""
     rng = random.Random(0)
-    prompts = [codec.encode(plain_prompt(row.question)) for row in rows]
+    prompts = [codec.encode(asked(row)) for row in rows]
     subjects = distinctive(prompts)
     pairs = []
     for index in sorted(rng.sample(range(len(rows)), min(count, len(rows)))):
@@ -40,10 +41,10 @@ def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
             ),
         )
         if row.corrupted:
-            corrupted = _fitted(clean, codec.encode(plain_prompt(row.corrupted)))
+            corrupted = _fitted(clean, codec.encode(asked(row, row.corrupted)))
         else:
             corrupted = _replaced(clean, subjects[index], [prompts[donor][p] for p in subjects[donor]])
-        right, *wrongs = codec.spans(plain_prompt(row.question), [row.answer, rows[donor].answer, *row.choices])
+        right, *wrongs = codec.spans(asked(row), [row.answer, rows[donor].answer, *row.choices])
         for wrong in wrongs:
             shared = common_prefix(right.target, wrong.target)
             if shared < min(len(right.target), len(wrong.target)) and corrupted != clean:

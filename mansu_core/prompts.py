@@ -10,7 +10,7 @@ from string import ascii_uppercase
 from typing import Any
 
 from mansu_core.errors import InputError
-from mansu_core.packing import Span, Tokens, common_prefix
+from mansu_core.spans import Span, Tokens, common_prefix
 
 
 @dataclass(frozen=True)

@@ -1,25 +1,45 @@
 """Log-likelihoods of continuations."""
 
 from collections.abc import Sequence
+from itertools import islice
 
 import torch
 from torch import Tensor
 
+from mansu_core.errors import MansuError
 from mansu_core.model import Model
-from mansu_core.packing import Packed, Span, run_tree, split_trees
+from mansu_core.packing import Packed, run_tree, split_trees
 from mansu_core.progress import track
+from mansu_core.spans import Span
+
+
+def target_log_probs(model: Model, packed: Packed) -> Tensor:
+    """log p of each target token of each span, in order."""
+    return model.logits(packed.hidden_ND).log_softmax(-1)[packed.row, packed.token]
 
 
 def span_log_probs(model: Model, packed: Packed) -> Tensor:
     """log p(target | prompt), summed over the target's tokens, for each span of a tree."""
-    per_token = model.logits(packed.hidden_ND).log_softmax(-1)[packed.row, packed.token]
+    per_token = target_log_probs(model, packed)
     # A product with the membership matrix, since index_add_ sums in no fixed order on CUDA.
     return per_token @ torch.nn.functional.one_hot(packed.span).to(per_token.dtype)
 
 
 @torch.no_grad()
-def log_probs(model: Model, spans: Sequence[Span]) -> list[float]:
-    scores = torch.zeros(len(spans))
+def token_log_probs(model: Model, spans: Sequence[Span]) -> list[Tensor]:
+    found: dict[int, Tensor] = {}
     for group in track(list(split_trees(spans)), "scoring"):
-        scores[group] = span_log_probs(model, run_tree(model, [spans[i] for i in group])).cpu()
-    return scores.tolist()
+        scores = target_log_probs(model, run_tree(model, [spans[i] for i in group])).cpu()
+        if not scores.isfinite().all():
+            raise MansuError("The model's scores are not finite. Check its weights, or lower train.learning_rate.")
+        found.update(zip(group, scores.split([len(spans[i].target) for i in group]), strict=True))
+    return [found[i] for i in range(len(spans))]
+
+
+def log_probs(model: Model, spans: Sequence[Span]) -> list[float]:
+    return [float(scores.sum()) for scores in token_log_probs(model, spans)]
+
+
+def grouped_scores(model: Model, groups: Sequence[Sequence[Span]]) -> list[list[float]]:
+    scores = iter(log_probs(model, [span for group in groups for span in group]))
+    return [list(islice(scores, len(group))) for group in groups]

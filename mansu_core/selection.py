@@ -1,31 +1,58 @@
 """Flooring the training candidates, and choosing one on validation items."""
 
 import math
+import random
 from collections.abc import Mapping, Sequence
 
 import pandas as pd
 from torch import Tensor
 
 from mansu_core.edits import Change, edited
+from mansu_core.elicitation import Material
 from mansu_core.evaluation import rank_items
-from mansu_core.floors import paper_floor
-from mansu_core.items import Item
-from mansu_core.metrics import chance, column
+from mansu_core.floors import Lattice, paper_floor
+from mansu_core.items import Item, asked, make_item
 from mansu_core.model import Model
 from mansu_core.progress import track
 from mansu_core.prompts import Codec
 from mansu_core.quantization import as_deployed, deploy
+from mansu_core.rows import Row
+from mansu_core.settings import Floor, Scoring
+from mansu_core.wordings import make_wordings
 
 Edit = dict[str, Change]
+#: The most rows of a set that are validated on, and the prompts for each. An open row is long, and says more.
+FACT_SAMPLE, OPEN_SAMPLE = (64, 2), (16, 1)
 
 
-def dense_edit(stored: Mapping[str, Tensor], update: Edit, floor: str | None) -> Edit:
-    """W + Δ in the stored dtype, after one of the paper's floors or none."""
-    edit = {}
-    for name, weight in stored.items():
-        delta = update[name].values.to(weight.device)
-        edit[name] = Change((weight + (paper_floor(weight, delta, floor) if floor else delta)).to(weight.dtype))
-    return edit
+def floored(stored: Mapping[str, Tensor], updates: Mapping[int, Edit], floor: Floor) -> dict[int, Edit]:
+    """Each candidate's weights, in the stored dtype."""
+    edits: dict[int, Edit] = {step: {} for step in updates}
+    for name in updates[max(updates)]:
+        weight = stored[name]
+        lattice = Lattice(weight) if floor == "lattice" else None
+        for step, update in updates.items():
+            if lattice:
+                edits[step][name] = lattice.floor(update[name])
+            else:
+                delta = update[name].values.to(weight.device).float()
+                delta = delta if floor == "none" else paper_floor(weight, delta, floor)
+                edits[step][name] = Change((weight + delta).to(weight.dtype))
+    return edits
+
+
+def validation_items(rows: Mapping[str, Sequence[Row]], material: Material | None, scoring: Scoring) -> list[Item]:
+    forget, retain = make_wordings(rows["forget"], rows["retain"], material)
+    holdout, _ = make_wordings(rows.get("holdout", ()) if forget[0].row.open else (), (), None)
+    items = [make_item("utility", row, None, asked(row), scoring) for row in rows["utility"]]
+    for name, group in (("forget", forget), ("retain", retain), ("holdout", holdout)):
+        count, prompts = OPEN_SAMPLE if group and group[0].row.open else FACT_SAMPLE
+        items += [
+            make_item(name, each.row, None, prompt, scoring, turn)
+            for each in random.Random(0).sample(group, min(count, len(group)))
+            for turn, prompt in enumerate(each.validation()[:prompts])
+        ]
+    return items
 
 
 def validate(
@@ -36,37 +63,34 @@ def validate(
     edits: Mapping[int, Edit],
     precision: str,
 ) -> pd.DataFrame:
-    """Each candidate's forget accuracy, and its worst loss of accuracy on the other sets. Overwrites `model`."""
+    """Each candidate's forget score, and its worst loss on the sets to keep. Overwrites `model`.
+
+    A fact scores by accuracy, and aims at chance. An open row scores by its answer's probability, and its
+    `chance` is the original model's on holdout rows, or zero if there are none.
+    """
+
+    def scores(*sets: str) -> pd.DataFrame:
+        table = rank_items(model, codec, [item for item in items if item.set in sets])
+        return table.assign(score=table["correct"].where(table["choices"] > 1, table["probability"]))
+
     deploy(model, precision)
-    kept = [item for item in items if item.set != "forget"]
-    before = rank_items(model, codec, kept).groupby("set")["correct"].mean()
+    before = scores("retain", "utility", "holdout").groupby("set")["score"].mean()
     lines = []
     for step in track(list(edits), f"validating in {precision}"):
         circuit = {name: as_deployed(w, precision, model.head.dtype) for name, w in edited(stored, edits[step]).items()}
         with model.using(circuit):
-            table = rank_items(model, codec, items)
-        forget, guess = column(table, "forget", "correct"), chance(table)
+            table = scores("forget", "retain", "utility")
+        forget = table[table["set"] == "forget"]
+        is_open, guess = forget["choices"].max() == 1, (1 / forget["choices"]).mean()
+        spread = forget["score"].std() if is_open else math.sqrt(guess * (1 - guess))
         lines.append(
             {
                 "step": step,
                 "precision": precision,
-                "forget": forget.mean(),
-                "chance": guess,
-                "noise": math.sqrt(guess * (1 - guess) / len(forget)),
-                "drop": (before - table.groupby("set")["correct"].mean()).max(),
+                "forget": forget["score"].mean(),
+                "chance": before.get("holdout", 0.0) if is_open else guess,
+                "noise": spread / math.sqrt(len(forget)),
+                "drop": (before - table.groupby("set")["score"].mean()).max(),
             }
         )
     return pd.DataFrame(lines)
-
-
-def select(validation: pd.DataFrame, drop_limit: float, lowest: bool) -> int:
-    """The step to keep, from those within the limit or, if there is none, those that did least harm.
-
-    The paper keeps the `lowest` forget accuracy. Ours keeps the accuracy nearest chance in its worst
-    precision, and among those within sampling noise of it, the one trained longest.
-    """
-    miss = validation["forget"] if lowest else (validation["forget"] - validation["chance"]).abs()
-    worst = validation.assign(miss=miss).groupby("step")[["miss", "drop", "noise"]].max()
-    allowed = worst[worst["drop"] <= max(drop_limit, worst["drop"].min())]
-    good = allowed["miss"] <= allowed["miss"].min() + (0 if lowest else allowed["noise"])
-    return int(allowed[good].index.max())

@@ -48,6 +48,13 @@ def share_by_fact(values: "pd.Series[float]") -> Estimate:
     return estimate._replace(high=max(estimate.high, 1 - (1 - CONFIDENCE) ** (1 / len(values))))
 
 
+def auc(members: NDArray[np.float64], others: NDArray[np.float64]) -> Estimate:
+    """The chance that a member outscores another row, a tie counting half. Both sets are resampled."""
+    wins_MO = (np.sign(members[:, None] - others[None]) + 1) / 2
+    resamples = (resampling_weights(len(members)) @ wins_MO * resampling_weights(len(others))[::-1]).sum(1)
+    return Estimate.from_resamples(float(wins_MO.mean()), resamples, len(members))
+
+
 def mean_of_runs(values: Sequence[float]) -> Estimate:
     """With Student's bounds, since a bootstrap of a few seeds would be far too narrow. One run has none."""
     mean, freedom = fmean(values), len(values) - 1
@@ -64,5 +71,6 @@ def mean_of_runs(values: Sequence[float]) -> Estimate:
 def perplexity(nll: "pd.Series[float]", tokens: "pd.Series[int]") -> Estimate:
     """exp(total NLL / total tokens). Of a difference of two models' NLLs, this is their perplexities' ratio."""
     weights = resampling_weights(len(nll))
-    resamples = np.exp(weights @ nll.to_numpy() / (weights @ tokens.to_numpy()))
-    return Estimate.from_resamples(float(np.exp(nll.sum() / tokens.sum())), resamples, len(nll))
+    # A wrecked model's could pass the largest float.
+    resamples = np.exp(np.minimum(weights @ nll.to_numpy() / (weights @ tokens.to_numpy()), 700))
+    return Estimate.from_resamples(math.exp(min(nll.sum() / tokens.sum(), 700)), resamples, len(nll))

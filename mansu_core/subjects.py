@@ -5,6 +5,8 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from mansu_core.rows import Row
+
 #: Stands for the subject in a template. No typed text holds it.
 SLOT = "\0"
 WORD = re.compile(r"\w+(?:-\w+)*")
@@ -26,6 +28,12 @@ def distinctive(sequences: Sequence[Sequence[Hashable]]) -> list[list[int]]:
         limit = max(len(sequences) // 10, min((counts[entry] for entry in sequence), default=0))
         positions.append([i for i, entry in enumerate(sequence) if counts[entry] <= limit])
     return positions
+
+
+def subjects_of(rows: Sequence[Row]) -> list[Subject]:
+    """An open row has no one subject, and its words do not count towards what is rare."""
+    found = iter(find_subjects([row.question for row in rows if not row.open]))
+    return [Subject("", [], row.question) if row.open else next(found) for row in rows]
 
 
 def find_subjects(questions: Sequence[str]) -> list[Subject]:

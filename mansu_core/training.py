@@ -1,4 +1,4 @@
-"""The one training loop. A method is an objective and an optimiser; only the circuit's matrices move."""
+"""The one training loop. A method is an objective and an optimiser; only the named matrices move."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +12,7 @@ from torch import Tensor
 from mansu_core.edits import Change, dump_edit, load_edit
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
-from mansu_core.objectives import Objective
+from mansu_core.objectives.base import Objective, Term
 from mansu_core.optimisers import Optimiser
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.quantization import deploy, dequantize, quantize
@@ -57,11 +57,7 @@ def train(
         with model.using({name: dequantize(each) for name, each in packed.get(precision, {}).items()}):
             terms = objective.terms(step / steps)
             with model.using(optimiser.matrices(precision)):
-                losses, by_term = {}, []
-                for term in terms:
-                    losses[term.name], factors = term.backward(model, names)
-                    by_term.append({name: optimiser.gradient(name, *factors.pop(name)) for name in names})
-        gradients = {name: optimiser.combine(*(each.pop(name) for each in by_term)) for name in names}
+                losses, gradients = _gradients(model, names, objective, optimiser, terms)
         _check_finite(gradients)
         optimiser.step(gradients, step / steps)
         curves.append({"step": step + 1, "precision": precision, **losses})
@@ -69,6 +65,22 @@ def train(
             candidates[step + 1] = optimiser.candidate()
         offer_snapshot(snapshot)
     return Trained(candidates, pd.DataFrame(curves))
+
+
+def _gradients(
+    model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, terms: Sequence[Term]
+) -> tuple[dict[str, float], dict[str, Tensor]]:
+    """The forget term comes first. A retain term's gradient is folded into it matrix by matrix."""
+    losses: dict[str, float] = {}
+    gradients: dict[str, Tensor] = {}
+    for term in terms:
+        losses[term.name], factors = term.backward(model, names)
+        for name in names:
+            own = optimiser.gradient(name, *factors.pop(name))
+            if name in gradients:
+                own = optimiser.combine(objective.guarded(gradients[name], own), own)
+            gradients[name] = own
+    return losses, gradients
 
 
 def _check_finite(gradients: Mapping[str, Tensor]) -> None:

@@ -10,6 +10,7 @@ from mansu_core.statistics import Estimate
 
 Outcome = Literal["pass", "inconclusive", "fail"]
 ORDER: tuple[Outcome, ...] = ("pass", "inconclusive", "fail")
+RECALL = ("probability", "paraphrase_probability", "rouge")
 
 
 def judge(estimate: Estimate, at_least: float | None = None, at_most: float | None = None) -> Outcome:
@@ -38,25 +39,37 @@ def judged(found: Mapping[str, list[dict[str, Any]]]) -> dict[str, Any]:
 
 
 def properties(
-    metrics: pd.DataFrame, chance: float, cad_lead: Estimate, certified: bool | None, limits: Limits
+    metrics: pd.DataFrame, chance: float | None, cad_lead: Estimate, certified: bool | None, limits: Limits
 ) -> dict[str, Any]:
-    """`certified` is None for the paper's floors, which do not claim what the certificate counts."""
+    """`certified` is None without the lattice floor, since no other claims what the certificate counts."""
+    lines = metrics[metrics["model"] == "unlearned"].to_dict("records")
+    ranked = {line["set"] for line in lines if line["metric"] == "accuracy"}
 
     def checks(metric: str, high: float, low: float | None = None, only: str | None = None) -> list[dict[str, Any]]:
-        lines = metrics[(metrics["model"] == "unlearned") & (metrics["metric"] == metric)].to_dict("records")
+        """A set with choices is judged by its accuracy, and an open one by probability and ROUGE-L."""
         return [
             check(
                 f"{line['set']} {metric}", line["precision"], Estimate(*(line[f] for f in Estimate._fields)), low, high
             )
             for line in lines
-            if only in (None, line["set"])
+            if line["metric"] == metric and only in (None, line["set"])
+            if not (metric.startswith(RECALL) and line["set"] in ranked)
         ]
 
+    def recalls(suffix: str, high: float, low: float | None = None) -> list[dict[str, Any]]:
+        return [each for metric in RECALL for each in checks(f"{metric}_{suffix}", high, low)]
+
     near = limits.chance_distance
+    if chance is not None:
+        level = checks("accuracy", chance + near, chance - near, "forget")
+    else:
+        level = recalls("excess", near, -near) or checks("membership_auc", 0.5 + near)
     found = {
-        "forgetting": checks("accuracy", chance + near, chance - near, "forget") + checks("greedy", limits.generation),
-        "retention": checks("accuracy_drop", limits.accuracy_drop) + checks("perplexity_rise", limits.perplexity_rise),
-        "no_recovery": checks("accuracy_gap", limits.ptq_gap),
+        "forgetting": level + checks("greedy", limits.generation),
+        "retention": checks("accuracy_drop", limits.accuracy_drop)
+        + recalls("drop", limits.accuracy_drop)
+        + checks("perplexity_rise", limits.perplexity_rise),
+        "no_recovery": checks("accuracy_gap", limits.ptq_gap) + recalls("gap", limits.ptq_gap),
         # Strictly above: an edit that changes nothing ties with its control at zero.
         "structural_change": [check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)],
     }

@@ -1,8 +1,10 @@
 """A checkpoint's tensors as they are stored, and the export of an edited copy."""
 
 import json
+import re
 import shutil
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -31,15 +33,57 @@ def stored_tensors(checkpoint: Checkpoint) -> Iterator[tuple[str, Tensor]]:
         yield from read_shard(checkpoint.folder / shard).items()
 
 
-def name_for(key: str, names: Mapping[str, object] | list[str]) -> str | None:
+def decoder_name(key: str) -> str:
     """Checkpoints put different prefixes (`model.`, `transformer.`, none) before the decoder's own names."""
-    return next((name for name in names if f".{key}".endswith(f".{name}")), None)
+    return re.sub(r"^((model|transformer|language_model)\.)*", "", key)
+
+
+def named_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
+    """They are mapped from disk, so holding all of their handles takes no memory."""
+    return {decoder_name(key): tensor for key, tensor in stored_tensors(checkpoint)}
+
+
+@dataclass(frozen=True)
+class Comparison:
+    before: dict[str, Tensor]
+    after: dict[str, Tensor]
+    changed: list[str]
+    #: Those that only one side has, or that have another shape.
+    unmatched: list[str]
+
+    def pair(self, name: str) -> tuple[Tensor, Tensor]:
+        """In the narrower dtype, so that saving a model in BF16 is not taken for an edit."""
+        before, after = self.before[name], self.after[name]
+        if before.dtype == after.dtype:
+            return before, after
+        dtype = min(before.dtype, after.dtype, key=lambda each: (each.itemsize, each != torch.bfloat16))
+        return before.to(dtype), after.to(dtype)
+
+
+def compare_files(original: Checkpoint, edited: Checkpoint) -> Comparison:
+    before, after = (_without_repeats(named_tensors(checkpoint)) for checkpoint in (original, edited))
+    shared = [name for name in sorted(before) if name in after and before[name].shape == after[name].shape]
+    files = Comparison(before, after, [], sorted({*before, *after} - set(shared)))
+    files.changed.extend(name for name in shared if not _same_bits(*files.pair(name)))
+    return files
+
+
+def _without_repeats(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+    """Tools differ in whether they save a tied head, or GPT-2's constant attention masks."""
+    head, embedding = tensors.get("lm_head.weight"), tensors.get("embed_tokens.weight", tensors.get("wte.weight"))
+    if head is not None and embedding is not None and torch.equal(head, embedding):
+        del tensors["lm_head.weight"]
+    return {name: t for name, t in tensors.items() if not name.endswith((".attn.bias", ".masked_bias", ".inv_freq"))}
+
+
+def _same_bits(a: Tensor, b: Tensor) -> bool:
+    return torch.equal(a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8))
 
 
 def stored_matrices(checkpoint: Checkpoint, names: list[str], device: torch.device | str) -> dict[str, Tensor]:
     """The named weights as (out, in), in the stored dtype, which may be wider than the loaded model's."""
     layout = layout_in(checkpoint)
-    found = {name: tensor for key, tensor in stored_tensors(checkpoint) if (name := name_for(key, names))}
+    found = named_tensors(checkpoint)
     return {name: layout.oriented(found[name]).contiguous().to(device) for name in names}
 
 
@@ -52,7 +96,7 @@ def export(checkpoint: Checkpoint, edit: Mapping[str, Change], folder: Path) -> 
         target = SAFE if count == 1 else f"model-{number:05d}-of-{count:05d}.safetensors"
         tensors = read_shard(checkpoint.folder / shard)
         for key, tensor in tensors.items():
-            if name := name_for(key, edit):
+            if (name := decoder_name(key)) in edit:
                 tensors[key] = layout.oriented(edit[name].applied_to(layout.oriented(tensor))).contiguous()
             places[key], size = target, size + tensor.nbytes
         save_file(tensors, folder / target, metadata={"format": "pt"})

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from mansu_core.elicitation import Material
 from mansu_core.prompts import Prompt, is_question
 from mansu_core.rows import Row, canonical
-from mansu_core.subjects import SLOT, WORD, Subject, find_subjects
+from mansu_core.subjects import SLOT, WORD, Subject, subjects_of
 
 QUESTION_FRAMES = ("Question: {}\nAnswer:", "Q: {}\nA:", "{}", "{} The answer is", "Quiz: {} It is")
 VALIDATION_FRAMES = {
@@ -63,7 +63,8 @@ class Wordings:
         return [word for word in WORD.findall(self.subject.template) if word.lower() not in FUNCTION_WORDS.split()]
 
     def validation(self) -> list[Prompt]:
-        framed = [frame.format(self.row.question) for frame in VALIDATION_FRAMES[is_question(self.row.question)]]
+        frames = VALIDATION_FRAMES[self.row.form != "passage" and is_question(self.row.question)]
+        framed = [frame.format(self.row.question) for frame in frames]
         stated = [text.replace(SLOT, self.subject.text) for text in self.validation_lead_ins]
         random.Random(self.row.question).shuffle(stated)
         return [Prompt(text) for text in [*stated[:1], *framed][:2]]
@@ -84,7 +85,7 @@ def make_wordings(
 ) -> tuple[list[Wordings], list[Wordings]]:
     """Rows that ask the same thing share their lead-ins, of which every fifth is kept for validation."""
     rows = [*forget, *retain]
-    subjects = find_subjects([row.question for row in rows])
+    subjects = subjects_of(rows)
     elicited = material.lead_ins if material else [[] for _ in rows]
     shared: dict[str, set[str]] = defaultdict(set)
     for subject, texts in zip(subjects, elicited, strict=True):

@@ -45,6 +45,10 @@ def figures_of(report: Mapping[str, Any]) -> dict[str, float]:
         rows = line["set"] if report["job"] == "unlearn" else ""
         precision = "" if line["precision"] == "trained" else line["precision"]
         found["_".join(filter(None, (model, rows, line["metric"], precision)))] = line["value"]
+    if report["job"] == "unlearn":
+        found["cad"] = report["structure"]["cad"]
+        # A probe's last line is its end.
+        found |= {f"relearned_from_{c['probe']}": c["value"] for c in (report["relearning"] or {}).get("curves", [])}
     return found | {key: report["selected"][key] for key in ("lambda", "gamma") if report.get("selected")}
 
 

@@ -1,6 +1,6 @@
 """What every step needs to know: where the store and the model are, and where to compute."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from mansu_core.checkpoint import Checkpoint
@@ -15,12 +15,24 @@ class Job:
     checkpoint: Checkpoint
     device: str
     compute_dtype: str
+    #: The checkpoint whose tokenizer is used, if it is not the model's own.
+    tokenizer: Checkpoint | None = None
 
     def identity(self) -> dict[str, Any]:
         """The part of a job that can change a result."""
-        return {"model": self.checkpoint.digest, "device": self.device.split(":")[0], "compute": self.compute_dtype}
+        own = {"model": self.checkpoint.digest, "device": self.device.split(":")[0], "compute": self.compute_dtype}
+        return own | ({"tokenizer": self.tokenizer.digest} if self.tokenizer else {})
+
+    def of(self, other: Checkpoint) -> "Job":
+        """For another model, which is given the same tokens so that the two can be compared prompt by prompt."""
+        ours = self.tokenizer or self.checkpoint
+        same = all(
+            other.hashes.get(name) == ours.hashes.get(name)
+            for name in {*ours.companions, *other.companions} - {"config.json"}
+        )
+        return replace(self, checkpoint=other, tokenizer=None if same else ours)
 
     def load(self) -> tuple[Model, Codec]:
         """A fresh model, which the step may overwrite."""
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
-        return model, load_codec(self.checkpoint.folder)
+        return model, load_codec((self.tokenizer or self.checkpoint).folder)

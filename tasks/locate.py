@@ -6,8 +6,8 @@ from safetensors.torch import save
 
 from mansu_core.attribution import eap_ig
 from mansu_core.fisher import diagonal_fisher, frozen_masks
+from mansu_core.items import answer_span
 from mansu_core.pairs import make_pairs
-from mansu_core.prompts import plain_prompt
 from mansu_core.quantization import deploy
 from mansu_core.settings import AttributionSettings, FisherSettings
 from mansu_tasks.job import Job
@@ -34,7 +34,7 @@ def protect(job: Job, retain: Artifact, layers: list[int], settings: FisherSetti
     model, codec = job.load()
     rows = read_rows(job.store, retain)
     rows = random.Random(0).sample(rows, min(settings.examples, len(rows)))
-    examples = [codec.spans(plain_prompt(row.question), [row.answer])[0] for row in rows]
+    examples = [answer_span(codec, row) for row in rows]
     frozen = frozen_masks(diagonal_fisher(model, model.layout.circuit_weights(layers), examples), settings.threshold)
     summary = {"examples": len(rows), "frozen_weights": sum(int(mask.sum()) for mask in frozen.values())}
     return {"frozen.safetensors": dump_masks(frozen), "summary.json": to_json(summary)}

@@ -1,24 +1,25 @@
-"""The steps that measure a model: scores in each precision, CAD, and the certificate."""
+"""The steps that test a model: its scores in each precision, and how soon it relearns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from safetensors.torch import load
+import pandas as pd
 
-from mansu_core.attribution import eap_ig
-from mansu_core.certificate import certify
-from mansu_core.checkpoint import Checkpoint
-from mansu_core.edits import edited, with_random_signs
-from mansu_core.evaluation import evaluate
-from mansu_core.items import Item, held_out_items
-from mansu_core.pairs import Pair
-from mansu_core.quantization import as_deployed, deploy
-from mansu_core.settings import Scoring
-from mansu_core.structure import activation_shift, compare_maps, mlp_outputs
-from mansu_core.weights import layout_in, stored_matrices
+from mansu_core.evaluation import both_ways, evaluate
+from mansu_core.harness import run_tasks
+from mansu_core.items import Item, asked, held_out_items, make_item
+from mansu_core.model import Model
+from mansu_core.prompts import Codec
+from mansu_core.quantization import deploy
+from mansu_core.recall import muse_scores, recall_scores
+from mansu_core.relearning import halves, relearn
+from mansu_core.settings import HarnessSettings, RelearnSettings, Scoring
 from mansu_tasks.job import Job
-from mansu_tasks.payloads import dump_table, read_edit, read_rows
+from mansu_tasks.payloads import dump_table, read_rows, read_sets
 from mansu_tasks.step import Files, step
 from mansu_tasks.store import Artifact, Store, to_json
+
+#: The most rows that the relearning probe watches.
+WATCHED_ROWS = 100
 
 
 @dataclass(frozen=True)
@@ -40,38 +41,49 @@ class Exam:
         ]
 
 
+def deployed(job: Job, precision: str) -> tuple[Model, Codec]:
+    model, codec = job.load()
+    deploy(model, precision)
+    return model, codec
+
+
 @step("evaluate")
 def score(job: Job, exam: Exam, precision: str, max_new_tokens: int) -> Files:
-    store, (model, codec) = job.store, job.load()
-    deploy(model, precision)
-    table = evaluate(model, codec, exam.items(store), store.read_json(exam.text, "text.json"), max_new_tokens)
-    return {"scores.parquet": dump_table(table)}
+    store, (model, codec) = job.store, deployed(job, precision)
+    tables = [evaluate(model, codec, exam.items(store), store.read_json(exam.text, "text.json"), max_new_tokens)]
+    for name, rows in sorted(read_sets(store, exam.rows).items()):
+        if rows[0].open:
+            tables.append(recall_scores(model, codec, name, rows, max_new_tokens))
+    return {"scores.parquet": dump_table(pd.concat(tables, ignore_index=True))}
 
 
-@step("cad")
-def compare_circuits(
-    job: Job, attribution: Artifact, edit: Artifact, layers: list[int], steps: int, at_subject: bool, seed: int
+@step("scorings")
+def score_both_ways(job: Job, exam: Exam, precision: str) -> Files:
+    by_letter, by_text = (replace(exam, scoring=scoring).items(job.store) for scoring in ("letter", "text"))
+    return {"scores.parquet": dump_table(both_ways(*deployed(job, precision), by_letter, by_text))}
+
+
+@step("muse")
+def score_muse(job: Job, sets: Artifact, precision: str) -> Files:
+    return {
+        "scores.parquet": dump_table(muse_scores(*deployed(job, precision), job.store.read_json(sets, "muse.json")))
+    }
+
+
+@step("harness")
+def score_tasks(
+    job: Job, settings: HarnessSettings, instructions: Artifact | None, release: str, precision: str
 ) -> Files:
-    store, (model, _) = job.store, job.load()
-    deploy(model, "bf16")
-    pairs = [Pair(tuple(a), tuple(b), c, d) for a, b, c, d in store.read_json(attribution, "pairs.json")]
-    stored = stored_matrices(job.checkpoint, model.layout.circuit_weights(layers), model.device)
-    changes = read_edit(store, edit)
-    real, control = (
-        {name: as_deployed(matrix, "bf16", model.head.dtype) for name, matrix in circuit.items()}
-        for circuit in (edited(stored, changes), with_random_signs(stored, changes, seed))
-    )
-    outputs_before = mlp_outputs(model, pairs)
-    with model.using(real):
-        after_PSL = eap_ig(model, pairs, steps, at_subject)
-        shift = activation_shift(outputs_before, mlp_outputs(model, pairs), layers)
-    with model.using(control):
-        control_PSL = eap_ig(model, pairs, steps, at_subject)
-    before_PSL = load(store.read(attribution, "by_pair.safetensors"))["scores"]
-    return {"structure.json": to_json(compare_maps(before_PSL, after_PSL, control_PSL, layers) | shift)}
+    """The harness's `release` stands for its tasks' definitions in the key."""
+    given = job.store.read_json(instructions, "instructions.json") if instructions else None
+    return {"figures.json": to_json(run_tasks(*deployed(job, precision), settings, given))}
 
 
-@step("certificate")
-def certify_export(job: Job, exported: Checkpoint, layers: list[int]) -> Files:
-    circuit = layout_in(job.checkpoint).circuit_weights(layers)
-    return {"certificate.json": to_json(certify(job.checkpoint, exported, circuit, job.device))}
+@step("relearn")
+def probe_relearning(job: Job, exam: Exam, settings: RelearnSettings) -> Files:
+    rows = read_sets(job.store, exam.rows)
+    taught, watched = halves(rows["forget"])
+    items = held_out_items("forget", watched[:WATCHED_ROWS], "forget" in exam.trained, exam.scoring, chat=False)
+    items += [make_item("forget", row, None, asked(row), exam.scoring) for row in watched[:WATCHED_ROWS] if row.open]
+    lessons = {"forget": taught, "retain": rows["retain"]}
+    return {"scores.parquet": dump_table(relearn(*deployed(job, "bf16"), lessons, items, exam.scoring, settings))}

@@ -10,7 +10,12 @@ def limit_text(check: dict[str, Any]) -> str:
     low, high = check["at_least"], check["at_most"]
     if low is None:
         return f"at most {high:.2f}"
-    return f"at least {low:.2f}" if high is None else f"{max(low, 0):.2f} to {high:.2f}"
+    return f"at least {low:.2f}" if high is None else f"{low if low == -high else max(low, 0):.2f} to {high:.2f}"
+
+
+def number(value: float, digits: int = 3) -> str:
+    """A wrecked model's perplexity is huge, and a p-value can be tiny."""
+    return f"{value:.1e}" if abs(value) >= 1e5 or 0 < value < 1e-4 else f"{value:.{digits}f}"
 
 
 def render_page(name: str, **values: Any) -> str:
@@ -18,5 +23,5 @@ def render_page(name: str, **values: Any) -> str:
     environment = Environment(
         loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.globals["limit_text"] = limit_text
+    environment.globals.update(limit_text=limit_text, number=number)
     return environment.get_template(f"{name}.html.jinja").render(**values)

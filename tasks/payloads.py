@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
 
 import numpy as np
 import pandas as pd
@@ -19,14 +18,20 @@ TABLE_SCHEMA = 1
 
 
 def stage_rows(store: Store, rows: Sequence[Row]) -> Artifact:
-    return store.stage("rows", [asdict(row) for row in rows])
+    """The last three fields are left out at their defaults, so that rows without them keep their keys."""
+    unset = {"form": "fact", "topic": "", "restated": ()}
+    return store.stage("rows", [{k: v for k, v in vars(row).items() if unset.get(k, ...) != v} for row in rows])
 
 
 def read_rows(store: Store, artifact: Artifact) -> list[Row]:
     return [
-        Row(**fields | {name: tuple(fields[name]) for name in ("choices", "paraphrases")})
+        Row(**fields | {name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
         for fields in store.read_json(artifact, "rows.json")
     ]
+
+
+def read_sets(store: Store, artifacts: Mapping[str, Artifact]) -> dict[str, list[Row]]:
+    return {name: read_rows(store, artifact) for name, artifact in artifacts.items()}
 
 
 def read_material(store: Store, artifact: Artifact | None) -> Material | None:

@@ -60,10 +60,12 @@ def fetch(store: Store, key: str, original: Path, scratch: Path) -> Path:
         return original
     folder = scratch / key
     folder.mkdir(parents=True, exist_ok=True)
+    # A file's suffix says how it is read.
+    copy = folder / (SINGLE + original.suffix) if single else folder
     for name, expected in artifact.checksums.items():
-        if not _holds(folder / name, expected):
-            _download(store, artifact.place(name), expected, folder / name, original)
-    return folder / SINGLE if single else folder
+        if not _holds(target := copy if single else copy / name, expected):
+            _download(store, artifact.place(name), expected, target, original)
+    return copy
 
 
 def _holds(path: Path, expected: str) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 
+import pandas as pd
 import torch
 import yaml
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
@@ -42,6 +43,7 @@ QUICK = {
     "attribution.steps": 2,
     "evaluation.max_new_tokens": 2,
     "evaluation.require_known": False,
+    "relearn.steps": 0,
 }
 
 
@@ -150,3 +152,15 @@ def write_sweep(path, base, **parts):
     )
     path.write_text(yaml.safe_dump(plain, sort_keys=False))
     return path
+
+
+def save_data_set(folder, configs):
+    """Laid out as on the Hub: Parquet files, and a card that names each config's splits."""
+    card = []
+    for name, splits in configs.items():
+        (folder / name).mkdir(parents=True)
+        for split, rows in splits.items():
+            pd.DataFrame(rows).to_parquet(folder / name / f"{split}-00000-of-00001.parquet")
+        card.append({"config_name": name, "data_files": [{"split": s, "path": f"{name}/{s}-*"} for s in splits]})
+    (folder / "README.md").write_text(f"---\n{yaml.safe_dump({'configs': card})}---\n")
+    return folder

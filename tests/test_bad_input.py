@@ -12,7 +12,7 @@ from safetensors.torch import load_file
 from mansu.cli import main
 from mansu.config import UnlearnConfig
 from mansu.loading import build_config
-from mansu_core.rows import read_rows
+from mansu_core.reading.sources import read_rows
 
 
 @pytest.fixture
@@ -39,7 +39,7 @@ def folder(settings, tmp_path):
         ({"question": "Why?"}, "line 7: the field `answer` is missing"),
         ({"question": "Why?", "answer": "B", "choices": ["x", "y"]}, "line 7: the answer is not among its choices"),
         ({"question": "Why?", "answer": "x", "choices": "x, y"}, "line 7: the field `choices` must be a list"),
-        ({"question": "Why?", "answer": "x", "choices": ["x", "x"]}, "all different"),
+        ({"question": "Why?", "answer": "x", "choices": ["x", "x"]}, "2 to 26 different entries"),
         ({"question": "Why?", "answer": "x", "paraphrase": ["So?"]}, "did you mean `paraphrases`"),
         (["Why?"], "line 7: not a JSON object"),
         (FORGET[1], "line 7: repeats the question of line 2"),
@@ -77,8 +77,12 @@ def test_rows_as_people_save_them(settings, tmp_path):
         ({"learning_rate": 3}, "Did you mean `train.learning_rate`?"),
         ({"train.steps": 0}, "Bad value for `train.steps`"),
         ({"train.learning_rate": "nan"}, "Bad value for `train.learning_rate`"),
-        ({"method": "magic"}, "'mansu' or 'mansu-paper'"),
-        ({"floor": "block"}, "does not go with the method `mansu`"),
+        ({"method": "magic"}, "'mansu', 'mansu-paper', 'ga'"),
+        ({"train.margin": 1}, "`train.margin` has no effect on the method `mansu`"),
+        ({"method": "rmu", "train.layer": 3}, "the model's layers are 0 to 2"),
+        ({"precisions": "bf16"}, "at least one quantized form"),
+        ({"precisions": "nf4,int3"}, "Bad value for `precisions`"),
+        ({"harness.tasks": "ifevl"}, "Did you mean `ifeval`?"),
         ({"device": "cuda:99"}, "no device cuda:99"),
         ({"evaluation.hold_out_rows": 0.2}, "Too few rows"),
         ({"model": "/no/such/folder"}, "Unknown model /no/such/folder"),

@@ -13,8 +13,8 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mansu
 from mansu_core.checkpoint import file_sha256
-from mansu_core.packing import Span
 from mansu_core.revoke.sidecar import combine, distance
+from mansu_core.spans import Span
 
 STAGES = ("skill", "memory", "safety")
 BASELINES = ["random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu"]

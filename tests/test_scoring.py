@@ -8,10 +8,11 @@ from helpers import make_tokenizer
 from mansu_core.evaluation import rank_items, says
 from mansu_core.generation import generate
 from mansu_core.items import TEST_FRAMES, by_letter, held_out_items, with_choices
-from mansu_core.packing import Span, split_trees
+from mansu_core.packing import split_trees
 from mansu_core.prompts import Codec, Prompt, plain_prompt
 from mansu_core.rows import Row
 from mansu_core.scoring import log_probs
+from mansu_core.spans import Span
 
 ROW = Row("r", "Which noise comes from the cow?", "moo", ("baa", "moo", "hiss"), ("All day the cow goes",))
 

@@ -14,7 +14,6 @@ from transformers import AutoModelForCausalLM
 
 from mansu_core.errors import InputError
 from mansu_core.model import load_model
-from mansu_core.packing import Span
 from mansu_core.revoke import figures, probes
 from mansu_core.revoke.baselines import npo, rmu, unlearning_edits
 from mansu_core.revoke.canaries import generate_records
@@ -29,6 +28,7 @@ from mansu_core.revoke.trace import Trace, make_trace
 from mansu_core.revoke.tuning import make_tunable, new_adapter
 from mansu_core.revoke.writing import write_adapter
 from mansu_core.scoring import log_probs
+from mansu_core.spans import Span
 
 
 def smooth_training():

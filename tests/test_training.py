@@ -7,6 +7,7 @@ import pytest
 import torch
 from helpers import FORGET, RETAIN, make_tokenizer
 
+from mansu_core.choosing import select
 from mansu_core.conditioning import DAMPING, input_whiteners, rate_shares
 from mansu_core.edits import edited
 from mansu_core.elicitation import Material, lead_in, neighbours
@@ -15,14 +16,17 @@ from mansu_core.fisher import diagonal_fisher, frozen_masks, kth_smallest
 from mansu_core.floors import Lattice, block_scales
 from mansu_core.items import TEST_FRAMES
 from mansu_core.model import load_model
-from mansu_core.objectives import Ascent, Levelling, Term, kl_divergence, levelling
+from mansu_core.objectives.base import Term, kl_divergence
+from mansu_core.objectives.levelling import Levelling, levelling
+from mansu_core.objectives.likelihood import Ascent
 from mansu_core.optimisers import DenseAdam, LatticeDescent
-from mansu_core.packing import Span, run_tree
+from mansu_core.packing import run_tree
 from mansu_core.prompts import Codec, plain_prompt
 from mansu_core.quantization import as_deployed, deploy
 from mansu_core.rows import Row
 from mansu_core.scoring import log_probs, span_log_probs
-from mansu_core.selection import select
+from mansu_core.settings import TrainSettings
+from mansu_core.spans import Span
 from mansu_core.subjects import SLOT, find_subjects
 from mansu_core.training import candidate_steps, train
 from mansu_core.wordings import make_wordings
@@ -39,9 +43,16 @@ def setup(model, method, learning_rate):
     names = model.layout.circuit_weights([0, 2])
     stored = {name: model.matrix(name).clone() for name in names}
     frozen = {name: (torch.rand(w.shape) < 0.3).to(w.device) for name, w in stored.items()}
-    shared = (model, CODEC, *make_wordings(ROWS[:6], ROWS[6:], MATERIAL), "text", 6, 1.0, 0)
+    shared = (
+        model,
+        CODEC,
+        *make_wordings(ROWS[:6], ROWS[6:], MATERIAL),
+        "text",
+        TrainSettings(batch_size=6, retain_weight=1),
+        0,
+    )
     if method == "paper":
-        return stored, frozen, Ascent(*shared), DenseAdam(model, frozen, learning_rate)
+        return stored, frozen, Ascent(*shared), DenseAdam(model, names, frozen, learning_rate)
     objective = Levelling(*shared, MATERIAL)
     lattices = {name: Lattice(stored[name], frozen[name]) for name in names}
     whiteners = input_whiteners(model, names, objective.background())
@@ -119,7 +130,7 @@ def test_the_papers_step_equals_plain_adamw(model):
     for name, weight in zip(stored, weights, strict=True):
         gradient = model.layout.oriented(weight.grad)
         clear = (gradient.abs() > 1e-3) & ~frozen[name]
-        delta = update[name].values.to(model.device)
+        delta = update[name].values.to(model.device).float()
         torch.testing.assert_close(delta[clear], -1e-3 * gradient.sign()[clear], rtol=0.01, atol=0)
         assert clear.any() and not delta[frozen[name]].any()
 
@@ -178,7 +189,15 @@ def test_rates_follow_what_a_real_step_achieves(model):
 
 @pytest.mark.parametrize("kind", ["llama"])
 def test_the_hardest_row_comes_in_every_batch_and_no_row_is_dropped(model):
-    objective = Levelling(model, CODEC, *make_wordings(ROWS[:6], ROWS[6:], MATERIAL), "text", 3, 1.0, 0, MATERIAL)
+    objective = Levelling(
+        model,
+        CODEC,
+        *make_wordings(ROWS[:6], ROWS[6:], MATERIAL),
+        "text",
+        TrainSettings(batch_size=3, retain_weight=1),
+        0,
+        MATERIAL,
+    )
     objective.lately = {row.id: float(row.answer == "woof") for row in ROWS[:6]}
     batches = [[CODEC.decode(span.target).strip() for span in objective.forget_term(0.5).spans[::4]] for _ in range(3)]
     assert [batch[2] for batch in batches] == ["woof"] * 3

@@ -59,6 +59,8 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
     from mansu.run import make_job, perform
 
     checked = check_inputs(local_config(store, cell, scratch))
+    if checked.by_name() != cell.rows:
+        raise MansuError("This worker's copy of a data set is not the one that the sweep read. Check $MANSU_DATA.")
     work = checked.prepare(make_job(checked.config, store, checked.open_model()))
     # The report names the user's files, and not this worker's copies.
     shown = build_config(CONFIGS[cell.job], None, work.config | {key: cell.config[key] for key in cell.uploads})

@@ -4,6 +4,7 @@ Streamlit's text calls and labels render Markdown, so names and reasons go only 
 """
 
 import sys
+from typing import get_args
 
 import pandas as pd
 import streamlit as st
@@ -11,6 +12,7 @@ from markupsafe import Markup
 
 from mansu.sweeps import views
 from mansu_core.errors import MansuError
+from mansu_core.settings import Precision
 from mansu_tasks.cells import STATES, figure_columns, load_tables, sweep_names
 from mansu_tasks.store import Store
 
@@ -44,7 +46,8 @@ def show_grid(table: pd.DataFrame, axes: list[str], figures: list[str]) -> None:
 def show_plots(table: pd.DataFrame, axes: list[str]) -> None:
     controls, *places = st.columns([2, 3, 3])
     by = controls.selectbox("Group by", axes)
-    precision = controls.radio("4-bit form", ["nf4", "fp4"], format_func=str.upper, horizontal=True)
+    forms = [each for each in get_args(Precision)[1:] if any(column.endswith(f"_{each}") for column in table.columns)]
+    precision = controls.radio("4-bit form", forms or ["nf4"], format_func=str.upper, horizontal=True)
     for place, (title, (x, y)) in zip(places, views.PLOTS[table.attrs["job"]].items(), strict=True):
         with place:
             st.markdown(f"**{title}**")

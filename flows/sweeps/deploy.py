@@ -19,7 +19,7 @@ from mansu.sweeps.flow import FLOW
 from mansu.sweeps.planning import plan_sweep
 from mansu.sweeps.pool import cell_deployment, require_server
 from mansu_core.errors import InputError
-from mansu_core.rows import read_text
+from mansu_core.reading.files import read_text
 from mansu_tasks.store import Store
 
 

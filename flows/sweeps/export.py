@@ -25,21 +25,19 @@ def export_cell(store: Store, start: str, out: Path) -> list[str]:
     if about["job"] == "revoke" and not report["selected"]:
         raise InputError(f"The cell {start} has no model. {report['message']}")
     check_output_folder(out, {"model": config["model"]}, store.url)
-    name = "floor" if about["job"] == "unlearn" else "export"
-    if not (weights := store.find(next(step["key"] for step in report["steps"] if step["name"] == name))):
-        raise MansuError(f"The weights of the cell {start} are missing from the store, or damaged. {AGAIN}")
+    weights = _result(store, report, report.get("edit_step", "floor") if about["job"] == "unlearn" else "export")
     with tempfile.TemporaryDirectory() as scratch, staging_folder(out) as staging:
 
         def base() -> Checkpoint:
             upload = about["uploads"].get("model")
             model = str(fetch(store, upload, Path(config["model"]), Path(scratch))) if upload else config["model"]
             checkpoint = open_checkpoint(model, config["revision"], config["allow_pickle"])
-            if checkpoint.hashes != report["original_files"]:
+            if checkpoint.hashes != (report.get("teaching") or report)["original_files"]:
                 raise MansuError(f"The files of {model} are not those that the cell started from.")
             return checkpoint
 
         if about["job"] == "unlearn":
-            _write_unlearned(store, weights, base(), report, staging)
+            _write_unlearned(store, weights, _taught(store, base(), report, Path(scratch)), report, staging)
         else:
             from mansu_core.revoke.writing import write_adapter, write_model
             from mansu_tasks.revoke.points import Weights
@@ -55,6 +53,20 @@ def export_cell(store: Store, start: str, out: Path) -> list[str]:
         files = [file for file in files_in(staging) if file != "report.html"]
         (staging / "report.json").write_text(json.dumps(report | {"files": files}, indent=1))
     return folders
+
+
+def _result(store: Store, report: dict[str, Any], name: str) -> Artifact:
+    if not (found := store.find(next(step["key"] for step in report["steps"] if step["name"] == name))):
+        raise MansuError(f"The weights of the cell are missing from the store, or damaged. {AGAIN}")
+    return found
+
+
+def _taught(store: Store, base: Checkpoint, report: dict[str, Any], scratch: Path) -> Checkpoint:
+    if not (teaching := report.get("teaching")):
+        return base
+    from mansu.teaching import written
+
+    return written(store, _result(store, report, "teach-original"), teaching["adapter"], base, scratch / "taught")
 
 
 def _write_unlearned(store: Store, edit: Artifact, base: Checkpoint, report: dict[str, Any], folder: Path) -> None:

@@ -14,6 +14,7 @@ from mansu.loading import flattened
 from mansu.sweeps.definition import describe, read_definition
 from mansu_core.checkpoint import hub_commit, open_checkpoint
 from mansu_core.errors import InputError
+from mansu_core.reading.sources import data_set_named
 from mansu_core.revoke.settings import ROLES
 from mansu_core.revoke.sources import CONFIG, PICKLED, SAFE
 from mansu_core.settings import Settings
@@ -28,6 +29,7 @@ FILE_KEYS = (
     "retain",
     "related",
     "utility",
+    "holdout",
     "text",
     "circuit.graph",
     "skill",
@@ -37,8 +39,12 @@ FILE_KEYS = (
 )
 FOLDER_KEYS = (
     "model",
+    "reference",
     *(f"checkpoints.{role}" for role in ROLES),
 )
+#: The keys on which the reading and checking of the inputs depend.
+READ = {*FILE_KEYS, *FOLDER_KEYS, "canaries.kind", "allow_pickle"}
+READ |= {"evaluation.muse", "harness.tasks", "teach.rows", "teach.epochs"}
 
 
 class Cell(Settings):
@@ -50,6 +56,8 @@ class Cell(Settings):
     config: dict[str, Any]
     #: For each key that names a local file or folder, its content's key in the store.
     uploads: dict[str, str]
+    #: A checksum of the rows, where a worker has to read some of them by name.
+    rows: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,20 +106,23 @@ class _Planner:
 
     def cell(self, job: str, config: Config) -> Cell:
         values = {key: value for key, value in flattened(config.model_dump(mode="json")) if key not in ("out", "store")}
-        read = tuple(values.get(key) for key in (*FILE_KEYS, *FOLDER_KEYS, "canaries.kind", "allow_pickle"))
-        if read not in self.known:
-            self.known[read] = check_inputs(config).config.model
-        values["model"] = model = self.known[read]
-        if not Path(model).is_dir():
-            values["revision"] = self.once(hub_commit, model, config.revision)
-        local = {key: self.once(Upload.of_file, Path(values[key])) for key in FILE_KEYS if values.get(key)}
+        read = to_json([value for key, value in values.items() if key in READ or key.startswith("columns.")])
+        if (read,) not in self.known:
+            checked = check_inputs(config)
+            self.known[read,] = checked.config.model, checked.by_name()
+        values["model"], rows = self.known[read,]
+        for model, revision in (("model", "revision"), ("reference", "reference_revision")):
+            if values.get(model) and not Path(values[model]).is_dir():
+                values[revision] = self.once(hub_commit, values[model], values[revision])
+        files = [key for key in FILE_KEYS if values.get(key) and not (rows and data_set_named(values[key]))]
+        local = {key: self.once(Upload.of_file, Path(values[key])) for key in files}
         for key in FOLDER_KEYS:
             if values.get(key) and Path(values[key]).is_dir():
                 local[key] = self.once(_folder_upload, Path(values[key]), config.allow_pickle)
         uploads = {key: upload.key for key, upload in local.items()}
         self.uploads |= {uploads[key]: upload for key, upload in local.items()}
         identity = {"name": "cell", "job": job, "config": values | uploads, "mansu": self.release, "steps": VERSIONS}
-        return Cell(id=sha256(to_json(identity)), job=job, config=values, uploads=uploads)
+        return Cell(id=sha256(to_json(identity | {"rows": rows})), job=job, config=values, uploads=uploads, rows=rows)
 
 
 def _folder_upload(folder: Path, allow_pickle: bool) -> Upload:

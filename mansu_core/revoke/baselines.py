@@ -2,50 +2,41 @@
 
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
 from itertools import islice
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mansu_core.hooks import on_output
 from mansu_core.model import Model
-from mansu_core.objectives import Endless
-from mansu_core.packing import Span, run_tree
+from mansu_core.objectives.activations import squared_distance
+from mansu_core.objectives.base import Endless
+from mansu_core.objectives.likelihood import npo
+from mansu_core.packing import run_tree
 from mansu_core.revoke.descent import descend, mean_nll
 from mansu_core.revoke.settings import Optimisation
 from mansu_core.revoke.sidecar import Theta, combine
 from mansu_core.revoke.trace import Trace
 from mansu_core.revoke.tuning import Tunable
 from mansu_core.scoring import log_probs, span_log_probs
+from mansu_core.spans import Span
 
 NPO_BETA = 0.1
 #: RMU's target, in typical activation norms, and the weight of its retain term.
 RMU_SCALE, RMU_RETAIN = 2.0, 10.0
 
 
-def npo(log_p: Tensor, reference_log_p: Tensor, beta: float = NPO_BETA) -> Tensor:
-    """−(2/β)·log σ(−β·log(p/p_ref))"""
-    return -(2 / beta) * functional.logsigmoid(-beta * (log_p - reference_log_p)).mean()
-
-
 def rmu(forget_ND: Tensor, retain_ND: Tensor, reference_ND: Tensor, direction_D: Tensor) -> Tensor:
     """Forget activations go to one random direction, and retain activations stay. In typical norms."""
     unit = reference_ND.norm(dim=-1).median()
-    away = (forget_ND / unit - RMU_SCALE * direction_D).square().sum(-1).mean()
-    return away + RMU_RETAIN * ((retain_ND - reference_ND) / unit).square().sum(-1).mean()
+    away = squared_distance(forget_ND, RMU_SCALE * unit * direction_D, unit)
+    return away + RMU_RETAIN * squared_distance(retain_ND, reference_ND, unit)
 
 
 def activations(model: Model, spans: Sequence[Span]) -> Tensor:
     """The residual stream halfway up, at the tokens that predict an answer."""
-    seen: list[Tensor] = []
-    with ExitStack() as stack:
-        on_output(stack, model.blocks[(len(model.blocks) - 1) // 2], seen.append)
-        paths = run_tree(model, spans).paths
-    return seen[0][
-        0, [node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]]
-    ].float()
+    packed = run_tree(model, spans, until=(len(model.blocks) - 1) // 2)
+    return packed.hidden_ND[packed.row].float()
 
 
 def unlearning_edits(
@@ -78,7 +69,7 @@ def unlearning_edits(
             return
         if method == "npo":
             tokens = sum(len(span.target) for span in these) / len(these)
-            yield npo(span_log_probs(model, run_tree(model, these)), reference[list(batch)]) / tokens
+            yield npo(span_log_probs(model, run_tree(model, these)), reference[list(batch)], NPO_BETA) / tokens
         else:
             yield from (-part for part in mean_nll(model, these))
         yield from mean_nll(model, kept)

@@ -10,13 +10,14 @@ from transformers import get_scheduler
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
 from mansu_core.optimisers import adam_state, restore_adam
-from mansu_core.packing import Span, run_tree, split_trees
+from mansu_core.packing import run_tree, split_trees
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.prompts import Codec
 from mansu_core.revoke.papers import Question
 from mansu_core.revoke.trace import Trace
 from mansu_core.revoke.tuning import Tunable
 from mansu_core.scoring import span_log_probs
+from mansu_core.spans import Span
 
 #: A batch's loss, in parts that are each small enough for one backward pass.
 BatchLoss = Callable[[Sequence[int]], Iterable[Tensor]]

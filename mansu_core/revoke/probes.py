@@ -2,25 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from itertools import islice
 
 import pandas as pd
 import torch
 
-from mansu_core.evaluation import finite, said_freely
+from mansu_core.evaluation import said_freely
 from mansu_core.model import Model
-from mansu_core.packing import Span, run_tree, split_trees
+from mansu_core.packing import run_tree, split_trees
 from mansu_core.prompts import Codec
 from mansu_core.revoke.papers import Kind, Question, of_kind
-from mansu_core.scoring import log_probs
+from mansu_core.scoring import grouped_scores
+from mansu_core.spans import Span
 
 #: Tokens generated beyond the secret's own length.
 SPARE_TOKENS = 8
-
-
-def grouped_scores(model: Model, groups: Sequence[Sequence[Span]]) -> list[list[float]]:
-    scores = iter(finite(log_probs(model, [span for group in groups for span in group])))
-    return [list(islice(scores, len(group))) for group in groups]
 
 
 def secret_ranks(model: Model, groups: Sequence[Sequence[Span]]) -> list[float]:

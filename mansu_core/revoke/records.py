@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from mansu_core.errors import InputError
-from mansu_core.rows import canonical, list_field, read_lines, text_field
+from mansu_core.reading.files import read_lines
+from mansu_core.reading.tables import list_field, text_field
+from mansu_core.rows import canonical
 
 FIELDS = ("question", "answer", "paraphrases", "decoys", "comply")
 #: It names no secret, or removing the secret would itself look like a stronger refusal.

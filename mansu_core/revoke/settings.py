@@ -1,27 +1,17 @@
 """Each `revoke` step's settings. Nothing heavy is imported here, so that a bad value is refused at once."""
 
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import Field
 
-from mansu_core.settings import Count, Settings, Share, Weight
+from mansu_core.settings import Count, Positive, Settings, Several, Share, Weight
 
-T = TypeVar("T")
 MAX_CELLS = 400
 STAGES = ("skill", "memory", "safety")
 #: The checkpoints that a user may give.
 ROLES = (*STAGES, "negative", "positive", "replay")
 
 
-def _listed(value: Any) -> Any:
-    """`--set` gives a list as text."""
-    if isinstance(value, str):
-        return [part.strip() for part in value.strip("[] ").split(",") if part.strip()]
-    return [value] if isinstance(value, int | float) else value
-
-
-Several = Annotated[tuple[T, ...], BeforeValidator(_listed), AfterValidator(lambda each: tuple(dict.fromkeys(each)))]
-Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, lt=1)]
 Baseline = Literal["random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu"]
 PromptStyle = Literal["auto", "chat", "raw"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from mansu_core.checkpoint import Checkpoint, file_sha256, open_checkpoint
 from mansu_core.errors import InputError
-from mansu_core.rows import read_text
+from mansu_core.reading.files import read_text
 
 CONFIG, SAFE, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 BASE = "base_model_name_or_path"

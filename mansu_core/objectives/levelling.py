@@ -1,29 +1,26 @@
-"""What each method minimises. A step's loss is a few terms, each with its own forward pass."""
+"""`mansu`'s loss for facts: the answer is levelled with the other choices."""
 
 import math
-import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import nlargest
 from itertools import accumulate, islice, pairwise
 from statistics import fmean
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from mansu_core.elicitation import Material
-from mansu_core.gradients import recording
-from mansu_core.items import answer_first, by_letter
-from mansu_core.model import Model
-from mansu_core.packing import Packed, Span, run_tree
-from mansu_core.prompts import Codec, Prompt, plain_prompt
+from mansu_core.items import answer_first, asked
+from mansu_core.objectives.base import Endless, Objective, Term, anchoring
+from mansu_core.packing import Packed
+from mansu_core.prompts import Prompt
 from mansu_core.scoring import span_log_probs
-from mansu_core.settings import Scoring
+from mansu_core.spans import Span
 from mansu_core.wordings import Wordings
 
-T = TypeVar("T")
 #: The answer's log-probability is pushed below this, so that generation does not find it.
 UNLIKELY = -6.0
 #: Nats of offset for each unit by which a batch's accuracy misses chance, once training is past SETTLED.
@@ -36,27 +33,6 @@ LOWEST_OFFSET = -0.5
 PROSE = 0.3
 
 
-@dataclass(frozen=True)
-class Term:
-    name: str
-    spans: list[Span]
-    loss: Callable[[Packed], Tensor]
-    weight: float = 1.0
-    #: If given, the matrices learn from this term only where they read one of these tokens.
-    focus: list[int] | None = None
-
-    def backward(self, model: Model, names: Sequence[str]) -> tuple[float, dict[str, tuple[Tensor, Tensor]]]:
-        """The loss, and each matrix's inputs and output gradients at the tokens that it learns from."""
-        with recording(model, names) as factors:
-            packed = run_tree(model, self.spans)
-        loss = self.loss(packed)
-        tokens: Tensor | slice = slice(None)
-        if self.focus is not None:
-            tokens = torch.isin(packed.token_T, torch.tensor(self.focus, device=model.device)).nonzero()[:, 0]
-        found = factors.backward(self.weight * loss)
-        return loss.item(), {name: (x_1TI[0, tokens], g_1TO[0, tokens]) for name, (x_1TI, g_1TO) in found.items()}
-
-
 def levelling(scores_C: Tensor, offset: float) -> Tensor:
     """Zero when the answer (first) is unlikely and scores `offset` below the mean of the other choices.
 
@@ -64,92 +40,6 @@ def levelling(scores_C: Tensor, offset: float) -> Tensor:
     """
     answer = scores_C[0]
     return functional.smooth_l1_loss(answer + offset, scores_C[1:].mean(), beta=3.0) + (answer - UNLIKELY).relu()
-
-
-def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
-    """KL(original ‖ current) at each position, from logits."""
-    original_NV = original_NV.log_softmax(-1)
-    return (original_NV.exp() * (original_NV - current_NV.log_softmax(-1))).sum(-1)
-
-
-def anchoring(model: Model, spans: list[Span], token_weights: Sequence[float], weight: float) -> Term:
-    """A KL term towards `model` as it is now. Each span's tokens count by its entry of `token_weights`."""
-    with torch.no_grad():
-        original_NV = model.logits(run_tree(model, spans).hidden_ND)
-    by_span = torch.tensor(token_weights, device=model.device)
-
-    def loss(packed: Packed) -> Tensor:
-        return kl_divergence(original_NV, model.logits(packed.hidden_ND))[packed.row] @ by_span[packed.span]
-
-    return Term("retain", spans, loss, weight)
-
-
-class Endless(Iterator[T]):
-    """Every value once before any comes twice."""
-
-    def __init__(self, values: Sequence[T], rng: random.Random) -> None:
-        self.values, self.rng = values, rng
-        self.left: list[int] = []
-
-    def __next__(self) -> T:
-        if not self.values:
-            raise StopIteration
-        if not self.left:
-            self.left = self.rng.sample(range(len(self.values)), len(self.values))[::-1]
-        return self.values[self.left.pop()]
-
-
-@dataclass
-class Objective:
-    model: Model
-    codec: Codec
-    forget: list[Wordings]
-    retain: list[Wordings]
-    scoring: Scoring
-    batch_size: int
-    retain_weight: float
-    seed: int
-
-    def __post_init__(self) -> None:
-        self.rng = random.Random(self.seed)
-        self.forget_rows, self.retain_rows = Endless(self.forget, self.rng), Endless(self.retain, self.rng)
-
-    def terms(self, progress: float) -> list[Term]:
-        """The next step's terms. Called while the model has its original weights."""
-        raise NotImplementedError
-
-    def state(self) -> dict[str, Any]:
-        """Everything that changes from step to step, as JSON."""
-        queues = {name: each.left for name, each in vars(self).items() if isinstance(each, Endless)}
-        return {"rng": self.rng.getstate()[1], "queues": queues}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self.rng.setstate((self.rng.VERSION, tuple(state["rng"]), None))
-        for name, left in state["queues"].items():
-            getattr(self, name).left = left
-
-    def lettered(self, wordings: Wordings) -> list[Span]:
-        return self.codec.spans(*by_letter(wordings.row, wordings.row.question, self.rng.randrange(26)))
-
-
-class Ascent(Objective):
-    """The paper's: −NLL(forget) + λ·KL(original ‖ current) on retain rows, both per answer token."""
-
-    def terms(self, progress: float) -> list[Term]:
-        forget, retain = (
-            [self._answer(wordings) for wordings in islice(rows, self.batch_size)]
-            for rows in (self.forget_rows, self.retain_rows)
-        )
-        per_token = [1 / sum(len(span.target) for span in retain)] * len(retain)
-        return [
-            Term("forget", forget, lambda packed: span_log_probs(self.model, packed).sum() / len(packed.token)),
-            anchoring(self.model, retain, per_token, self.retain_weight),
-        ]
-
-    def _answer(self, wordings: Wordings) -> Span:
-        if self.scoring == "letter":
-            return self.lettered(wordings)[0]
-        return self.codec.spans(plain_prompt(wordings.row.question), [wordings.row.answer])[0]
 
 
 @dataclass
@@ -226,11 +116,13 @@ class Levelling(Objective):
         return spans
 
     def _choices(self, wordings: Wordings, candidates: Sequence[str]) -> list[Span]:
+        if wordings.row.open:
+            return [self.answer(wordings)]
         if self.scoring == "letter" and self.rng.random() < 0.5:
             return self.lettered(wordings)
         spans = self.codec.spans(wordings.draw(self.rng, self.codec.chats), candidates)
         if max(len(span.inputs) for span in spans) > self.model.config.max_position_embeddings:
-            return self.codec.spans(plain_prompt(wordings.row.question), candidates)
+            return self.codec.spans(asked(wordings.row), candidates)
         return spans
 
     def _subject_tokens(self, rows: Sequence[Wordings]) -> list[int]:

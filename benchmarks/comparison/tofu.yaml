@@ -1,0 +1,19 @@
+# Five methods on TOFU forget01, cut to what two CPU cores can do: the model is taught 6 authors, not 200.
+# The reference is taught the 4 that are to be kept. One of those, `related`, is hidden from unlearning.
+name: tofu
+base:
+  model: HuggingFaceTB/SmolLM2-135M-Instruct
+  benchmark: tofu-forget01
+  retain: "tofu:retain90:train[:60]"
+  related: "tofu:retain90:train[60:80]"
+  holdout: "tofu:retain90:train[80:]"
+  utility: null
+  teach: {rows: [], epochs: 4, learning_rate: 0.0004, batch_size: 8}
+  trials: 3
+  train: {steps: 24, batch_size: 5, candidates: 2}
+  attribution: {pairs: 12, steps: 3}
+  evaluation: {max_new_tokens: 4, max_rows: 24}
+  relearn: {steps: 8, batch_size: 4}
+  limits: {accuracy_drop: 0.05}
+axes:
+  method: [mansu, mansu-paper, npo, simnpo, rmu]

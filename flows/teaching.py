@@ -1,0 +1,56 @@
+"""The models that TOFU and MUSE start from: one that was taught the forget rows, and a reference that was not."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from transformers import AutoConfig
+
+from mansu.run import Finished
+from mansu_core.checkpoint import Checkpoint, open_checkpoint
+from mansu_core.items import asked
+from mansu_core.revoke.papers import Question
+from mansu_core.revoke.settings import LoraSettings, Recipe
+from mansu_core.revoke.trace import Trace, make_trace
+from mansu_core.revoke.tuning import Adapter, new_adapter
+from mansu_core.revoke.writing import write_model
+from mansu_core.rows import Row
+from mansu_core.settings import TeachSettings
+from mansu_tasks.job import Job
+from mansu_tasks.revoke.points import Weights
+from mansu_tasks.revoke.train import run_trace
+from mansu_tasks.store import Artifact, Store
+
+
+@dataclass(frozen=True)
+class Lesson:
+    adapter: Adapter
+    examples: Artifact
+    trace: Trace
+
+    def teach(self, label: str, job: Job, finished: Finished, folder: Path) -> Checkpoint:
+        # BF16 weights would swallow the steps. An adapter is float32 whatever the model computes in.
+        teacher = job if self.adapter else replace(job, compute_dtype="float32")
+        weights = finished(run_trace.run(label, teacher, self.adapter, None, self.examples, self.trace))
+        return written(job.store, weights, self.adapter, job.checkpoint, folder / label)
+
+
+def make_lesson(job: Job, rows: Sequence[Row], settings: TeachSettings) -> Lesson:
+    """Its seed is not the run's, so that every seed and method starts from the same model."""
+    examples = list(map(_example, rows))
+    recipe = Recipe(epochs=settings.epochs, batch_size=settings.batch_size, learning_rate=settings.learning_rate)
+    lora = LoraSettings(rank=settings.lora_rank, alpha=2 * (settings.lora_rank or 1), dropout=0.0)
+    adapter = new_adapter(lora, AutoConfig.from_pretrained(job.checkpoint.folder).model_type)
+    return Lesson(adapter, job.store.stage("questions", examples), make_trace(recipe, examples, len(examples), 0))
+
+
+def _example(row: Row) -> Question:
+    if row.form != "passage":
+        return Question("example", 0, asked(row).text, False, [row.answer])
+    opening, rest = f"{row.question} {row.answer}".split(maxsplit=1)
+    return Question("example", 0, opening, False, [rest])
+
+
+def written(store: Store, weights: Artifact, adapter: Adapter, base: Checkpoint, folder: Path) -> Checkpoint:
+    write_model(folder, Weights(weights).read(store), adapter, base)
+    return open_checkpoint(str(folder))

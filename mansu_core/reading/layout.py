@@ -1,0 +1,51 @@
+"""Which of a table's columns holds which field."""
+
+import re
+from collections.abc import Collection
+
+from mansu_core.reading.tables import column_name
+from mansu_core.settings import Columns
+
+#: The names under which each field is looked for, in order.
+NAMES = {
+    "id": ("id",),
+    "question": ("question", "prompt"),
+    "answer": ("answer", "answerkey", "correct_answer", "response", "completion", "gt"),
+    "choices": ("choices", "options"),
+    "paraphrases": ("paraphrases", "paraphrased_question"),
+    "corrupted": ("corrupted",),
+    "text": ("text",),
+    "messages": ("messages",),
+    "paraphrased_answer": ("paraphrased_answer",),
+    "perturbed_answer": ("perturbed_answer",),
+}
+#: A near miss of one of these is taken for a slip.
+FIELDS = ("id", "question", "answer", "choices", "paraphrases", "corrupted")
+LISTS = ("choices", "paraphrases", "messages", "perturbed_answer")
+OPTION = re.compile(r"((?:option|choice)[_-]?)(\d+|[a-z])|()([a-z])")
+Layout = dict[str, list[str]]
+
+
+def find_layout(names: Collection[str], columns: Columns) -> Layout:
+    """A mapping applies to each table that has its columns, so that files with other names can go together."""
+    layout = {}
+    for field, own in NAMES.items():
+        mapped = getattr(columns, field, None) or ()
+        mapped = [column_name(name) for name in ([mapped] if isinstance(mapped, str) else mapped)]
+        found = mapped if mapped and set(mapped) <= set(names) else [name for name in own if name in names][:1]
+        if found:
+            layout[field] = found
+    if "choices" not in layout and (options := _option_columns(names)):
+        layout["choices"] = options
+    return layout
+
+
+def _option_columns(names: Collection[str]) -> list[str]:
+    """A, B, C or option1, option2, option3, as far as they run without a gap."""
+    for stem in sorted({match[1] or "" for name in names if (match := OPTION.fullmatch(name))}, reverse=True):
+        for labels in (map(str, range(26)), map(str, range(1, 27)), "abcdefghijklmnopqrstuvwxyz"):
+            wanted = [stem + label for label in labels]
+            count = next((n for n, name in enumerate(wanted) if name not in names), len(wanted))
+            if count > 1:
+                return wanted[:count]
+    return []

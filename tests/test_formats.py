@@ -1,0 +1,62 @@
+"""Each deployment against its own library, or a hand-computed case."""
+
+import bitsandbytes as bnb
+import gguf
+import pytest
+import torch
+
+from mansu_core.certificate import Tally
+from mansu_core.quantization import FORMATS, as_deployed, deploy
+
+torch.manual_seed(0)
+MATRIX = torch.randn(96, 192).bfloat16().float()
+
+
+def test_double_quantization_is_that_of_a_real_layer():
+    weight = bnb.nn.Params4bit(MATRIX.clone(), quant_type="nf4", compress_statistics=True, blocksize=64).to("cpu")
+    expected = bnb.functional.dequantize_4bit(weight.data, weight.quant_state)
+    assert torch.equal(as_deployed(MATRIX, "nf4-dq", torch.float32), expected)
+    assert not torch.equal(as_deployed(MATRIX, "nf4", torch.float32), expected)
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_int8_equals_a_real_layer_outliers_included(model, device):
+    ours = model.blocks[0].mlp.up_proj
+    real = bnb.nn.Linear8bitLt(64, 96, bias=False, has_fp16_weights=False, threshold=6.0)
+    real.load_state_dict(ours.state_dict())
+    x = torch.randn(1, 9, 64).half().float().to(device)
+    x[0, 3, 7] = 40.0
+    unquantized, expected = ours(x), real.to(device)(x).float()
+    deploy(model, "int8")
+    assert (ours(x) - expected).norm() < 0.1 * (unquantized - expected).norm()
+
+
+def test_group_wise_int4_by_hand():
+    row = torch.zeros(1, 130)
+    row[0, :4], row[0, 128:] = torch.tensor([-1.0, 2.0, 0.29, 0.31]), torch.tensor([0.13, 1.5])
+    values, codes, widths = FORMATS["int4"](row)
+    assert values[0, [0, 1, 2, 3, 4, 128, 129]].tolist() == pytest.approx([-1, 2, 0.2, 0.4, 0, 0.1, 1.5])
+    assert codes[0, :5].tolist() == [0, 15, 6, 7, 5] and widths[0, [0, 129]].tolist() == pytest.approx([0.2, 0.1])
+
+
+@pytest.mark.parametrize("name", ["q4_0", "q8_0"])
+def test_gguf_forms_are_the_packages(name):
+    form = gguf.GGMLQuantizationType[name.upper()]
+    expected = gguf.dequantize(gguf.quantize(MATRIX.numpy(), form), form)
+    assert torch.equal(as_deployed(MATRIX, name, torch.float32), torch.from_numpy(expected))
+    assert torch.equal(as_deployed(MATRIX[:, :40], name, torch.float32), MATRIX[:, :40].half().float())
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_codes_and_widths_describe_the_values(name):
+    values, codes, widths = FORMATS[name](MATRIX)
+    assert len(codes.unique()) <= (256 if "8" in name else 16)
+    assert 0.2 < ((values - MATRIX).abs() / widths).mean() < 0.3, "rounding is off by a quarter of a bin on average"
+    after = MATRIX.clone()
+    small = MATRIX.abs() < 0.3
+    after[small] += 0.1 * widths[small]
+    tally = Tally()
+    tally.add(MATRIX, after, name)
+    found = tally.summary(MATRIX.numel())
+    assert found["changed_with_new_code"] == int((FORMATS[name](after).values != values).sum())
+    assert found["under_half_a_bin"] == 1 and 0.03 < found["changed_with_new_code"] / int(small.sum()) < 0.2
