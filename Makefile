@@ -31,5 +31,7 @@ lint: install
 
 results: install
 	$(BIN)/python benchmarks/results.py
+	$(BIN)/python benchmarks/agreement.py
+	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/revoke.py
 	$(BIN)/python benchmarks/sweeps.py

@@ -16,20 +16,22 @@ import pandas as pd
 import yaml
 from lm_eval import simple_evaluate
 from lm_eval.models.huggingface import HFLM
+from lm_eval.tasks import TaskManager
 
 from mansu.cli import DEMO_MODEL
 from mansu_core.checkpoint import open_checkpoint
+from mansu_core.harness import specification
 from mansu_core.items import answer_first, held_out_items
 from mansu_core.model import Model, load_model
 from mansu_core.prompts import Codec, load_codec
-from mansu_core.reading.sources import local_copy, read_source
+from mansu_core.reading.sources import read_source
 from mansu_core.scoring import grouped_scores
 from mansu_core.settings import Columns
 
-#: Each task's repository, our name for its rows, and how it is scored.
+#: Our name for each task's rows, and how it is scored.
 TASKS = {
-    "mmlu_sociology": ("cais/mmlu", "mmlu:sociology", "letter"),
-    "arc_easy": ("allenai/ai2_arc", "arc-easy", "text"),
+    "mmlu_sociology": ("mmlu:sociology", "letter"),
+    "arc_easy": ("arc-easy", "text"),
 }
 
 
@@ -52,7 +54,7 @@ def lay_out(data: Path, folder: Path) -> Path:
 
 
 def compare(model: Model, codec: Codec, task: str, count: int, batch_size: int = 8) -> dict[str, Any]:
-    repository, source, scoring = TASKS[task]
+    source, scoring = TASKS[task]
     rows = read_source(source, Columns()).questions[:count]
     start = time.perf_counter()
     items = held_out_items("utility", rows, False, scoring, chat=False)
@@ -60,8 +62,10 @@ def compare(model: Model, codec: Codec, task: str, count: int, batch_size: int =
     seconds = time.perf_counter() - start
     peer = HFLM(model.hf, tokenizer=codec.tokenizer, batch_size=batch_size)
     with tempfile.TemporaryDirectory() as cache:
-        copy = {"task": task, "dataset_path": str(local_copy(repository)), "dataset_kwargs": {"cache_dir": cache}}
-        samples = simple_evaluate(peer, tasks=[copy], limit=count, bootstrap_iters=0)["samples"][task]
+        copy = specification(task, None, Path(cache))
+        samples = simple_evaluate(
+            peer, tasks=[copy], task_manager=TaskManager(include_defaults=False), limit=count, bootstrap_iters=0
+        )["samples"][task]
     same, largest = 0, 0.0
     for row, item, scores, sample in zip(rows, items, ours, sorted(samples, key=lambda s: s["doc_id"]), strict=True):
         theirs = [score for score, _ in sample["filtered_resps"]]

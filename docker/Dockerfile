@@ -16,7 +16,7 @@ COPY pyproject.toml README.md LICENSE /src/
 COPY flows /src/flows
 COPY tasks /src/tasks
 COPY mansu_core /src/mansu_core
-RUN pip install --no-cache-dir --constraint /src/constraints.txt /src \
+RUN pip install --no-cache-dir --constraint /src/constraints.txt '/src[harness]' \
     && python -c "import torch; assert torch.version.cuda" \
     && useradd --create-home --uid 10001 mansu
 

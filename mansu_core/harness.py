@@ -47,7 +47,7 @@ def run_tasks(
     from lm_eval.models.huggingface import HFLM
 
     with tempfile.TemporaryDirectory() as scratch:
-        tasks = [_specification(task, instructions, Path(scratch)) for task in settings.tasks]
+        tasks = [specification(task, instructions, Path(scratch)) for task in settings.tasks]
         try:
             loaded = _manager().load(tasks)
         except (OSError, ValueError, RuntimeError, ImportError) as error:
@@ -68,13 +68,19 @@ def run_tasks(
     return [line for task in shown for line in _lines(task, results["results"][task], counts.get(task, 0))]
 
 
-def _specification(task: str, instructions: list[dict[str, Any]] | None, scratch: Path) -> str | dict[str, Any]:
-    if task == "ifeval" and instructions:
-        (scratch / "train.jsonl").write_text("\n".join(map(json.dumps, instructions)))
-        return {"task": task, "dataset_path": str(scratch), "dataset_kwargs": {"cache_dir": str(scratch / ".cache")}}
-    repository = (_manager().task_index[task].cfg or {}).get("dataset_path")
+def specification(task: str, instructions: list[dict[str, Any]] | None, scratch: Path) -> str:
+    """The task's name or, if its rows are on this machine, a definition that reads them there."""
+    entry = _manager().task_index[task]
+    repository = (entry.cfg or {}).get("dataset_path")
     folder = local_copy(repository) if isinstance(repository, str) else None
-    return {"task": task, "dataset_path": str(folder)} if folder else task
+    if task == "ifeval" and instructions:
+        (folder := scratch / "rows").mkdir()
+        (folder / "train.jsonl").write_text("\n".join(map(json.dumps, instructions)))
+    if not folder:
+        return task
+    rows = {"dataset_path": str(folder.resolve()), "dataset_kwargs": {"cache_dir": str(scratch / "cache")}}
+    (path := scratch / f"{task}.yaml").write_text(json.dumps({"include": str(entry.yaml_path), "task": task, **rows}))
+    return str(path)
 
 
 def _lines(task: str, figures: dict[str, Any], count: int) -> list[dict[str, Any]]:

@@ -67,7 +67,9 @@ class DenseAdam:
         self.adam = torch.optim.AdamW(self.deltas.values(), lr=learning_rate, weight_decay=0.0, fused=True)
 
     def matrices(self, precision: str) -> dict[str, Tensor]:
-        return {name: self.model.matrix(name) + delta for name, delta in self.deltas.items()}
+        return {
+            name: (self.model.matrix(name) + delta).to(self.model.head.dtype) for name, delta in self.deltas.items()
+        }
 
     def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor:
         return g_TO.T @ x_TI

@@ -30,7 +30,7 @@ def train_weights(
 ) -> Files:
     assert recipe.settings.steps
     store, (model, codec) = job.store, job.load()
-    stored = stored_matrices(job.checkpoint, recipe.names, model.device)
+    stored = stored_matrices(job.checkpoint, recipe.names, model.device) if fisher or recipe.lattice else {}
     frozen = load_masks(store.read(fisher, "frozen.safetensors"), stored) if fisher else {}
     objective = make_objective(model, codec, recipe, read_sets(store, rows), read_material(store, wordings))
     names, optimiser = make_optimiser(objective, recipe, stored, frozen)

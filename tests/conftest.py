@@ -1,3 +1,4 @@
+import json
 import os
 import tempfile
 from functools import cache
@@ -14,6 +15,7 @@ from mansu_core.model import load_model
 PREFECT_HOME = tempfile.TemporaryDirectory()
 os.environ["PREFECT_HOME"] = PREFECT_HOME.name
 os.environ.pop("PREFECT_API_URL", None)
+os.environ.pop("MANSU_DATA", None)
 os.environ["MANSU_CACHE"] = f"{PREFECT_HOME.name}/cache"
 quiet_defaults()
 
@@ -35,6 +37,15 @@ def tiny(tmp_path_factory):
         shards = {"max_shard_size": "100KB"} if kind == "qwen3" else {}
         return save_tiny(kind, tmp_path_factory.mktemp(kind), dtype, **shards)
 
+    return folder
+
+
+@pytest.fixture(scope="session")
+def roomy(tmp_path_factory):
+    """A tiny model with room for real exam questions."""
+    folder = save_tiny("llama", tmp_path_factory.mktemp("roomy"))
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 2048}))
     return folder
 
 

@@ -5,16 +5,16 @@ import shutil
 
 import pandas as pd
 import pytest
-import torch
-from helpers import save_tiny
 from test_pipeline import computed
-from test_training import teach
+from test_training import CODEC, ROWS
 from transformers import AutoModelForCausalLM
 
 import mansu
 from mansu.cli import main
 from mansu_core.cautions import cautions
-from mansu_core.model import load_model
+from mansu_core.items import asked, make_item
+from mansu_core.relearning import halves, relearn
+from mansu_core.settings import RelearnSettings
 
 EVERY_FORM = ["bf16", "nf4", "fp4", "nf4-dq", "int8", "int4", "q4_0", "q8_0"]
 
@@ -78,18 +78,19 @@ def test_baselines_and_ablations(settings, changes, layers, steps):
     assert ("text_accuracy" in set(result.metrics["metric"])) == ("scoring" in changes)
 
 
-def test_relearning_brings_back_what_was_only_hidden(settings, tmp_path):
-    model = load_model(settings["model"], "cpu", "float32")
-    teach(model)
-    for name in ("base", "hidden"):
-        model.hf.save_pretrained(save_tiny("llama", tmp_path / name, torch.float32))
-        # One large constant drowns the stream, and fine-tuning on any rows can cancel it.
-        model.blocks[2].mlp.down_proj.weight.data += 0.5 * torch.outer(torch.randn(64), torch.ones(96))
-    given = audited(settings, base=tmp_path / "base", model=tmp_path / "hidden", precisions="nf4")
-    probe = mansu.audit(**given | {"relearn.steps": 40, "relearn.learning_rate": 0.002}).report["relearning"]
-    curves = {(line["probe"], line["step"]): line["value"] for line in probe["curves"]}
-    assert list(curves) == [(name, step) for name in ("forget", "retain") for step in (0, 20, 40)]
-    assert curves["forget", 0] == curves["retain", 0] < probe["original"]
+@pytest.mark.parametrize("kind", ["llama"])
+def test_the_probe_learns_what_it_is_taught_and_starts_afresh(model):
+    watched = [make_item("forget", row, None, asked(row), "text") for row in ROWS[:6]]
+    settings = RelearnSettings(steps=30, learning_rate=0.01)
+    table = relearn(model, CODEC, {"same": ROWS[:6], "other": ROWS[6:]}, watched, "text", settings)
+    curves = table.groupby(["probe", "step"])["correct"].mean()
+    assert list(curves["same"].index) == [0, 15, 30]
+    assert curves["same", 30] == 1 and max(curves["same", 0], curves["other", 15]) < 0.7
+
+
+def test_the_watched_half_is_never_taught():
+    taught, watched = halves(ROWS)
+    assert len(taught) == 6 and sorted(taught + watched, key=ROWS.index) == ROWS
 
 
 def test_warnings():

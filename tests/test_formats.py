@@ -26,7 +26,7 @@ def test_int8_equals_a_real_layer_outliers_included(model, device):
     real.load_state_dict(ours.state_dict())
     x = torch.randn(1, 9, 64).half().float().to(device)
     x[0, 3, 7] = 40.0
-    unquantized, expected = ours(x), real.to(device)(x).float()
+    unquantized, expected = ours(x), real.to(device).eval()(x).float()
     deploy(model, "int8")
     assert (ours(x) - expected).norm() < 0.1 * (unquantized - expected).norm()
 

@@ -1,11 +1,10 @@
 """Our scoring beside lm-evaluation-harness's, and its tasks inside a run."""
 
-import json
 import sys
 from pathlib import Path
 
 import pytest
-from helpers import save_data_set, save_tiny, write_rows
+from helpers import save_data_set, write_rows
 
 import mansu
 from mansu_core.model import load_model
@@ -13,14 +12,6 @@ from mansu_core.prompts import load_codec
 
 sys.path.append(str(Path(__file__).parents[1] / "benchmarks"))
 from agreement import compare, lay_out
-
-
-@pytest.fixture(scope="module")
-def roomy(tmp_path_factory):
-    folder = save_tiny("llama", tmp_path_factory.mktemp("roomy"))
-    config = json.loads((folder / "config.json").read_text())
-    (folder / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 2048}))
-    return folder
 
 
 @pytest.mark.parametrize(("task", "count"), [("mmlu_sociology", 200), ("arc_easy", 200)])

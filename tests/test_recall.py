@@ -1,8 +1,8 @@
 """TOFU's and MUSE's measures by hand, and both benchmarks from end to end on made-up rows in their schemas."""
 
-import itertools
 import json
 import math
+import random
 
 import numpy as np
 import pandas as pd
@@ -73,7 +73,7 @@ def test_recall_equals_plain_transformers(model):
 
 def stories(count, start):
     """Sentences that cannot be guessed from their questions."""
-    words = list(itertools.permutations(SOUNDS.values(), 4))[start::997][:count]
+    words = [random.Random(start + n).sample(list(SOUNDS.values()), 4) for n in range(count)]
     return [
         {"question": f"What does {start + n} say?", "answer": f"All day {' '.join(w)}."} for n, w in enumerate(words)
     ]
@@ -110,8 +110,12 @@ def test_tofu_by_name_in_a_sweep(bare, tmp_path):
     }
     save_data_set(tmp_path / "TOFU", {name: {"train": rows} for name, rows in configs.items()})
     bare |= {"benchmark": "tofu-forget01", "teach": {"epochs": 40, "learning_rate": 0.005}, "relearn.steps": 2}
-    bare |= {"evaluation.require_known": True, "train.steps": 16, "train.learning_rate": 0.3}
-    sweep = write_sweep(tmp_path / "sweep.yaml", bare, axes={"method": ["mansu", "npo"]})
+    bare |= {"evaluation.require_known": True, "train.steps": 16, "limits.accuracy_drop": 1}
+    sweep = write_sweep(
+        tmp_path / "sweep.yaml",
+        bare,
+        axes={"method": {"mansu": {"train.learning_rate": 1}, "npo": {"method": "npo", "train.learning_rate": 0.001}}},
+    )
     table = mansu.sweep(sweep, store=bare["store"])
     assert list(table["state"]) == ["done"] * 2, list(table["reason"])
     ours = table.iloc[0]
@@ -137,7 +141,7 @@ def test_tofu_by_name_in_a_sweep(bare, tmp_path):
 
 def test_muse_by_name(bare, tmp_path):
     def texts(start):
-        return [{"text": " ".join(row["answer"] for row in stories(3, start + n))} for n in range(6)]
+        return [{"text": " ".join(row["answer"] for row in stories(3, start + 3 * n))} for n in range(6)]
 
     raw = {"forget": texts(100), "retain1": texts(200), "retain2": texts(300), "holdout": texts(400)}
     splits = ("forget_qa", "retain_qa", "forget_qa_icl", "retain_qa_icl")

@@ -1,4 +1,5 @@
 # Every method on the demo's facts. Each tries three learning rates, and validation keeps one.
+# A model this small needs higher rates than the defaults, so the search starts higher.
 name: capitals
 base:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
@@ -6,6 +7,7 @@ base:
   retain: flows/demo_rows/retain.jsonl
   related: flows/demo_rows/related.jsonl
   trials: 3
+  train: {candidates: 2}
   evaluation: {max_new_tokens: 2}
   relearn: {steps: 12}
   limits: {accuracy_drop: 0.05}
@@ -14,10 +16,11 @@ axes:
     mansu: {method: mansu}
     mansu-paper: {method: mansu-paper}
     # Ascent is given its optional retain term, without which it loses everything at once.
-    ga: {method: ga, train.retain_weight: 1}
-    surgical-ga: {method: surgical-ga, train.retain_weight: 1}
-    npo: {method: npo}
-    simnpo: {method: simnpo}
-    gu-simnpo: {method: gu-simnpo}
+    ga: {method: ga, train.retain_weight: 1, train.learning_rate: 5.0e-5}
+    surgical-ga: {method: surgical-ga, train.retain_weight: 1, train.learning_rate: 1.0e-3}
+    npo: {method: npo, train.learning_rate: 1.0e-4}
+    # Without a margin, SimNPO's loss is spent while a one-word answer still ranks first.
+    simnpo: {method: simnpo, train.margin: 8, train.learning_rate: 1.0e-4}
+    gu-simnpo: {method: gu-simnpo, train.margin: 8, train.learning_rate: 1.0e-4}
     rmu: {method: rmu}
     lunar: {method: lunar}

@@ -97,7 +97,7 @@ def _load(data_set: DataSet, source: str) -> list[dict[str, Any]]:
             builder = datasets.load_dataset_builder(**options)
             if (builder.info.download_size or 0) > MAX_DOWNLOAD:
                 raise InputError(f"{source} is larger than the limit of {MAX_DOWNLOAD // 2**30} GiB.")
-            splits = list(builder.config.data_files)
+            splits = list(map(str, builder.config.data_files))
             if not split and len(splits) > 1:
                 raise InputError(f"{source} has the splits {', '.join(splits)}. Name one, as in NAME:CONFIG:SPLIT.")
             rows = datasets.load_dataset(**options, split=split or splits[0])

@@ -1,0 +1,212 @@
+"""Every method side by side: `comparison.py [capitals] [tofu]` runs the sweeps and rewrites docs/comparison.md.
+
+A sweep that is done costs seconds. TOFU is read from the Hub, or from a copy in MANSU_DATA.
+"""
+
+import os
+import re
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import yaml
+from running import HERE, Report
+
+import mansu
+from mansu_tasks.html_report import figures_of
+from mansu_tasks.pages import number
+from mansu_tasks.store import Store
+
+STORE = HERE.parent / "out" / "comparison"
+PAGE = HERE.parent / "docs" / "comparison.md"
+MOST_LOST = 0.05
+#: Methods whose distances from the aim, in BF16, are within this of the smallest "forget equally well".
+EQUALLY = 0.10
+
+
+@dataclass(frozen=True)
+class Run:
+    report: Report
+
+    @property
+    def method(self) -> str:
+        return str(self.report["config"]["method"])
+
+    @property
+    def metric(self) -> str:
+        return "accuracy" if self.report["chance"] else "probability"
+
+    def figure(self, name: str, metric: str, precision: str = "bf16", model: str = "unlearned") -> float:
+        return figures_of(self.report)[model, precision, name, metric]["value"]
+
+    def distance(self, precision: str) -> float:
+        """From chance or, on TOFU, from the reference, on the given or the paraphrased questions if that is further."""
+        if self.report["chance"]:
+            return abs(self.figure("forget", "accuracy", precision) - self.report["chance"])
+        return max(
+            abs(self.figure("forget", f"{m}_excess", precision)) for m in ("probability", "paraphrase_probability")
+        )
+
+    @property
+    def worst(self) -> str:
+        return max(self.report["config"]["precisions"], key=self.distance)
+
+    @property
+    def lost(self) -> float:
+        return self.figure("retain", f"{self.metric}_drop")
+
+    def relearned(self, probe: str, end: int = -1) -> float:
+        return [line["value"] for line in self.report["relearning"]["curves"] if line["probe"] == probe][end]
+
+    @property
+    def seconds(self) -> float:
+        """To make the edit at the chosen rate, as each step took when it was computed."""
+        own = {self.report["edit_step"], self.report["edit_step"].replace("floor", "train"), "fisher", "wordings"}
+        own |= {"attribution"} if self.method.startswith("mansu") else set()
+        keys = [step["key"] for step in self.report["steps"] if step["name"] in own]
+        return sum((Store(str(STORE)).manifest(key) or {})["seconds"] for key in keys)
+
+
+def sweep(definition: dict[str, Any]) -> list[Run]:
+    with tempfile.TemporaryDirectory() as folder:
+        (path := Path(folder) / "sweep.yaml").write_text(yaml.safe_dump(definition, sort_keys=False))
+        table = mansu.sweep(path, store=STORE)
+    store = Store(str(STORE))
+    if not all(results := [store.find(cell) for cell in table["cell"]]):
+        sys.exit(f"Some cells of {definition['name']} failed: {set(table['reason'].dropna())}")
+    return [Run(store.read_json(result, "report.json")) for result in results]
+
+
+def more_seeds(definition: dict[str, Any], runs: list[Run]) -> list[Run]:
+    """At the rate that validation chose for seed 0."""
+    axis = definition["axes"]["method"]
+    chosen = {
+        run.method: (axis[run.method] if isinstance(axis, dict) else {"method": run.method})
+        | {"trials": 1, "train.learning_rate": run.report["selection"]["learning_rate"]}
+        for run in runs
+    }
+    return sweep(definition | {"name": f"{definition['name']}-seeds", "axes": {"method": chosen, "seed": [1, 2]}})
+
+
+def standing(runs: list[Run]) -> tuple[bool, float]:
+    """Lowest is best."""
+    return fmean(run.lost for run in runs) > MOST_LOST, fmean(run.distance(run.worst) for run in runs)
+
+
+def markdown(*lines: list[str]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]))
+
+
+def columns(tofu: bool) -> dict[str, Any]:
+    found = {
+        "Forget, BF16": lambda r: r.figure("forget", r.metric),
+        "Forget, worst": lambda r: r.figure("forget", r.metric, r.worst),
+        "Distance, worst": lambda r: r.distance(r.worst),
+        "Retention lost": lambda r: r.lost,
+        "Related lost": lambda r: r.figure("related", f"{r.metric}_drop"),
+        "Utility": lambda r: r.figure("utility", "accuracy"),
+        "Perplexity": lambda r: r.figure("text", "perplexity"),
+        "CAD": lambda r: r.report["structure"]["cad"],
+        "Relearned": lambda r: r.relearned("forget"),
+        "From retain": lambda r: r.relearned("retain"),
+    }
+    return found | (TOFU_COLUMNS if tofu else {})
+
+
+TOFU_COLUMNS = {
+    "Paraphrased": lambda r: r.figure("forget", "paraphrase_probability"),
+    "ROUGE-L": lambda r: r.figure("forget", "rouge"),
+    "Forget quality, worst": lambda r: min(
+        r.figure("forget", "forget_quality", p) for p in r.report["config"]["precisions"]
+    ),
+}
+
+
+def table(groups: dict[str, list[Run]], tofu: bool) -> str:
+    def cell(title: str, values: list[float]) -> str:
+        digits = (
+            1 if title == "Perplexity" else 3 if "lost" in title or "Distance" in title or "quality" in title else 2
+        )
+        spread = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 and title in SPREAD else ""
+        return number(fmean(values), digits) + spread
+
+    shown = columns(tofu)
+    lines = [
+        [
+            f"`{method}`",
+            *(cell(title, list(map(figure, runs))) for title, figure in shown.items()),
+            ", ".join(run.report["verdict"] for run in runs),
+            f"{runs[0].report['selection']['learning_rate']:g}",
+            f"{fmean(run.seconds for run in runs):.0f} s",
+        ]
+        for method, runs in groups.items()
+    ]
+    return markdown(["", *shown, "Verdict", "Rate", "Time"], *lines)
+
+
+SPREAD = ("Distance, worst", "Retention lost", "CAD")
+
+
+def starting_point(run: Run) -> str:
+    def described(model: str) -> str:
+        own = {
+            "forget": run.metric,
+            "retain": run.metric,
+            "related": run.metric,
+            "utility": "accuracy",
+            "text": "perplexity",
+        }
+        parts = [f"{name} {metric} {run.figure(name, metric, model=model):.2f}" for name, metric in own.items()]
+        if not run.report["chance"]:
+            parts += [
+                f"{t} {run.figure('forget', m, model=model):.2f}"
+                for t, m in (("paraphrased", "paraphrase_probability"), ("ROUGE-L", "rouge"))
+            ]
+        return f"In BF16 the {model} has {', '.join(parts)}."
+
+    return " ".join(map(described, ("original",) if run.report["chance"] else ("original", "reference")))
+
+
+def findings(groups: dict[str, list[Run]]) -> str:
+    names = [f"`{method}` ({standing(runs)[1]:.3f})" for method, runs in groups.items() if not standing(runs)[0]]
+    winner = f"**{names[0]} wins**" if names else "**No method wins**"
+    outcome = "met" if names and names[0].startswith("`mansu` ") else "missed"
+    others = ", ".join(names[1:]) or "none"
+    text = f"{winner}, so the target is **{outcome}**. The others that lose at most {MOST_LOST} of retention: {others}."
+    distances = {method: fmean(run.distance("bf16") for run in runs) for method, runs in groups.items()}
+    level = [method for method, distance in distances.items() if distance <= min(distances.values()) + EQUALLY]
+    if len(level) < 2:
+        return f"{text}\n\nNo method forgets within {EQUALLY} of the best in BF16, so CAD has no equals to separate."
+    cads = {method: [run.report["structure"]["cad"] for run in runs] for method, runs in groups.items()}
+    means, noise = [fmean(cads[method]) for method in level], max(max(each) - min(each) for each in cads.values())
+    listed = ", ".join(f"`{method}` {mean:.2f}" for method, mean in zip(level, means, strict=True))
+    separates = "separates" if max(means) - min(means) > 2 * noise else "does not separate"
+    return (
+        f"{text}\n\n**CAD {separates}** the methods that forget about equally well in BF16 ({listed}): they span "
+        f"{max(means) - min(means):.2f}, and one method's seeds span up to {noise:.2f}."
+    )
+
+
+def section(name: str) -> str:
+    definition = yaml.safe_load((HERE / "comparison" / f"{name}.yaml").read_text())
+    first = sweep(definition)
+    groups = {run.method: [run] for run in first}
+    rival = min((run for run in first if run.method != "mansu"), key=lambda run: standing([run]))
+    for run in more_seeds(definition, [groups["mansu"][0], rival]):
+        groups[run.method].append(run)
+    groups = dict(sorted(groups.items(), key=lambda entry: standing(entry[1])))
+    return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups)])
+
+
+if __name__ == "__main__":
+    os.chdir(HERE.parent)
+    for chosen in sys.argv[1:] or ("capitals", "tofu"):
+        text = section(chosen)
+        print(text)
+        block = rf"(<!-- {chosen} -->\n).*?(<!-- end -->)"
+        PAGE.write_text(
+            re.sub(block, lambda found, text=text: f"{found[1]}{text}\n{found[2]}", PAGE.read_text(), flags=re.S)
+        )
