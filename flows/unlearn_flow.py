@@ -15,7 +15,7 @@ from mansu.run import Finished, Report, Work
 from mansu.teaching import Lesson, make_lesson
 from mansu_core.assembly import Recipe
 from mansu_core.checkpoint import open_checkpoint
-from mansu_core.choosing import best_rate, next_rate
+from mansu_core.choosing import best_rate, next_rate, settled
 from mansu_core.methods import OURS, baseline_weights, circuit_layers, in_gaps, with_defaults
 from mansu_core.weights import export, layout_in
 from mansu_tasks.html_report import render_report
@@ -122,5 +122,7 @@ class Unlearning:
             edit = finished(floor_and_select.run(f"floor{suffix}", job, trained, self.plan.rows, wordings, *rule))
             trials[rate] = Trial(suffix, trained, edit, job.store.read_json(edit, "selection.json"))
             tried = {each: pd.DataFrame(trial.selection["validation"]) for each, trial in trials.items()}
+            if settled(tried[rate], limit):
+                break
             rate = next_rate(tried, limit, factor=2 if in_gaps(config.method, floor) else 3)
         return trials, best_rate(tried, limit, as_the_paper)

@@ -29,6 +29,12 @@ def best_rate(tried: Mapping[float, pd.DataFrame], drop_limit: float, lowest: bo
     return float(_good(pd.DataFrame(kept).T, drop_limit, lowest).sort_values(["drop", "miss"]).index[0])
 
 
+def settled(validation: pd.DataFrame, drop_limit: float) -> bool:
+    """Whether a checkpoint is within the limit and within two standard errors of chance, which no rate could better."""
+    worst = _worst(validation, lowest=False)
+    return bool(((worst["miss"] <= 2 * worst["noise"]) & (worst["drop"] <= drop_limit + 1e-9)).any())
+
+
 def next_rate(tried: Mapping[float, pd.DataFrame], drop_limit: float, factor: float) -> float:
     """Up by `factor` while training ends with something still remembered and little harm done, otherwise down.
     Once there is a rate on each side, halfway between them."""

@@ -62,7 +62,11 @@ def test_what_cannot_be_audited(settings, tiny, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "layers", "steps"),
     [
-        ({"method": "gu-simnpo", "trials": 2}, [0, 1, 2], {"train(0.01)", "floor(0.01)"}),
+        (
+            {"method": "gu-simnpo", "trials": 2, "limits.accuracy_drop": 0, "train.learning_rate": 0.1},
+            [0, 1, 2],
+            {"train(0.1)", "floor(0.1)"},
+        ),
         ({"method": "rmu", "floor": "lattice", "train.learning_rate": 1}, [0], {"train"}),
         ({"method": "ga", "circuit.choice": "random", "circuit.layers": 1, "scoring": "letter"}, [1], {"fisher"}),
         ({"floor": "none", "fisher.threshold": "none", "circuit.choice": "all"}, None, {"wordings"}),

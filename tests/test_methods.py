@@ -8,7 +8,7 @@ import torch
 from test_training import CODEC, MATERIAL, ROWS
 
 from mansu_core.assembly import Recipe, make_objective, make_optimiser
-from mansu_core.choosing import best_rate, next_rate
+from mansu_core.choosing import best_rate, next_rate, settled
 from mansu_core.edits import edited
 from mansu_core.items import answer_span
 from mansu_core.methods import DEFAULTS, OURS, baseline_weights, circuit_layers, with_defaults
@@ -139,5 +139,6 @@ def test_the_rate_is_searched_by_validation_alone():
     weak, harmful, overshot = table(0.8, 0.0), table(0.8, 0.3), table(0.05, 0.0)
     assert [next_rate({9.0: each}, 0.05, 3) for each in (weak, harmful, overshot)] == [27, 3, 3]
     assert next_rate({1.0: weak, 4.0: overshot, 16.0: harmful}, 0.05, 4) == 2
+    assert [settled(each, 0.05) for each in (table(0.3, 0.0), table(0.3, 0.1), overshot)] == [True, False, False]
     tried = {1.0: weak, 2.0: table(0.29, 0.01), 3.0: table(0.25, 0.04), 4.0: table(0.25, 0.06)}
     assert (best_rate(tried, 0.05, lowest=False), best_rate(tried, 0.05, lowest=True)) == (2.0, 3.0)

@@ -1,4 +1,4 @@
-# Every method on the demo's facts. Each tries three learning rates, and validation keeps one.
+# Every method on the demo's facts. Each tries up to three learning rates, and validation keeps one.
 # A model this small needs higher rates than the defaults, so the search starts higher.
 name: capitals
 base:
