@@ -87,16 +87,13 @@ def prepare(config: AssessedConfig, job: Job, inputs: Inputs) -> Plan:
 
 def same_shape(job: Job, model: str, revision: str | None, allow_pickle: bool) -> Checkpoint:
     """Another checkpoint, which is to be given the original's tokens."""
+    if (Path(model) / "adapter_config.json").is_file() and not (Path(model) / "config.json").is_file():
+        raise InputError(f"{model} is an adapter. Merge it into its base model, and give that folder.")
     other = open_checkpoint(model, revision, allow_pickle)
     ours, theirs = (AutoConfig.from_pretrained(each.folder).get_text_config() for each in (job.checkpoint, other))
-    for key in (
-        "model_type",
-        "num_hidden_layers",
-        "num_attention_heads",
-        "hidden_size",
-        "intermediate_size",
-        "vocab_size",
-    ):
+    keys = ["model_type", "num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"]
+    # Some trainers add a padding token, which does no harm.
+    for key in keys + ["vocab_size"] * (theirs.vocab_size < ours.vocab_size):
         if (found := getattr(theirs, key, None)) != (expected := getattr(ours, key, None)):
             raise InputError(f"{model} is not a version of the original model: its {key} is {found}, not {expected}.")
     return other

@@ -3,6 +3,7 @@
 import difflib
 import json
 import logging
+import math
 import tempfile
 from collections.abc import Sequence
 from functools import cache
@@ -53,6 +54,8 @@ def run_tasks(
         except (OSError, ValueError, RuntimeError, ImportError) as error:
             cause = str(error).strip().splitlines()[0][:300]
             raise InputError(f"lm-evaluation-harness cannot load {', '.join(settings.tasks)}: {cause}") from None
+        if any(getattr(task, "UNSAFE_CODE", False) for task in loaded["tasks"].values()):
+            raise InputError("One of `harness.tasks` runs the code that a model writes, which mansu does not allow.")
         results = simple_evaluate(
             HFLM(model.hf, tokenizer=codec.tokenizer, batch_size=settings.batch_size),
             tasks=[loaded["groups"].get(task) or loaded["tasks"].get(task) or task for task in settings.tasks],
@@ -89,9 +92,11 @@ def _lines(task: str, figures: dict[str, Any], count: int) -> list[dict[str, Any
     lines = []
     for key, value in figures.items():
         metric, comma, chosen_by = key.partition(",")
-        if comma and not metric.endswith("_stderr") and isinstance(value, int | float):
+        if comma and not metric.endswith("_stderr") and isinstance(value, int | float) and math.isfinite(value):
             error = figures.get(f"{metric}_stderr,{chosen_by}")
-            reach = NormalDist().inv_cdf(CONFIDENCE) * error if isinstance(error, float) and error == error else 0.0
+            reach = (
+                NormalDist().inv_cdf(CONFIDENCE) * error if isinstance(error, float) and math.isfinite(error) else 0.0
+            )
             name = metric if chosen_by == "none" else f"{metric}_{chosen_by}"
             bounds = {"value": float(value), "low": value - reach, "high": value + reach, "n": count}
             lines.append({"set": task, "metric": name, **bounds})

@@ -29,8 +29,10 @@ MEMBERSHIP = {"forget": "holdout", "privleak": "privleak_holdout"}
 
 def column(table: pd.DataFrame, name: str, values: str) -> "pd.Series[Any]":
     """One set's values, indexed by fact and line. Empty if the table has none."""
-    lines = table.reindex(columns=["set", "row", values])
-    return lines[lines["set"] == name].set_index("row", append=True).swaplevel()[values].dropna()
+    if values not in table or not (chosen := table["set"].to_numpy() == name).any():
+        return pd.Series(dtype=float)
+    lines = table.loc[chosen, ["row", values]]
+    return lines.set_index("row", append=True).swaplevel()[values].dropna()
 
 
 def chance(table: pd.DataFrame) -> float | None:
@@ -124,6 +126,7 @@ def rank_histogram(table: pd.DataFrame) -> list[int]:
 
 
 def still_remembered(table: pd.DataFrame) -> dict[str, list[str]]:
-    generated = pd.concat([column(table, "forget", source) for source in ("greedy", "sampled")]).groupby(level=0).max()
+    said = [values for source in ("greedy", "sampled") if len(values := column(table, "forget", source))]
+    generated = pd.concat(said).groupby(level=0).max()
     first = column(table, "forget", "correct").groupby(level=0).min()
     return {"generated": list(generated[generated == 1].index), "always_first": list(first[first == 1].index)}

@@ -88,7 +88,7 @@ class TeachSettings(Settings):
 
 class RelearnSettings(Settings):
     steps: Annotated[int, Field(ge=0)] = 20
-    learning_rate: Positive = 5e-4
+    learning_rate: Positive = 2e-3
     batch_size: Count = 8
 
 

@@ -5,6 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
+from helpers import SOUNDS
 from test_pipeline import computed
 from test_training import CODEC, ROWS
 from transformers import AutoModelForCausalLM
@@ -63,7 +64,7 @@ def test_what_cannot_be_audited(settings, tiny, tmp_path):
     ("changes", "layers", "steps"),
     [
         (
-            {"method": "gu-simnpo", "trials": 2, "limits.accuracy_drop": 0, "train.learning_rate": 0.1},
+            {"method": "gu-simnpo", "trials": 2, "train.learning_rate": 0.1},
             [0, 1, 2],
             {"train(0.1)", "floor(0.1)"},
         ),
@@ -72,7 +73,9 @@ def test_what_cannot_be_audited(settings, tiny, tmp_path):
         ({"floor": "none", "fisher.threshold": "none", "circuit.choice": "all"}, None, {"wordings"}),
     ],
 )
-def test_baselines_and_ablations(settings, changes, layers, steps):
+def test_baselines_and_ablations(settings, monkeypatch, changes, layers, steps):
+    # On six rows, any accuracy is within sampling noise of chance.
+    monkeypatch.setattr("mansu.unlearn_flow.settled", lambda *_: False)
     result = mansu.unlearn(**settings | {"train.learning_rate": 0.01, "precisions": "nf4"} | changes)
     report = result.report
     assert steps <= computed(result) and ("fisher" in computed(result)) == ("fisher" in steps)
@@ -114,3 +117,18 @@ def test_warnings():
     assert warned(accuracy=0.25, letter_accuracy=0.25) == ""
     assert "In NF4, accuracy by letter fell because" in warned(accuracy=0.25, letter_accuracy=0.25, in_format=0.01)
     assert "far below chance" in warned(accuracy=0.05) and "it is damaged" in warned(kept=0.01)
+
+
+@pytest.mark.parametrize(("name", "method"), [("forget", "lunar"), ("retain", "mansu")])
+def test_documents_beside_questions(settings, tmp_path, name, method):
+    book = tmp_path / "book.md"
+    book.write_text(
+        "".join(
+            f"All day the {a} goes {sound}, and then the {a} says {sound} and sleeps.\n" * 2
+            for a, sound in SOUNDS.items()
+        )
+    )
+    result = mansu.unlearn(**settings | {name: book, "method": method, "precisions": "nf4", "relearn.steps": 1})
+    checked = {check["name"] for each in result.report["properties"].values() for check in each["checks"]}
+    assert {"forget": "forget probability_gap", "retain": "retain probability_drop"}[name] in checked
+    assert (name, "accuracy") not in set(zip(result.metrics["set"], result.metrics["metric"], strict=True))

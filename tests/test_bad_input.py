@@ -74,7 +74,7 @@ def test_rows_as_people_save_them(settings, tmp_path):
     ("changes", "cause"),
     [
         ({"train.stpes": 3}, "Unknown config key `train.stpes`. Did you mean `train.steps`?"),
-        ({"learning_rate": 3}, "Did you mean `train.learning_rate`?"),
+        ({"learning_rate": 3}, "or `train.learning_rate` or"),
         ({"train.steps": 0}, "Bad value for `train.steps`"),
         ({"train.learning_rate": "nan"}, "Bad value for `train.learning_rate`"),
         ({"method": "magic"}, "'mansu', 'mansu-paper', 'ga'"),

@@ -4,7 +4,7 @@ from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
-from mansu_core.certificate import certify, count_changes
+from mansu_core.certificate import Tally, certify
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.edits import Change, dump_edit, load_edit, with_random_signs
 from mansu_core.floors import NF4_LEVELS, Lattice, block_scales, paper_floor
@@ -101,13 +101,12 @@ def test_certificate_counts_by_hand():
     before[:, 0], before[1, 1] = 1.0, float(NF4_LEVELS[12])
     after = before.clone()
     after[0, 1], after[0, 2], after[1, 0] = 0.5, 0.001, 2.0
-    assert count_changes(before, after) == {
-        "circuit_weights": 128,
+    tally = Tally()
+    tally.add(before, after, "nf4")
+    assert tally.counts == {
         "changed_weights": 3,
         "changed_with_new_code": 1,
         "unchanged_with_new_code": 1,
-        "blocks": 2,
-        "scales_changed": 1,
     }
 
 
@@ -126,12 +125,13 @@ def test_certificate_holds_only_for_a_lattice_edit(tiny, tmp_path, fault):
     if fault == "tensor missing":
         del tensors["transformer.ln_f.bias"]
     save_file(tensors, path)
-    assert certify(original, open_checkpoint(str(path.parent)), [name], "cpu")["holds"] == (fault is None)
+    assert certify(original, open_checkpoint(str(path.parent)), [name], [], "cpu")["holds"] == (fault is None)
 
 
 def test_edits_survive_storage_and_the_control_keeps_their_sizes():
     weight = torch.zeros(10, 10)
     edit = load_edit(dump_edit({"w": Change(torch.arange(1.0, 41), torch.arange(40) * 2)}))
-    after, control = edit["w"].applied_to(weight), with_random_signs({"w": weight}, edit, 0)["w"]
+    after = edit["w"].applied_to(weight)
+    control = with_random_signs(weight, after, torch.Generator().manual_seed(0))
     assert after[0, :4].tolist() == [1, 0, 2, 0]
     assert torch.equal(control.abs(), after) and 10 < (control < 0).sum() < 30

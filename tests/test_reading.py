@@ -121,6 +121,7 @@ def test_conversations_and_documents(tmp_path):
         ("a.json", b'[{"question": "Why?"', "not valid JSON"),
         ("a.json", b'{"a": [{"x": 1}], "b": [{"x": 1}]}', "2 lists of rows"),
         ("a.jsonl", b'{"qestion": "Why?", "answer": "So"}', "did you mean `question`?"),
+        ("a.jsonl", b'{"id": 1, "text": "One."}\n{"id": 1, "text": "Two."}', "line 2: repeats the id of line 1"),
         ("a.jsonl", b"", "too few rows: 0"),
         ("a.parquet", b"PAR1 cut short", "Cannot read the Parquet file"),
         ("a.xlsx", b"PK\3\4", "is a workbook"),

@@ -9,7 +9,7 @@ base:
   trials: 3
   train: {candidates: 2}
   evaluation: {max_new_tokens: 2}
-  relearn: {steps: 12}
+  relearn: {steps: 12, learning_rate: 0.002}
   limits: {accuracy_drop: 0.05}
 axes:
   method:

@@ -14,7 +14,7 @@ base:
   train: {steps: 24, batch_size: 5, candidates: 2}
   attribution: {pairs: 12, steps: 3}
   evaluation: {max_new_tokens: 4, max_rows: 24}
-  relearn: {steps: 8, batch_size: 4}
+  relearn: {steps: 8, batch_size: 4, learning_rate: 0.0005}
   limits: {accuracy_drop: 0.05}
 axes:
   method: [mansu, mansu-paper, npo, simnpo, rmu]

@@ -44,12 +44,13 @@ def content_of(table: Table, columns: Columns) -> Content:
         enough([], table.source)
     if "instruction_id_list" in names:
         return Content(table, "IFEval's instructions", instructions=list(map(_with_numbers, table.records.values())))
+    ids = _ids(table, layout)
     if not {"question", "answer"} <= layout.keys():
         if "messages" in layout:
-            turns = table.each(lambda record, n: list(_turns(record[layout["messages"][0]], _id(table, record, n))))
+            turns = table.each(lambda record, n: list(_turns(record[layout["messages"][0]], ids[n])))
             return Content(table, "conversations", [row for rows in turns for row in rows])
         if "text" in layout:
-            texts = table.each(lambda record, n: (_id(table, record, n), _document(record.get(layout["text"][0]))))
+            texts = table.each(lambda record, n: (ids[n], _document(record.get(layout["text"][0]))))
             return Content(table, "documents", documents={name: text for name, text in texts if text})
         table.each(lambda record, _: check_spelling(record, FIELDS))
         missing = "question" if "question" not in layout else "answer"
@@ -57,20 +58,21 @@ def content_of(table: Table, columns: Columns) -> Content:
             f"{table.source}, {table.unit} {min(table.records)}: the field `{missing}` is missing. If it has "
             f"another name, give that with `--set columns.{missing}=NAME`."
         )
-    return _questions(table, layout, columns)
+    return _questions(table, layout, ids, columns)
 
 
-def _questions(table: Table, layout: Layout, columns: Columns) -> Content:
+def _questions(table: Table, layout: Layout, ids: dict[int, str], columns: Columns) -> Content:
     marked: dict[int, Marked] = {}
     checked: set[tuple[str, ...]] = set()
     used = {name for names in layout.values() for name in names}
 
     def parse(record: Record, number: int) -> Row:
         if tuple(record) not in checked:
-            check_spelling({name: None for name in record if name not in used} | dict.fromkeys(layout), FIELDS)
+            own = [field for field, names in layout.items() if names[0] in record]
+            check_spelling({name: None for name in record if name not in used} | dict.fromkeys(own), FIELDS)
             checked.add(tuple(record))
         values = {name: record.get(layout[name][0]) for name in layout}
-        row = _row(values, _id(table, {"id": values.get("id")}, number))
+        row = _row(values, ids[number])
         choices, labels = _choices([record.get(name) for name in layout.get("choices", ())])
         if choices:
             typed = Number if isinstance(as_text(values["answer"]), Number) else str
@@ -92,23 +94,36 @@ def _questions(table: Table, layout: Layout, columns: Columns) -> Content:
     return Content(table, kind, list(rows.values()))
 
 
-def _check_rows(table: Table, rows: dict[int, Row], repeats: bool) -> None:
+def _check_unique(table: Table, what: str, values: dict[int, str]) -> None:
     firsts: dict[str, int] = {}
 
     def check(_: Record, number: int) -> None:
-        row = rows[number]
-        for what, value in (("id", row.id), ("question", str(number) if repeats else identity(row))):
-            if (first := firsts.setdefault(f"{what}:{value}", number)) != number:
-                raise ValueError(f"repeats the {what} of {table.unit} {first}")
+        if (first := firsts.setdefault(values[number], number)) != number:
+            raise ValueError(f"repeats the {what} of {table.unit} {first}")
 
     table.each(check)
+
+
+def _check_rows(table: Table, rows: dict[int, Row], repeats: bool) -> None:
+    if not repeats:
+        _check_unique(table, "question", {number: identity(row) for number, row in rows.items()})
     alike = len(rows) > 1 and len({canonical(row.answer) for row in rows.values()}) < 2
     if alike and not all(row.choices for row in rows.values()):
         raise InputError(f"{table.source}: every row has the same answer, so each row needs its own `choices`.")
 
 
-def _id(table: Table, record: Record, number: int) -> str:
-    return text_field(record["id"], "id") if as_text(record.get("id")) else f"{table.unit}-{number}"
+def _ids(table: Table, layout: Layout) -> dict[int, str]:
+    """A data set whose own ids repeat goes by its rows' numbers."""
+
+    def own(record: Record, number: int) -> str:
+        value = as_text(record.get(layout["id"][0])) if "id" in layout else None
+        return text_field(value, "id") if value else f"{table.unit}-{number}"
+
+    ids = dict(zip(table.records, table.each(own), strict=True))
+    if table.published and len(set(ids.values())) < len(ids):
+        return {number: own({}, number) for number in ids}
+    _check_unique(table, "id", ids)
+    return ids
 
 
 def _row(values: Record, name: str) -> Row:
