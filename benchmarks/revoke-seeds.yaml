@@ -6,6 +6,7 @@ validation_prompts: 16
 train:
   skill: {epochs: 3}
   memory: {epochs: 25, learning_rate: 0.003}
+  safety: {learning_rate: 0.001}
 grid:
   gammas: [0, 1, 2]
 precisions: []
