@@ -150,6 +150,16 @@ def table(groups: dict[str, list[Run]], tofu: bool) -> str:
 SPREAD = ("Distance, worst", "Retention lost", "CAD")
 
 
+def trials(runs: list[Run]) -> str:
+    def ending(trial: dict[str, Any]) -> str:
+        last = [line for line in trial["validation"] if line["step"] == max(v["step"] for v in trial["validation"])]
+        return f"{trial['learning_rate']:g}: {last[0]['forget']:.2f}, lost {max(line['drop'] for line in last):.2f}"
+
+    count = runs[0].report["config"]["trials"]
+    lines = [[f"`{run.method}`", *[*map(ending, run.report["trials"]), *[""] * count][:count]] for run in runs]
+    return markdown(["Validation", *(f"Trial {n + 1}" for n in range(count))], *lines)
+
+
 def starting_point(run: Run) -> str:
     def described(model: str) -> str:
         own = {
@@ -198,7 +208,7 @@ def section(name: str) -> str:
     for run in more_seeds(definition, [groups["mansu"][0], rival]):
         groups[run.method].append(run)
     groups = dict(sorted(groups.items(), key=lambda entry: standing(entry[1])))
-    return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups)])
+    return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups), trials(first)])
 
 
 if __name__ == "__main__":
