@@ -112,6 +112,7 @@ class UnlearnConfig(AssessedConfig):
     method: Method = "mansu"
     floor: Floor | None = None
     trials: Annotated[int, Field(ge=1, le=20)] = 1
+    guard_utility: bool = True
     circuit: TrainedCircuitSettings = TrainedCircuitSettings()
     fisher: FisherSettings = FisherSettings()
     train: TrainSettings = TrainSettings()

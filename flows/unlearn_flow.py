@@ -108,6 +108,7 @@ class Unlearning:
         config, floor, limit = self.config, self.config.chosen_floor, self.config.limits.accuracy_drop
         as_the_paper = config.method == "mansu-paper" and floor != "lattice"
         lessons = {name: rows for name, rows in self.plan.rows.items() if name != "utility"}
+        guarded = self.plan.rows if config.guard_utility else lessons
         trials: dict[float, Trial] = {}
         rate = config.train.learning_rate
         for _ in range(config.trials):
@@ -119,7 +120,7 @@ class Unlearning:
             recipe = Recipe(config.method, names, floor == "lattice", config.scoring, settings, config.seed)
             trained = finished(train_weights.run(f"train{suffix}", job, lessons, wordings, fisher, recipe))
             rule = (floor, as_the_paper, config.scoring, limit)
-            edit = finished(floor_and_select.run(f"floor{suffix}", job, trained, self.plan.rows, wordings, *rule))
+            edit = finished(floor_and_select.run(f"floor{suffix}", job, trained, guarded, wordings, *rule))
             trials[rate] = Trial(suffix, trained, edit, job.store.read_json(edit, "selection.json"))
             tried = {each: pd.DataFrame(trial.selection["validation"]) for each, trial in trials.items()}
             if settled(tried[rate], limit):

@@ -44,7 +44,7 @@ def floored(stored: Mapping[str, Tensor], updates: Mapping[int, Edit], floor: Fl
 def validation_items(rows: Mapping[str, Sequence[Row]], material: Material | None, scoring: Scoring) -> list[Item]:
     forget, retain = make_wordings(rows["forget"], rows["retain"], material)
     holdout, _ = make_wordings(rows.get("holdout", ()) if forget[0].row.open else (), (), None)
-    items = [make_item("utility", row, None, asked(row), scoring) for row in rows["utility"]]
+    items = [make_item("utility", row, None, asked(row), scoring) for row in rows.get("utility", ())]
     for name, group in (("forget", forget), ("retain", retain), ("holdout", holdout)):
         count, prompts = OPEN_SAMPLE if group and group[0].row.open else FACT_SAMPLE
         items += [

@@ -7,6 +7,8 @@ base:
   retain: flows/demo_rows/retain.jsonl
   related: flows/demo_rows/related.jsonl
   trials: 3
+  # The target limits the loss of retention alone. Guarding utility too made NPO and SimNPO give up forgetting.
+  guard_utility: false
   train: {candidates: 2}
   evaluation: {max_new_tokens: 2}
   relearn: {steps: 12, learning_rate: 0.002}
