@@ -67,7 +67,7 @@ class Run:
         own = {self.report["edit_step"], self.report["edit_step"].replace("floor", "train"), "fisher", "wordings"}
         own |= {"attribution"} if self.method.startswith("mansu") else set()
         keys = [step["key"] for step in self.report["steps"] if step["name"] in own]
-        return sum((Store(str(STORE)).manifest(key) or {})["seconds"] for key in keys)
+        return sum((Store(str(STORE)).manifest(key) or {})["processor_seconds"] for key in keys)
 
 
 def sweep(definition: dict[str, Any]) -> list[Run]:

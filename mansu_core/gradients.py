@@ -3,46 +3,77 @@
 Kept apart, the factors give per-example gradients, or a gradient from chosen tokens only, for one backward pass.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from mansu_core.errors import MansuError
-from mansu_core.hooks import on_input, on_output
+from mansu_core.hooks import on_input
 from mansu_core.model import Model
 
-
-@dataclass
-class Factors:
-    inputs: dict[str, Tensor] = field(default_factory=dict)
-    outputs: dict[str, Tensor] = field(default_factory=dict)
-
-    def backward(self, loss: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
-        """Each matrix's input x and its output's gradient g, both (batch, tokens, width)."""
-        if not loss.isfinite():
-            raise MansuError("The loss is not finite. Lower train.learning_rate, or check the model's weights.")
-        gradients = torch.autograd.grad(loss, list(self.outputs.values()))
-        return {name: (self.inputs[name].float(), g.float()) for name, g in zip(self.outputs, gradients, strict=True)}
+#: Is given a matrix's name, the token ids, its inputs x and its outputs' gradients g, all (batch, tokens, ...).
+Sink = Callable[[str, Tensor, Tensor, Tensor], None]
 
 
-@contextmanager
-def recording(model: Model, names: Sequence[str]) -> Iterator[Factors]:
-    """Record one forward pass. Autograd starts at the lowest of these matrices, so nothing below it is kept."""
-    factors = Factors()
+class _Tap(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, x: Tensor, start: Tensor, sink: Callable[[Tensor, Tensor], None]) -> Tensor:
+        ctx.sink = sink
+        ctx.save_for_backward(x)
+        return y.view_as(y)
 
-    def keep_input(name: str, x: Tensor) -> None:
-        factors.inputs[name] = x.detach()
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None, None]:
+        ctx.sink(ctx.saved_tensors[0], gradients[0])
+        return gradients[0], None, None, None
 
-    def keep_output(name: str, y: Tensor) -> None:
-        factors.outputs[name] = y.requires_grad_()
+
+def backward_into(sink: Sink, model: Model, names: Sequence[str], loss_of: Callable[[], Tensor]) -> float:
+    """Returns the loss. Autograd starts at the lowest of these matrices, so nothing below it is kept."""
+    start = torch.zeros((), device=model.device, requires_grad=True)
+    ids: list[Tensor] = []
+
+    def tap(name: str, _module: object, inputs: tuple[Tensor, ...], y: Tensor) -> Tensor:
+        return _Tap.apply(y, inputs[0].detach(), start, partial(sink, name, ids[-1]))
 
     with ExitStack() as stack:
+        on_input(stack, model.decoder.get_input_embeddings(), ids.append)
         for name in names:
-            module = model.decoder.get_submodule(name.removesuffix(".weight"))
-            on_input(stack, module, partial(keep_input, name))
-            on_output(stack, module, partial(keep_output, name))
-        yield factors
+            stack.callback(model.module(name).register_forward_hook(partial(tap, name)).remove)
+        loss = loss_of()
+        if not loss.isfinite():
+            raise MansuError("The loss is not finite. Lower train.learning_rate, or check the model's weights.")
+        loss.backward()
+    return loss.item()
+
+
+class Gradient:
+    """One matrix's gradient, held as its factors for as long as they are the smaller."""
+
+    def __init__(self, like: Tensor, home: torch.device) -> None:
+        self.shape, self.device, self.home = like.shape, like.device, home
+        self.factors: list[tuple[Tensor, Tensor]] = []
+        self.folded: Tensor | None = None
+
+    def add(self, x_TI: Tensor, g_TO: Tensor) -> None:
+        self.factors.append((x_TI.to(self.home), g_TO.to(self.home)))
+        if sum(x.nbytes + g.nbytes for x, g in self.factors) > 4 * self.shape.numel():
+            self.folded, self.factors = self.dense().to(self.home), []
+
+    def dense(self, whitener: Tensor | None = None) -> Tensor:
+        """In float32, and multiplied by `whitener` on the right."""
+
+        def whitened(matrix: Tensor) -> Tensor:
+            matrix = matrix.to(self.device, torch.float32, copy=matrix is self.folded)
+            return matrix if whitener is None else matrix @ whitener
+
+        total = None if self.folded is None else whitened(self.folded)
+        for x_TI, g_TO in self.factors:
+            factors = g_TO.to(self.device, torch.float32).T, whitened(x_TI)
+            total = torch.mm(*factors) if total is None else total.addmm_(*factors)
+        assert total is not None
+        return total

@@ -20,3 +20,10 @@ def on_input(stack: ExitStack, module: nn.Module, tap: Tap) -> None:
 
 def on_output(stack: ExitStack, module: nn.Module, tap: Tap) -> None:
     stack.callback(module.register_forward_hook(lambda _module, _args, output: tap(output)).remove)
+
+
+def instead(stack: ExitStack, module: nn.Module, forward: Callable[..., Tensor]) -> None:
+    """Until `stack` closes, `forward` stands in for the module's own."""
+    own = vars(module).get("forward")
+    module.forward = forward
+    stack.callback(lambda: setattr(module, "forward", own) if own else delattr(module, "forward"))

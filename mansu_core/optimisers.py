@@ -1,14 +1,18 @@
 """How each method holds the update Δ, moves it, and turns it into weights. Matrices are (out, in)."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.optim.adamw import adamw
 
 from mansu_core.edits import Change
 from mansu_core.floors import SMALLEST_GAP, Lattice, block_scales
 from mansu_core.model import Model
+from mansu_core.moments import Moment
+from mansu_core.overlay import Remake
 from mansu_core.quantization import BLOCK, nearest_level
 
 MOMENTUM, SECOND_MOMENT = 0.8, 0.95
@@ -19,41 +23,22 @@ RETAIN_CAP = 2.0
 class Optimiser(Protocol):
     #: The precisions that successive steps run in.
     precisions: tuple[str, ...]
+    #: What some matrices' gradients are multiplied by. They are large, so they wait on the CPU.
+    whiteners: Mapping[str, Tensor]
 
-    def matrices(self, precision: str) -> dict[str, Tensor]:
-        """The circuit with the update applied, given a model that now holds the original in `precision`."""
-
-    def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor: ...
+    def remakes(self, precision: str) -> dict[str, Remake]:
+        """For each matrix, from the original in `precision` to the same with the update applied."""
 
     def combine(self, forget: Tensor, retain: Tensor) -> Tensor: ...
 
-    def step(self, gradients: Mapping[str, Tensor], progress: float) -> None: ...
+    def step(self, name: str, gradient: Tensor, number: int, progress: float) -> None:
+        """Steps are numbered from 1."""
 
     def candidate(self) -> dict[str, Change]:
         """The update so far, before any floor, on the CPU. A dense one is BF16, which keeps 3 digits of Δ itself."""
 
-    def state(self) -> dict[str, Tensor]: ...
-
-    def restore(self, state: Mapping[str, Tensor], steps: int) -> None: ...
-
-
-def adam_state(adam: torch.optim.Optimizer) -> dict[str, Tensor]:
-    """Its parameters and its moments."""
-    state = {f"{n}/value": parameter.data for n, parameter in enumerate(adam.param_groups[0]["params"])}
-    return state | {
-        f"{n}/{name}": value for n, own in adam.state_dict()["state"].items() for name, value in own.items()
-    }
-
-
-def restore_adam(adam: torch.optim.Optimizer, state: Mapping[str, Tensor]) -> None:
-    moments: dict[int, dict[str, Tensor]] = {}
-    for key, tensor in state.items():
-        number, name = key.split("/")
-        if name == "value":
-            adam.param_groups[0]["params"][int(number)].data.copy_(tensor)
-        else:
-            moments.setdefault(int(number), {})[name] = tensor
-    adam.load_state_dict({**adam.state_dict(), "state": moments})
+    def state(self) -> dict[str, Tensor]:
+        """The tensors themselves, so that copying into them restores it."""
 
 
 class DenseAdam:
@@ -61,36 +46,39 @@ class DenseAdam:
 
     precisions: tuple[str, ...] = ("bf16",)
 
-    def __init__(self, model: Model, names: Sequence[str], frozen: Mapping[str, Tensor], learning_rate: float) -> None:
-        self.model, self.frozen = model, frozen
+    def __init__(
+        self, model: Model, names: Sequence[str], frozen: Mapping[str, Tensor], rate: float, eight_bit: bool = False
+    ) -> None:
+        self.frozen, self.rate = dict(frozen), rate
+        self.whiteners: Mapping[str, Tensor] = {}
         self.deltas = {name: torch.zeros(model.matrix(name).shape, device=model.device) for name in names}
-        self.adam = torch.optim.AdamW(self.deltas.values(), lr=learning_rate, weight_decay=0.0, fused=True)
+        self.moments = {name: (Moment(d, eight_bit), Moment(d, eight_bit, True)) for name, d in self.deltas.items()}
 
-    def matrices(self, precision: str) -> dict[str, Tensor]:
-        return {
-            name: (self.model.matrix(name) + delta).to(self.model.head.dtype) for name, delta in self.deltas.items()
-        }
-
-    def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor:
-        return g_TO.T @ x_TI
+    def remakes(self, precision: str) -> dict[str, Remake]:
+        return {name: delta.add for name, delta in self.deltas.items()}
 
     def combine(self, forget: Tensor, retain: Tensor) -> Tensor:
         return forget.add_(retain)
 
-    def step(self, gradients: Mapping[str, Tensor], progress: float) -> None:
-        for name, delta in self.deltas.items():
-            delta.grad = gradients[name].masked_fill_(self.frozen[name], 0) if name in self.frozen else gradients[name]
-        self.adam.step()
-        self.adam.zero_grad()
+    def step(self, name: str, gradient: Tensor, number: int, progress: float) -> None:
+        if name in self.frozen:
+            gradient.masked_fill_(self.frozen[name], 0)
+        earlier = torch.tensor(number - 1.0, device=gradient.device)
+        with self.moments[name][0].opened() as first, self.moments[name][1].opened() as second:
+            adamw(
+                [self.deltas[name]], [gradient], [first], [second], [], [earlier],
+                fused=True, amsgrad=False, maximize=False,
+                lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
+            )  # fmt: skip
 
     def candidate(self) -> dict[str, Change]:
         return {name: Change(delta.to("cpu", torch.bfloat16)) for name, delta in self.deltas.items()}
 
     def state(self) -> dict[str, Tensor]:
-        return adam_state(self.adam)
-
-    def restore(self, state: Mapping[str, Tensor], steps: int) -> None:
-        restore_adam(self.adam, state)
+        state = dict(self.deltas)
+        for name, (first, second) in self.moments.items():
+            state |= first.state(f"{name}-first") | second.state(f"{name}-second")
+        return state
 
 
 class ScaledDescent:
@@ -104,47 +92,46 @@ class ScaledDescent:
     precisions: tuple[str, ...] = ("bf16",)
 
     def __init__(
-        self, model: Model, frozen: Mapping[str, Tensor], whiteners: Mapping[str, Tensor], rates: Mapping[str, float]
+        self,
+        model: Model,
+        frozen: Mapping[str, Tensor],
+        whiteners: Mapping[str, Tensor],
+        rates: Mapping[str, float],
+        eight_bit: bool = False,
     ) -> None:
-        self.model, self.frozen, self.whiteners, self.rates = model, frozen, whiteners, rates
+        self.model, self.frozen, self.whiteners, self.rates = model, dict(frozen), whiteners, rates
         self.updates = {name: torch.zeros(model.matrix(name).shape, device=model.device) for name in rates}
-        self.momenta = {name: torch.zeros_like(update) for name, update in self.updates.items()}
+        self.momenta = {name: Moment(update, eight_bit) for name, update in self.updates.items()}
         self.squares = {name: torch.zeros((), device=model.device) for name in rates}
-        self.steps = 0
 
-    def matrices(self, precision: str) -> dict[str, Tensor]:
-        return {name: self.model.matrix(name) + self._delta(name) for name in self.updates}
+    def remakes(self, precision: str) -> dict[str, Remake]:
+        return {name: partial(self._moved, name) for name in self.updates}
+
+    def _moved(self, name: str, matrix: Tensor) -> Tensor:
+        return self._delta(name).add_(matrix)
 
     def _delta(self, name: str) -> Tensor:
         delta = self.updates[name] * block_scales(self.model.matrix(name))
         return delta.masked_fill_(self.frozen[name], 0) if name in self.frozen else delta
 
-    def gradient(self, name: str, x_TI: Tensor, g_TO: Tensor) -> Tensor:
-        return g_TO.T @ (x_TI @ self.whiteners[name] if name in self.whiteners else x_TI)
-
     def combine(self, forget: Tensor, retain: Tensor) -> Tensor:
-        return forget.add_(retain * (RETAIN_CAP * forget.norm() / (retain.norm() + 1e-30)).clamp(max=1))
+        return forget.add_(retain.mul_((RETAIN_CAP * forget.norm() / (retain.norm() + 1e-30)).clamp(max=1)))
 
-    def step(self, gradients: Mapping[str, Tensor], progress: float) -> None:
-        self.steps += 1
-        scale = SMALLEST_GAP * min(1.0, 2 * (1 - progress)) / (1 - MOMENTUM**self.steps)
-        for name, gradient in gradients.items():
-            self.momenta[name].lerp_(gradient, 1 - MOMENTUM)
-            self.squares[name].lerp_(gradient.square().mean(), 1 - SECOND_MOMENT)
-            size = (self.squares[name] / (1 - SECOND_MOMENT**self.steps)).sqrt() + 1e-12
-            self.updates[name].addcdiv_(self.momenta[name], size, value=-self.rates[name] * scale)
+    def step(self, name: str, gradient: Tensor, number: int, progress: float) -> None:
+        scale = SMALLEST_GAP * min(1.0, 2 * (1 - progress)) / (1 - MOMENTUM**number)
+        self.squares[name].lerp_(gradient.square().mean(), 1 - SECOND_MOMENT)
+        size = (self.squares[name] / (1 - SECOND_MOMENT**number)).sqrt() + 1e-12
+        with self.momenta[name].opened() as momentum:
+            self.updates[name].addcdiv_(momentum.lerp_(gradient, 1 - MOMENTUM), size, value=-self.rates[name] * scale)
 
     def candidate(self) -> dict[str, Change]:
         return {name: Change(self._delta(name).to("cpu", torch.bfloat16)) for name in self.updates}
 
     def state(self) -> dict[str, Tensor]:
-        parts = {"update": self.updates, "momentum": self.momenta, "square": self.squares}
-        return {f"{name}/{part}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
-
-    def restore(self, state: Mapping[str, Tensor], steps: int) -> None:
-        self.steps = steps
-        for key, tensor in self.state().items():
-            tensor.copy_(state[key])
+        state = dict(self.updates)
+        for name, momentum in self.momenta.items():
+            state |= momentum.state(f"{name}-momentum") | {f"{name}-square": self.squares[name]}
+        return state
 
 
 class LatticeDescent(ScaledDescent):
@@ -153,20 +140,25 @@ class LatticeDescent(ScaledDescent):
     precisions: tuple[str, ...] = ("bf16", "nf4", "bf16", "fp4")
 
     def __init__(
-        self, model: Model, lattices: Mapping[str, Lattice], whiteners: Mapping[str, Tensor], rates: Mapping[str, float]
+        self,
+        model: Model,
+        lattices: Mapping[str, Lattice],
+        whiteners: Mapping[str, Tensor],
+        rates: Mapping[str, float],
+        eight_bit: bool = False,
     ) -> None:
-        super().__init__(model, {}, whiteners, rates)
+        super().__init__(model, {}, whiteners, rates, eight_bit)
         self.lattices = lattices
 
-    def matrices(self, precision: str) -> dict[str, Tensor]:
-        matrices = {}
+    def remakes(self, precision: str) -> dict[str, Remake]:
+        remakes: dict[str, Remake] = {}
         for name, lattice in self.lattices.items():
             values, index = lattice.floor(lattice.crossing(self.updates[name]))
             assert index is not None
             if precision != "bf16":
                 values = nearest_level(values, lattice.scale_B[index // BLOCK], precision)
-            matrices[name] = Change(values, index).applied_to(self.model.matrix(name))
-        return matrices
+            remakes[name] = Change(values.to(self.model.head.dtype), index.int()).applied_to
+        return remakes
 
     def candidate(self) -> dict[str, Change]:
         return {name: lattice.crossing(self.updates[name]).to("cpu") for name, lattice in self.lattices.items()}

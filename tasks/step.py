@@ -71,7 +71,7 @@ class Step(Generic[P]):
         key, store = self.key(job, *args, **kwargs), job.store
 
         def make() -> Made:
-            start, snapshots = time.perf_counter(), StoredSnapshots(store, key)
+            start, used, snapshots = time.perf_counter(), time.process_time(), StoredSnapshots(store, key)
             with running(label, snapshots):
                 files = self.compute(job, *args, **kwargs)
             job.checkpoint.check_unchanged()
@@ -82,6 +82,7 @@ class Step(Generic[P]):
                 "libraries": {name: installed_version(name) for name in LIBRARIES},
                 "device": job.device,
                 "seconds": time.perf_counter() - start,
+                "processor_seconds": time.process_time() - used,
             }
 
         def find_or_compute() -> Done:
