@@ -14,6 +14,7 @@ from typing import Any
 
 from mansu.api import audit, revoke, unlearn
 from mansu.data_check import check_data
+from mansu.estimate import print_estimate
 from mansu.loading import parse_assignment
 from mansu.presets import PRESETS
 from mansu.summary import print_revoke_summary, print_step, print_summary
@@ -83,6 +84,19 @@ def add_jobs(group: Any) -> None:
         each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
 
 
+def add_estimate(group: Any) -> None:
+    purpose = "Estimate the peak memory of `unlearn` from a model's config, and say which settings would fit."
+    parser = group.add_parser(
+        "estimate", help=purpose, description=purpose, epilog="exits with 2 if it does not fit", allow_abbrev=False
+    )
+    parser.add_argument("--model", metavar="ID_OR_FOLDER", help="only its config.json is read")
+    parser.add_argument("--config", metavar="FILE", help="the run's YAML settings")
+    parser.add_argument("--tokens", type=int, default=24, metavar="N", help="in a row (default: %(default)s)")
+    parser.add_argument("--answer-tokens", type=int, default=3, metavar="N", help="of those (default: %(default)s)")
+    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as device=cuda")
+    parser.set_defaults(run=print_estimate)
+
+
 def add_data(group: Any) -> None:
     actions = group.add_parser("data", help="Check a file of rows.").add_subparsers(required=True, metavar="ACTION")
     purpose = "Print how many rows a source has, their kind, and the first as the model would see it."
@@ -136,7 +150,7 @@ def make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (add_jobs, add_data, add_sweeps, add_upkeep):
+    for add in (add_jobs, add_estimate, add_data, add_sweeps, add_upkeep):
         add(group)
     return parser
 

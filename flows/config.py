@@ -36,6 +36,7 @@ from mansu_core.settings import (
     Positive,
     Precision,
     RelearnSettings,
+    Resources,
     Scoring,
     Settings,
     Several,
@@ -92,6 +93,7 @@ class AssessedConfig(JobConfig):
     harness: HarnessSettings = HarnessSettings()
     relearn: RelearnSettings = RelearnSettings()
     limits: Limits = Limits()
+    resources: Resources = Resources()
 
     @model_validator(mode="before")
     @classmethod

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from transformers import AutoConfig
 
 from mansu.config import AssessedConfig
+from mansu.fitting import Sizing, row_lengths
 from mansu.inputs import Inputs
 from mansu_core.checkpoint import Checkpoint, open_checkpoint
 from mansu_core.errors import InputError
@@ -57,6 +58,9 @@ def prepare(config: AssessedConfig, job: Job, inputs: Inputs) -> Plan:
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
     for name, group in (rows | {"teach": inputs.taught}).items():
         check_lengths(name, group, codec, model_config.max_position_embeddings, config)
+    if memory := job.resources.memory_gb:
+        lengths = row_lengths(codec, rows["forget"], config.scoring)
+        Sizing(job.checkpoint.folder, job.device != "cpu", lengths).check(config, memory)
     seen, tested = divide(rows, config)
     trained = ["retain"] if config.evaluation.hold_out_rows else ["forget", "retain"]
     cfg = graph_config(model_config)

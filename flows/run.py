@@ -7,17 +7,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
 from prefect import flow
 from prefect.artifacts import create_table_artifact
 from prefect.runtime import flow_run
 from transformers.utils import logging as transformers_logging
 
-from mansu.config import JobConfig
+from mansu.config import AssessedConfig, JobConfig
 from mansu.jobs import StepListener
+from mansu.machine import choose_device, memory_of
 from mansu.output import files_in
 from mansu_core.checkpoint import Checkpoint
-from mansu_core.errors import InputError
+from mansu_core.settings import Resources
 from mansu_tasks.job import Job
 from mansu_tasks.runs import RunRecord, recorded_run
 from mansu_tasks.step import Done
@@ -45,21 +45,13 @@ class Work:
 def make_job(config: JobConfig, store: Store, checkpoint: Checkpoint, here: bool = True) -> Job:
     """A job that is not run `here` may name a GPU that this machine lacks."""
     transformers_logging.disable_progress_bar()
+    resources = config.resources if isinstance(config, AssessedConfig) else Resources()
     if not here and config.device.startswith("cuda"):
-        return Job(store, checkpoint, config.device, config.compute_dtype.replace("auto", "bfloat16"))
-    return Job(store, checkpoint, *choose_device(config))
-
-
-def choose_device(config: JobConfig) -> tuple[str, str]:
-    device = config.device
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no device {device}: torch sees {torch.cuda.device_count()} CUDA devices.")
-    if config.compute_dtype != "auto":
-        return device, config.compute_dtype
-    # Most CPUs have no BF16 units, and compute several times faster in float32.
-    return device, "bfloat16" if device != "cpu" and torch.cuda.is_bf16_supported() else "float32"
+        device, compute_dtype = config.device, config.compute_dtype.replace("auto", "bfloat16")
+    else:
+        device, compute_dtype = choose_device(config)
+    memory = {"memory_gb": (resources.memory_gb or memory_of(device)) if here else resources.memory_gb}
+    return Job(store, checkpoint, device, compute_dtype, resources=resources.model_copy(update=memory))
 
 
 def perform(work: Work, folder: Path, record: RunRecord, on_step: StepListener | None = None) -> Report:

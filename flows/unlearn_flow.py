@@ -118,7 +118,8 @@ class Unlearning:
                 config.train.model_copy(update={"learning_rate": rate}),
             )
             recipe = Recipe(config.method, names, floor == "lattice", config.scoring, settings, config.seed)
-            trained = finished(train_weights.run(f"train{suffix}", job, lessons, wordings, fisher, recipe))
+            eight_bit = config.resources.eight_bit_state or None
+            trained = finished(train_weights.run(f"train{suffix}", job, lessons, wordings, fisher, recipe, eight_bit))
             rule = (floor, as_the_paper, config.scoring, limit)
             edit = finished(floor_and_select.run(f"floor{suffix}", job, trained, guarded, wordings, *rule))
             trials[rate] = Trial(suffix, trained, edit, job.store.read_json(edit, "selection.json"))

@@ -51,7 +51,11 @@ def make_objective(
 
 
 def make_optimiser(
-    objective: Objective, recipe: Recipe, stored: Mapping[str, Tensor], frozen: Mapping[str, Tensor]
+    objective: Objective,
+    recipe: Recipe,
+    stored: Mapping[str, Tensor],
+    frozen: Mapping[str, Tensor],
+    eight_bit: bool = False,
 ) -> tuple[list[str], Optimiser]:
     """Also the matrices that it moves, since `mansu` leaves out the layers that have little effect."""
     model, rate = objective.model, recipe.settings.learning_rate
@@ -63,9 +67,9 @@ def make_optimiser(
         shares = rate_shares(model, whiteners, [objective.forget_term(0) for _ in range(PROBE_BATCHES)])
         whiteners = {name: whiteners[name] for name in shares}
     elif not recipe.lattice:
-        return recipe.names, DenseAdam(model, recipe.names, frozen, rate)
+        return recipe.names, DenseAdam(model, recipe.names, frozen, rate, eight_bit)
     rates = {name: rate * share for name, share in shares.items()}
     if not recipe.lattice:
-        return list(rates), ScaledDescent(model, frozen, whiteners, rates)
-    lattices = {name: Lattice(stored[name], frozen.get(name)) for name in rates}
-    return list(rates), LatticeDescent(model, lattices, whiteners, rates)
+        return list(rates), ScaledDescent(model, frozen, whiteners, rates, eight_bit)
+    lattices = {name: Lattice(stored[name], frozen.get(name), model.matrix(name)) for name in rates}
+    return list(rates), LatticeDescent(model, lattices, whiteners, rates, eight_bit)

@@ -14,11 +14,9 @@ from torch import Tensor
 from mansu_core.errors import MansuError
 from mansu_core.hooks import on_input, on_output
 from mansu_core.model import Model
+from mansu_core.padding import padded, padded_batches
 from mansu_core.pairs import Pair
 from mansu_core.progress import track
-from mansu_core.spans import Tokens
-
-BATCH_TOKENS = 512
 
 
 @dataclass
@@ -31,15 +29,8 @@ class Trace:
     mlp_in: list[Tensor] = field(default_factory=list)
 
 
-def padded(model: Model, sequences: Sequence[Tokens]) -> Tensor:
-    """Padding on the right needs no mask: no real token attends to it, and no gradient reaches it."""
-    width = max(map(len, sequences))
-    return torch.tensor([tokens + (0,) * (width - len(tokens)) for tokens in sequences], device=model.device)
-
-
-def pair_batches(pairs: Sequence[Pair]) -> list[Sequence[Pair]]:
-    size = max(1, BATCH_TOKENS // max(len(pair.clean) for pair in pairs))
-    return [pairs[start : start + size] for start in range(0, len(pairs), size)]
+def pair_batches(model: Model, pairs: Sequence[Pair]) -> list[list[Pair]]:
+    return padded_batches(model, pairs, lambda pair: len(pair.clean))
 
 
 def trace(model: Model, ids_PT: Tensor, embedding_PTD: Tensor | None = None) -> tuple[Trace, Tensor]:
@@ -96,8 +87,9 @@ def eap_ig(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bool = F
 
     `at_subject` sums only over the positions where a pair's tokens differ.
     """
-    batches = track(pair_batches(pairs), "attributing")
-    scores_PSL = torch.cat([_edge_scores(model, batch, steps, at_subject) for batch in batches])
+    order = torch.tensor([len(pair.clean) for pair in pairs]).argsort(stable=True)
+    batches = track(pair_batches(model, [pairs[index] for index in order]), "attributing")
+    scores_PSL = torch.cat([_edge_scores(model, batch, steps, at_subject) for batch in batches])[order.argsort()]
     if not scores_PSL.isfinite().all():
         raise MansuError("Attribution gave scores that are not finite. Check the model's weights.")
     return scores_PSL
@@ -111,20 +103,20 @@ def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bo
     with torch.no_grad():
         clean, _ = trace(model, clean_PT)
         towards = embed(clean_PT) - embed(corrupted_PT)
-    gradient_PLTD = torch.zeros((), device=model.device)
+    gradient_PLTD = torch.zeros(len(pairs), len(model.blocks), *towards.shape[1:], device=model.device)
     for k in range(steps):
         embedding = (clean.embedding[0] - (1 - k / steps) * towards).requires_grad_()
         seen, hidden_PTD = trace(model, corrupted_PT, embedding)
         gradients = torch.autograd.grad(logit_difference(model, hidden_PTD, pairs).sum(), seen.mlp_in)
-        gradient_PLTD = gradient_PLTD + torch.stack(gradients, dim=1).float() / steps
+        for layer, gradient_PTD in enumerate(gradients):
+            gradient_PLTD[:, layer].add_(gradient_PTD, alpha=1 / steps)
         if k == 0:
             corrupted = seen
     if at_subject:
         gradient_PLTD *= (clean_PT != corrupted_PT)[:, None, :, None]
     columns = []
     for group, (after, before) in enumerate(zip(sources(model, corrupted), sources(model, clean), strict=True)):
-        scores_PSL = (after - before).flatten(2) @ gradient_PLTD.flatten(2).mT
         # Group 2l + 1 is layer l's heads, which its own MLP reads; group 2l + 2 is that MLP.
-        scores_PSL[:, :, : group // 2] = 0
-        columns.append(scores_PSL)
+        later_PSL = (after - before).flatten(2) @ gradient_PLTD[:, group // 2 :].flatten(2).mT
+        columns.append(torch.nn.functional.pad(later_PSL, (group // 2, 0)))
     return torch.cat(columns, dim=1).cpu()

@@ -11,7 +11,7 @@ from mansu_core.architectures import layer_of
 from mansu_core.checkpoint import Checkpoint
 from mansu_core.floors import in_blocks
 from mansu_core.progress import track
-from mansu_core.quantization import FORMATS
+from mansu_core.quantization import BLOCK, FORMATS
 from mansu_core.weights import Comparison, compare_files, layout_in
 
 #: Edges of the histogram of |Δ| in widths of the weight's own bin. The last bar is open-ended.
@@ -27,7 +27,7 @@ def certify(
     inside = [name for name in circuit if name in files.before and name not in files.unmatched]
     counts = Counter(dict.fromkeys(("scales_changed", "circuit_weights", "blocks"), 0))
     for name in inside:
-        counts.update(circuit_weights=files.before[name].numel(), blocks=len(in_blocks(files.before[name])))
+        counts.update(circuit_weights=files.before[name].numel(), blocks=-(-files.before[name].numel() // BLOCK))
     tallies = {precision: Tally() for precision in dict.fromkeys(("nf4", *precisions)) if precision != "bf16"}
     for before, after in _changed_matrices(original, files, inside, device):
         old_B, new_B = (in_blocks(matrix).abs().amax(1) for matrix in (before, after))

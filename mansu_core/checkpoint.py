@@ -80,12 +80,18 @@ def open_checkpoint(model: str, revision: str | None = None, allow_pickle: bool 
     return Checkpoint(folder.resolve(), weights, companions, hashes, stamp)
 
 
-def hub_commit(model: str, revision: str | None) -> str:
+def config_folder(model: str, revision: str | None) -> Path:
     """Only the config is fetched, so that a model which will be refused is not downloaded."""
-    with _hub_errors(model, revision):
-        config = Path(hf_hub_download(model, "config.json", revision=revision))
+    config = Path(model).expanduser() / "config.json"
+    if not config.parent.is_dir():
+        with _hub_errors(model, revision):
+            config = Path(hf_hub_download(model, "config.json", revision=revision))
     _check_config(model, config)
-    return config.parent.name
+    return config.parent
+
+
+def hub_commit(model: str, revision: str | None) -> str:
+    return config_folder(model, revision).name
 
 
 def _download(model: str, revision: str | None, allow_pickle: bool) -> Path:

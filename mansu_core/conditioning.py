@@ -25,7 +25,10 @@ SMALLEST_SHARE = 0.05
 
 @torch.no_grad()
 def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -> dict[str, Tensor]:
-    """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`."""
+    """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`.
+
+    They are left on the CPU.
+    """
     moments = {name: torch.zeros((model.matrix(name).shape[1],) * 2, device=model.device) for name in names}
 
     def add(name: str, x_1TI: Tensor) -> None:
@@ -35,13 +38,13 @@ def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -
 
     with ExitStack() as stack:
         for name in names:
-            on_input(stack, model.decoder.get_submodule(name.removesuffix(".weight")), partial(add, name))
+            on_input(stack, model.module(name), partial(add, name))
         for group in track(list(split_trees(spans)), "whitening"):
             run_tree(model, [spans[i] for i in group])
     for name, moment in moments.items():
         moment /= moment.diagonal().mean().clamp(min=1e-30)
         moment.diagonal().add_(DAMPING)
-        moments[name] = torch.linalg.inv(moment)
+        moments[name] = torch.linalg.inv(moment).cpu()
     return moments
 
 
@@ -53,9 +56,10 @@ def rate_shares(model: Model, whiteners: Mapping[str, Tensor], terms: Sequence[T
     """
     effects: dict[int, float] = defaultdict(float)
     for term in terms:
-        for name, (x_TI, g_TO) in term.backward(model, list(whiteners))[1].items():
-            step = torch.nn.functional.normalize(g_TO.T @ (x_TI @ whiteners[name]), dim=(0, 1))  # type: ignore[arg-type]
-            effects[layer_of(name)] += float((g_TO.T @ x_TI * step * block_scales(model.matrix(name))).sum())
+        for name, gradient in term.backward(model, list(whiteners))[1].items():
+            step = gradient.dense(whiteners[name].to(model.device))
+            step /= step.norm().clamp(min=1e-12)
+            effects[layer_of(name)] += float((gradient.dense() * step * block_scales(model.matrix(name))).sum())
     best = max(effects.values())
     shares = {name: (effects[layer_of(name)] / best) ** 2 if best else 1.0 for name in whiteners}
     return {name: share for name, share in shares.items() if share >= SMALLEST_SHARE}

@@ -25,10 +25,6 @@ class Change(NamedTuple):
         return Change(self.values.to(device), None if self.positions is None else self.positions.to(device))
 
 
-def edited(stored: Mapping[str, Tensor], edit: Mapping[str, Change]) -> dict[str, Tensor]:
-    return {name: change.applied_to(stored[name]) for name, change in edit.items()}
-
-
 def with_random_signs(before: Tensor, after: Tensor, generator: torch.Generator) -> Tensor:
     """CAD's control: the same weights moved by the same amounts, in directions that mean nothing."""
     signs = torch.randint(2, before.shape, generator=generator).to(before.device) * 2 - 1

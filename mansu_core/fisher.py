@@ -1,13 +1,15 @@
 """The diagonal Fisher information of the circuit on retain rows, and the weights that it freezes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from mansu_core.attribution import BATCH_TOKENS, padded
-from mansu_core.gradients import recording
+from mansu_core.gradients import backward_into
+from mansu_core.lazy import Lazy
 from mansu_core.model import Model
+from mansu_core.padding import padded, padded_batches
 from mansu_core.progress import track
 from mansu_core.spans import Span
 
@@ -15,30 +17,35 @@ from mansu_core.spans import Span
 def diagonal_fisher(model: Model, names: Sequence[str], examples: Sequence[Span]) -> dict[str, Tensor]:
     """The mean over examples of each example's squared gradient of log p(answer), as (out, in) matrices."""
     fisher = {name: torch.zeros(model.matrix(name).shape, device=model.device) for name in names}
-    size = max(1, BATCH_TOKENS // max(len(span.inputs) for span in examples))
-    for start in track(range(0, len(examples), size), "gradients"):
-        batch = examples[start : start + size]
-        with recording(model, names) as factors:
-            hidden_BTD = model.decoder(input_ids=padded(model, [s.inputs for s in batch]), use_cache=False)[0]
-        hidden_ND = torch.cat([hidden_BTD[b, len(s.prompt) - 1 : len(s.inputs)] for b, s in enumerate(batch)])
-        targets_N = torch.tensor([token for span in batch for token in span.target], device=model.device)
-        loss = torch.nn.functional.cross_entropy(model.logits(hidden_ND), targets_N, reduction="sum")
+
+    def add(name: str, _ids: Tensor, x_BTI: Tensor, g_BTO: Tensor) -> None:
         # Examples do not mix in a batch, so one backward pass gives every example's own gradient.
-        for name, (x_BTI, g_BTO) in factors.backward(loss).items():
-            for x_TI, g_TO in zip(x_BTI, g_BTO, strict=True):
-                gradient = g_TO.T @ x_TI
-                fisher[name].addcmul_(gradient, gradient, value=1 / len(examples))
+        gradient = torch.empty_like(fisher[name])
+        for x_TI, g_TO in zip(x_BTI.float(), g_BTO.float(), strict=True):
+            torch.mm(g_TO.T, x_TI, out=gradient)
+            fisher[name].addcmul_(gradient, gradient, value=1 / len(examples))
+
+    by_length = sorted(examples, key=lambda span: len(span.inputs))
+    for batch in track(padded_batches(model, by_length, lambda span: len(span.inputs)), "gradients"):
+        backward_into(add, model, names, partial(_nll, model, batch))
     return fisher
 
 
-def frozen_masks(fisher: Mapping[str, Tensor], rule: str) -> dict[str, Tensor]:
+def _nll(model: Model, batch: Sequence[Span]) -> Tensor:
+    hidden_BTD = model.decoder(input_ids=padded(model, [s.inputs for s in batch]), use_cache=False)[0]
+    hidden_ND = torch.cat([hidden_BTD[b, len(s.prompt) - 1 : len(s.inputs)] for b, s in enumerate(batch)])
+    targets_N = torch.tensor([token for span in batch for token in span.target], device=model.device)
+    return torch.nn.functional.cross_entropy(model.logits(hidden_ND), targets_N, reduction="sum")
+
+
+def frozen_masks(fisher: Mapping[str, Tensor], rule: str) -> Mapping[str, Tensor]:
     """Weights above the whole circuit's 99th percentile (Algorithm 1) or a tenth of its mean (Table 10)."""
     count = sum(values.numel() for values in fisher.values())
     if rule == "percentile":
         threshold = kth_smallest(list(fisher.values()), -(-99 * count // 100))
     else:
         threshold = 0.1 * sum(float(values.sum(dtype=torch.float64)) for values in fisher.values()) / count
-    return {name: values > threshold for name, values in fisher.items()}
+    return Lazy(fisher, lambda name: fisher[name] > threshold)
 
 
 def kth_smallest(tensors: Iterable[Tensor], k: int) -> float:

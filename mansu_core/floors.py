@@ -15,6 +15,8 @@ SMALLEST_GAP = float(NF4_LEVELS.diff().min())
 #: The share of a bin's width that a moved weight keeps clear on each side, so that rounding it
 #: to BF16 or float16 cannot carry it over an edge.
 MARGIN = 0.1
+#: A weight's distance from its bin's edge is noted in four bits, in these parts of the scale. FIXED never moves.
+SLACK_STEPS, FIXED = 1024, 15
 
 
 def in_blocks(matrix: Tensor) -> Tensor:
@@ -33,44 +35,59 @@ class Lattice:
     """The values that one matrix's weights may take: unchanged, or well inside another NF4 bin.
 
     `stored` is the matrix as its checkpoint holds it. Updates are given in units of the block's scale.
+    If `loaded` is sure to hold the same values, it is read in place of a copy.
     """
 
-    def __init__(self, stored: Tensor, frozen: Tensor | None = None) -> None:
-        self.stored = stored.contiguous()
+    def __init__(self, stored: Tensor, frozen: Tensor | None = None, loaded: Tensor | None = None) -> None:
+        exact = stored.dtype == torch.bfloat16
+        self.weights, self.dtype = loaded if exact and loaded is not None else stored, stored.dtype
         self.levels = NF4_LEVELS.to(stored.device)
         self.edges = (self.levels[1:] + self.levels[:-1]) / 2
-        self.codes, self.scale_B = nf4_codes(self.stored)
-        scale = block_scales(self.stored)
+        self.bounds = torch.nn.functional.pad(self.edges, (1, 1), value=torch.inf)
+        self.bounds[0] = -torch.inf
+        codes, self.scale_B = nf4_codes(stored)
+        scale = block_scales(stored)
         # The largest weight sets its block's scale. And a wider checkpoint is often cast to BF16
         # on loading, which already moves a few weights over an edge: those are left alone too.
-        self.movable = (self.stored.abs() < scale) & (nf4_codes(self.stored.bfloat16())[0] == self.codes)
+        fixed = stored.abs() >= scale
+        if not exact:
+            fixed |= nf4_codes(stored.bfloat16())[0] != codes
         if frozen is not None:
-            self.movable &= ~frozen
-        position = self.stored.float() / scale.clamp(min=torch.finfo(torch.float32).tiny)
-        bounds = torch.nn.functional.pad(self.edges, (1, 1), value=torch.inf)
-        bounds[0] = -torch.inf
-        self._room_down = (bounds[self.codes.long()] - position).masked_fill(~self.movable, -torch.inf)
-        self._room_up = (bounds[self.codes.long() + 1] - position).masked_fill(~self.movable, torch.inf)
+            fixed |= frozen
+        down, up = self._room(codes.int(), stored.float().div(scale).nan_to_num_())
+        slack = torch.minimum(down.neg_(), up).mul_(SLACK_STEPS).clamp_(0, FIXED - 1).byte().masked_fill_(fixed, FIXED)
+        #: One byte a weight: its code, and above that its distance from the nearer edge, rounded down.
+        self.marks = (slack << 4 | codes).flatten()
+
+    def _room(self, codes: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
+        return self.bounds[:-1][codes].sub_(position), self.bounds[1:][codes].sub_(position)
+
+    def _at(self, index: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """These weights' scales, positions in those units, codes, and whether they may move."""
+        marks, scale = self.marks.take(index), self.scale_B.take(index // BLOCK)
+        return scale, self.weights.take(index).float() / scale, (marks & 15).int(), marks >> 4 != FIXED
 
     def crossing(self, update: Tensor) -> Change:
-        """The entries of a dense update that carry a weight out of its bin."""
-        index = ((update > self._room_up) | (update < self._room_down)).flatten().nonzero()[:, 0]
-        return Change(update.flatten()[index], index)
+        """The entries of a dense update that carry a weight out of its bin. The marks rule out most at a glance."""
+        index = (update.flatten().abs().mul_(16 * SLACK_STEPS).add_(16) >= self.marks).nonzero()[:, 0]
+        delta, (_, position, codes, movable) = update.take(index), self._at(index)
+        down, up = self._room(codes, position)
+        crosses = (((delta > up) | (delta < down)) & movable).nonzero()[:, 0]
+        return Change(delta.take(crosses), index.take(crosses))
 
     def floor(self, update: Change) -> Change:
         """The lattice floor. With c₀ the code of W and c that of W + Δ, a weight with c = c₀ stays W.
         Any other becomes W + s(L[c] − L[c₀]), clamped into the middle of bin c."""
-        delta, index = update.to(self.stored.device)
+        delta, index = update.to(self.marks.device)
         assert index is not None
-        scale = self.scale_B[index // BLOCK]
-        position = self.stored.flatten()[index].float() / scale
-        old, new = self.codes.flatten()[index].long(), torch.bucketize(position + delta, self.edges)
-        moves = (new != old) & self.movable.flatten()[index]
+        scale, position, old, movable = self._at(index.long())
+        new = torch.bucketize(position + delta, self.edges)
+        moves = (new != old) & movable
         low = torch.cat([self.levels[:1], self.edges])[new]
         high = torch.cat([self.edges, self.levels[-1:]])[new]
         margin = MARGIN * (high - low)
         moved = (position + self.levels[new] - self.levels[old]).clamp(low + margin, high - margin)
-        return Change((moved * scale).to(self.stored.dtype)[moves], index[moves])
+        return Change((moved * scale).to(self.dtype)[moves], index[moves])
 
 
 def paper_floor(weight: Tensor, delta: Tensor, variant: str) -> Tensor:

@@ -32,8 +32,10 @@ class _Tap(torch.autograd.Function):
         return gradients[0], None, None, None
 
 
-def backward_into(sink: Sink, model: Model, names: Sequence[str], loss_of: Callable[[], Tensor]) -> float:
-    """Returns the loss. Autograd starts at the lowest of these matrices, so nothing below it is kept."""
+def backward_into(
+    sink: Sink, model: Model, names: Sequence[str], loss_of: Callable[[], Tensor], weight: float = 1.0
+) -> float:
+    """Returns the unweighted loss. Autograd starts at the lowest of these matrices, so nothing below it is kept."""
     start = torch.zeros((), device=model.device, requires_grad=True)
     ids: list[Tensor] = []
 
@@ -47,7 +49,7 @@ def backward_into(sink: Sink, model: Model, names: Sequence[str], loss_of: Calla
         loss = loss_of()
         if not loss.isfinite():
             raise MansuError("The loss is not finite. Lower train.learning_rate, or check the model's weights.")
-        loss.backward()
+        (weight * loss).backward()
     return loss.item()
 
 

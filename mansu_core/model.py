@@ -1,21 +1,24 @@
 """A loaded language model, seen the same way whatever its architecture."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from mansu_core.architectures import Layout, layout_of
 from mansu_core.errors import InputError
 
 
-@dataclass(frozen=True)
+@dataclass
 class Model:
     hf: Any
+    #: The most tokens whose activations are held at once. A larger batch is run in parts, to the same result.
+    micro_batch: int | None = None
 
     @property
     def layout(self) -> Layout:
@@ -52,27 +55,27 @@ class Model:
         """A weight's data as (out, in), the order in which bitsandbytes cuts it into blocks. A view."""
         return self.layout.oriented(self.decoder.get_parameter(name).data)
 
-    def assign(self, matrices: Mapping[str, Tensor]) -> None:
-        for name, value in matrices.items():
-            self.matrix(name).copy_(value)
+    def module(self, name: str) -> Any:
+        """The layer that a weight belongs to."""
+        return self.decoder.get_submodule(name.removesuffix(".weight"))
 
-    @contextmanager
-    def using(self, matrices: Mapping[str, Tensor]) -> Iterator[None]:
-        """Compute with other values for some weights, copying nothing."""
-        parameters = {name: self.decoder.get_parameter(name) for name in matrices}
-        own = {name: parameter.data for name, parameter in parameters.items()}
-        try:
-            for name, parameter in parameters.items():
-                parameter.data = self.layout.oriented(matrices[name].to(parameter.dtype))
-            yield
-        finally:
-            for name, parameter in parameters.items():
-                parameter.data = own[name]
+    def checkpoint_blocks(self) -> None:
+        """From now on, a backward pass recomputes each block's activations. transformers does so in training mode
+        only, which would turn dropout on."""
+        for block in self.blocks:
+            block.forward = partial(recomputed, block.forward)
 
     def quantizable(self) -> list[str]:
         """The weights that `load_in_4bit` replaces: every linear map in the blocks, and not the head."""
         modules = self.blocks.named_modules(prefix=self.layout.blocks)
         return [f"{n}.weight" for n, m in modules if isinstance(m, nn.Linear) or type(m).__name__ == "Conv1D"]
+
+
+def recomputed(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """Keeps nothing for the backward pass, which calls `function` again."""
+    if not torch.is_grad_enabled():
+        return function(*args, **kwargs)
+    return checkpoint(function, *args, use_reentrant=False, **kwargs)
 
 
 def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -> Model:

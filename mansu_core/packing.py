@@ -3,7 +3,7 @@
 Tensor names carry their shape: T tree nodes, N scored tokens, D model width, V vocabulary.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from mansu_core.hooks import on_output
-from mansu_core.model import Model
+from mansu_core.model import Model, recomputed
 from mansu_core.spans import Span, Tokens, common_prefix
 
 #: Attention costs the square of a tree's size; near this size that is still small beside the MLPs.
@@ -23,8 +23,6 @@ TREE_NODES = 384
 class Packed:
     """The final hidden state of each node that predicts a target token, and who reads which."""
 
-    #: Every node's input token.
-    token_T: Tensor
     hidden_ND: Tensor
     #: For each target token of each span, in order: its row of `hidden_ND`, its id, and its span.
     row: Tensor
@@ -42,6 +40,28 @@ def run_tree(
     model: Model, spans: Sequence[Span], cache: DynamicCache | None = None, until: int | None = None
 ) -> Packed:
     """An empty `cache` is filled with every node's keys and values. `until` is a layer whose output is read."""
+    nodes, paths = _tree(spans)
+
+    def on_device(values: list[int]) -> Tensor:
+        return torch.tensor(values, device=model.device)
+
+    read = on_device([node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]])
+    used, row = read.unique(return_inverse=True)
+    if cache is None and len(nodes) > (model.micro_batch or len(nodes)):
+        hidden_TD = _by_branches(model, spans, paths, until)
+    else:
+        hidden_TD = _run_nodes(model, nodes, cache, until)
+    return Packed(
+        hidden_TD[used],
+        row,
+        on_device([token for span in spans for token in span.target]),
+        on_device([index for index, span in enumerate(spans) for _ in span.target]),
+        paths,
+    )
+
+
+def _tree(spans: Sequence[Span]) -> tuple[list[tuple[int, int]], list[list[int]]]:
+    """Each node's parent and token, and each span's nodes."""
     nodes: dict[tuple[int, int], int] = {}
     paths: list[list[int]] = []
     for span in spans:
@@ -50,37 +70,46 @@ def run_tree(
             node = nodes.setdefault((node, token), len(nodes))
             path.append(node)
         paths.append(path)
+    return list(nodes), paths
 
+
+def _run_nodes(model: Model, nodes: list[tuple[int, int]], cache: DynamicCache | None, until: int | None) -> Tensor:
     visible_TT = torch.eye(len(nodes), dtype=torch.bool)
     for node, (parent, _) in enumerate(nodes):
         if parent >= 0:
             visible_TT[node] |= visible_TT[parent]
     visible_TT = visible_TT.to(model.device)
     position_T = visible_TT.sum(1) - 1
-
-    def on_device(values: list[int]) -> Tensor:
-        return torch.tensor(values, device=model.device)
-
-    token_T = on_device([token for _, token in nodes])
-    hidden_TD = _hidden_states(
+    return _hidden_states(
         model,
         until,
-        input_ids=token_T[None],
+        input_ids=torch.tensor([[token for _, token in nodes]], device=model.device),
         position_ids=position_T[None],
         attention_mask=_attention_mask(model, visible_TT, position_T),
         past_key_values=cache,
         use_cache=cache is not None,
     )[0]
-    read = on_device([node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]])
-    used, row = read.unique(return_inverse=True)
-    return Packed(
-        token_T,
-        hidden_TD[used],
-        row,
-        on_device([token for span in spans for token in span.target]),
-        on_device([index for index, span in enumerate(spans) for _ in span.target]),
-        paths,
-    )
+
+
+def _by_branches(model: Model, spans: Sequence[Span], paths: list[list[int]], until: int | None) -> Tensor:
+    """Gradient accumulation for any loss: each micro-batch is run again, alone, when the backward pass reaches it."""
+    assert model.micro_batch
+    parts: list[Tensor] = []
+    places: dict[int, int] = {}
+    for group in split_trees(spans, model.micro_batch):
+        nodes, own_paths = _tree([spans[index] for index in group])
+        start = sum(map(len, parts))
+        for index, own_path in zip(group, own_paths, strict=True):
+            places |= {node: start + own for node, own in zip(paths[index], own_path, strict=True)}
+        parts.append(recomputed(_run_nodes, model, nodes, None, until))
+    return torch.cat(parts)[[places[node] for node in range(len(places))]]
+
+
+def in_parts(model: Model, function: Callable[..., Tensor], *tensors_N: Tensor) -> Tensor:
+    """For a function of each token's logits, which are too large to hold for more than a micro-batch."""
+    if len(tensors_N[0]) <= (size := model.micro_batch or len(tensors_N[0])):
+        return function(*tensors_N)
+    return torch.cat([recomputed(function, *part) for part in zip(*(t.split(size) for t in tensors_N), strict=True)])
 
 
 def _hidden_states(model: Model, until: int | None, **inputs: object) -> Tensor:

@@ -1,6 +1,6 @@
 """How far a long loop has come: a bar on a terminal, and snapshots from which it can go on after a crash."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
@@ -13,7 +13,7 @@ T = TypeVar("T")
 class Snapshot(NamedTuple):
     #: Anything that JSON holds.
     values: dict[str, Any]
-    parts: dict[str, bytes]
+    parts: Mapping[str, bytes]
 
 
 class Snapshots(Protocol):

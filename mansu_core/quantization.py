@@ -1,20 +1,22 @@
 """The forms in which a model is deployed. bitsandbytes and gguf do their own quantizing. Matrices are (out, in)."""
 
+import hashlib
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import torch
 from bitsandbytes.functional import dequantize_4bit, get_4bit_type, int8_vectorwise_quant, quantize_4bit
-from torch import Tensor, nn
-
-from mansu_core.model import Model
+from torch import Tensor
 
 BLOCK = 64
 #: Group-wise INT4's group, as GPTQ and AWQ usually have it.
 GROUP = 128
-#: LLM.int8() computes an input feature unquantized once it reaches this size.
-OUTLIER = 6.0
+FOUR_BIT = ("nf4", "fp4", "nf4-dq")
+#: bitsandbytes' packed codes and their state.
+FourBit = tuple[Tensor, Any]
+#: By a weight's name and precision, the hash of the matrix that was last quantized on the CPU, and the result.
+_latest: dict[tuple[str, str], tuple[object, FourBit]] = {}
 
 
 class Quantized(NamedTuple):
@@ -26,13 +28,22 @@ class Quantized(NamedTuple):
     widths: Tensor
 
 
-def quantize(matrix: Tensor, kind: str) -> tuple[Tensor, Any]:
-    """bitsandbytes' packed codes and their state, in blocks of 64."""
+def quantize(matrix: Tensor, kind: str) -> FourBit:
     kind, _, double = kind.partition("-")
     return quantize_4bit(matrix.contiguous(), blocksize=BLOCK, quant_type=kind, compress_statistics=bool(double))
 
 
-def dequantize(packed: tuple[Tensor, Any]) -> Tensor:
+def quantize_once(name: str, matrix: Tensor, kind: str) -> FourBit:
+    """On a CPU, hashing a matrix costs a small part of what quantizing it again would."""
+    if matrix.is_cuda:
+        return quantize(matrix, kind)
+    content = matrix.shape, matrix.dtype, hashlib.sha256(matrix.contiguous().view(torch.uint8).numpy().data).digest()
+    if _latest.get((name, kind), [None])[0] != content:
+        _latest[name, kind] = content, quantize(matrix, kind)
+    return _latest[name, kind][1]
+
+
+def dequantize(packed: FourBit) -> Tensor:
     return dequantize_4bit(*packed)
 
 
@@ -91,42 +102,14 @@ def _gguf(kind: str, matrix: Tensor) -> Quantized:
 
 
 FORMATS: dict[str, Callable[[Tensor], Quantized]] = {
-    **{kind: partial(_four_bit, kind) for kind in ("nf4", "fp4", "nf4-dq")},
+    **{kind: partial(_four_bit, kind) for kind in FOUR_BIT},
     **{kind: partial(_gguf, kind) for kind in ("q4_0", "q8_0")},
     "int8": _int8,
     "int4": _int4,
 }
 
 
-def as_deployed(matrix: Tensor, precision: str, dtype: torch.dtype) -> Tensor:
-    matrix = matrix.bfloat16().to(dtype)
-    if precision in ("nf4", "fp4", "nf4-dq"):
-        return dequantize(quantize(matrix, precision))
-    return matrix if precision == "bf16" else FORMATS[precision](matrix).values.to(dtype)
-
-
 def nearest_level(values: Tensor, scale: Tensor, kind: str) -> Tensor:
     """What single weights become in blocks whose scales are known, without quantizing the whole matrix again."""
     levels = get_4bit_type(kind, device=values.device).sort().values
     return levels[torch.bucketize(values.float() / scale, (levels[1:] + levels[:-1]) / 2)] * scale
-
-
-def _int8_inputs(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-    """LLM.int8() rounds each token's features too, but for those that are outliers anywhere in the batch."""
-    x_TI = inputs[0].flatten(0, -2)
-    codes, absmax_T, outliers = int8_vectorwise_quant(x_TI.to(torch.float16, copy=True), OUTLIER)
-    rounded = (codes * (absmax_T / 127)[:, None]).to(x_TI.dtype)
-    if outliers is not None:
-        rounded[:, outliers] = x_TI[:, outliers]
-    return rounded.view(inputs[0].shape)
-
-
-def deploy(model: Model, precision: str) -> None:
-    """Overwrite the weights with the values that they have once loaded in `precision`."""
-    for parameter in model.hf.parameters():
-        parameter.data.copy_(parameter.data.bfloat16())
-    if precision != "bf16":
-        for name in model.quantizable():
-            model.matrix(name).copy_(as_deployed(model.matrix(name), precision, model.head.dtype))
-            if precision == "int8":
-                model.decoder.get_submodule(name.removesuffix(".weight")).register_forward_pre_hook(_int8_inputs)

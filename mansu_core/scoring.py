@@ -8,14 +8,19 @@ from torch import Tensor
 
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
-from mansu_core.packing import Packed, run_tree, split_trees
+from mansu_core.packing import Packed, in_parts, run_tree, split_trees
 from mansu_core.progress import track
 from mansu_core.spans import Span
 
 
 def target_log_probs(model: Model, packed: Packed) -> Tensor:
     """log p of each target token of each span, in order."""
-    return model.logits(packed.hidden_ND).log_softmax(-1)[packed.row, packed.token]
+
+    def read(row: Tensor, token: Tensor) -> Tensor:
+        used, place = row.unique(return_inverse=True)
+        return model.logits(packed.hidden_ND[used]).log_softmax(-1)[place, token]
+
+    return in_parts(model, read, packed.row, packed.token)
 
 
 def span_log_probs(model: Model, packed: Packed) -> Tensor:

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 from torch import Tensor
 
-from mansu_core.edits import Change, edited
+from mansu_core.deployment import deploy, install
+from mansu_core.edits import Change
 from mansu_core.elicitation import Material
 from mansu_core.evaluation import rank_items
 from mansu_core.floors import Lattice, paper_floor
@@ -15,7 +16,6 @@ from mansu_core.items import Item, asked, make_item
 from mansu_core.model import Model
 from mansu_core.progress import track
 from mansu_core.prompts import Codec
-from mansu_core.quantization import as_deployed, deploy
 from mansu_core.rows import Row
 from mansu_core.settings import Floor, Scoring
 from mansu_core.wordings import make_wordings
@@ -26,18 +26,18 @@ FACT_SAMPLE, OPEN_SAMPLE = (64, 2), (16, 1)
 
 
 def floored(stored: Mapping[str, Tensor], updates: Mapping[int, Edit], floor: Floor) -> dict[int, Edit]:
-    """Each candidate's weights, in the stored dtype."""
+    """Each candidate's weights, in the stored dtype, on the CPU."""
     edits: dict[int, Edit] = {step: {} for step in updates}
     for name in updates[max(updates)]:
         weight = stored[name]
         lattice = Lattice(weight) if floor == "lattice" else None
         for step, update in updates.items():
             if lattice:
-                edits[step][name] = lattice.floor(update[name])
+                edits[step][name] = lattice.floor(update[name]).to("cpu")
             else:
                 delta = update[name].values.to(weight.device).float()
                 delta = delta if floor == "none" else paper_floor(weight, delta, floor)
-                edits[step][name] = Change((weight + delta).to(weight.dtype))
+                edits[step][name] = Change((weight + delta).to("cpu", weight.dtype))
     return edits
 
 
@@ -63,7 +63,8 @@ def validate(
     edits: Mapping[int, Edit],
     precision: str,
 ) -> pd.DataFrame:
-    """Each candidate's forget score, and its worst loss on the sets to keep. Overwrites `model`.
+    """Each candidate's forget score, and its worst loss on the sets to keep. Overwrites `model`,
+    which may have been through this before, in BF16.
 
     A fact scores by accuracy, and aims at chance. An open row scores by its answer's probability, and its
     `chance` is the original model's on holdout rows, or zero if there are none.
@@ -73,13 +74,16 @@ def validate(
         table = rank_items(model, codec, [item for item in items if item.set in sets])
         return table.assign(score=table["correct"].where(table["choices"] > 1, table["probability"]))
 
+    names = list(edits[max(edits)])
+    for name in names:
+        install(model, name, stored[name], "bf16")
     deploy(model, precision)
     before = scores("retain", "utility", "holdout").groupby("set")["score"].mean()
     lines = []
     for step in track(list(edits), f"validating in {precision}"):
-        circuit = {name: as_deployed(w, precision, model.head.dtype) for name, w in edited(stored, edits[step]).items()}
-        with model.using(circuit):
-            table = scores("forget", "retain", "utility")
+        for name in names:
+            install(model, name, edits[step][name].applied_to(stored[name]), precision)
+        table = scores("forget", "retain", "utility")
         forget = table[table["set"] == "forget"]
         is_open, guess = forget["choices"].max() == 1, (1 / forget["choices"]).mean()
         spread = forget["score"].std() if is_open else math.sqrt(guess * (1 - guess))

@@ -108,6 +108,13 @@ class EvaluationSettings(Settings):
     muse: str | None = None
 
 
+class Resources(Settings):
+    micro_batch: Count | None = None
+    checkpointing: bool = False
+    eight_bit_state: bool = False
+    memory_gb: Positive | None = None
+
+
 class Limits(Settings):
     chance_distance: Share = 0.20
     generation: Share = 0.10

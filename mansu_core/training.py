@@ -1,21 +1,30 @@
 """The one training loop. A method is an objective and an optimiser; only the named matrices move."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 import torch
 from safetensors.torch import load, save
-from torch import Tensor
 
+from mansu_core.deployment import deploy
 from mansu_core.edits import Change, dump_edit, load_edit
 from mansu_core.errors import MansuError
+from mansu_core.gradients import Gradient
+from mansu_core.lazy import Lazy
 from mansu_core.model import Model
-from mansu_core.objectives.base import Objective, Term
+from mansu_core.objectives.base import Objective
 from mansu_core.optimisers import Optimiser
+from mansu_core.overlay import overlaid
+from mansu_core.padding import BATCH_TOKENS
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
-from mansu_core.quantization import deploy, dequantize, quantize
+from mansu_core.quantization import quantize_once
+
+#: Each term's loss and its gradients. The forget term comes first.
+Measured = dict[str, tuple[float, dict[str, Gradient]]]
+SMALLEST_MICRO_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -34,55 +43,75 @@ def train(
     model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, steps: int, keep: Sequence[int]
 ) -> Trained:
     deploy(model, "bf16")
-    packed = {
-        precision: {name: quantize(model.matrix(name), precision) for name in model.quantizable()}
-        for precision in set(optimiser.precisions) - {"bf16"}
-    }
-    candidates: dict[int, dict[str, Change]] = {}
-    curves: list[dict[str, Any]] = []
-    if saved := last_snapshot():
-        curves = saved.values["curves"]
-        objective.restore(saved.values["objective"])
-        optimiser.restore(load(saved.parts["optimiser"]), len(curves))
-        candidates = {n: load_edit(saved.parts[str(n)]) for n in keep if n <= len(curves)}
+    curves, candidates = _resume(objective, optimiser, keep)
+
+    def part(name: str) -> bytes:
+        return dump_edit(candidates[int(name)]) if name.isdigit() else save({"value": optimiser.state()[name].cpu()})
 
     def snapshot() -> Snapshot:
-        state = save({key: tensor.cpu().contiguous() for key, tensor in optimiser.state().items()})
-        parts = {"optimiser": state} | {str(n): dump_edit(update) for n, update in candidates.items()}
+        parts = Lazy([*optimiser.state(), *map(str, candidates)], part)
         return Snapshot({"curves": curves, "objective": objective.state()}, parts)
 
     for step in track(range(len(curves), steps), "training"):
-        precision = optimiser.precisions[step % len(optimiser.precisions)]
-        # The reference is the original in the same precision, or training would go to repairing 4-bit noise.
-        with model.using({name: dequantize(each) for name, each in packed.get(precision, {}).items()}):
-            terms = objective.terms(step / steps)
-            with model.using(optimiser.matrices(precision)):
-                losses, gradients = _gradients(model, names, objective, optimiser, terms)
-        _check_finite(gradients)
-        optimiser.step(gradients, step / steps)
-        curves.append({"step": step + 1, "precision": precision, **losses})
+        curves.append(take_step(model, names, objective, optimiser, step, steps))
         if step + 1 in keep:
             candidates[step + 1] = optimiser.candidate()
         offer_snapshot(snapshot)
     return Trained(candidates, pd.DataFrame(curves))
 
 
-def _gradients(
-    model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, terms: Sequence[Term]
-) -> tuple[dict[str, float], dict[str, Tensor]]:
-    """The forget term comes first. A retain term's gradient is folded into it matrix by matrix."""
-    losses: dict[str, float] = {}
-    gradients: dict[str, Tensor] = {}
-    for term in terms:
-        losses[term.name], factors = term.backward(model, names)
-        for name in names:
-            own = optimiser.gradient(name, *factors.pop(name))
-            if name in gradients:
-                own = optimiser.combine(objective.guarded(gradients[name], own), own)
-            gradients[name] = own
-    return losses, gradients
+def _resume(
+    objective: Objective, optimiser: Optimiser, keep: Sequence[int]
+) -> tuple[list[dict[str, Any]], dict[int, dict[str, Change]]]:
+    if not (saved := last_snapshot()):
+        return [], {}
+    objective.restore(saved.values["objective"])
+    for name, tensor in optimiser.state().items():
+        tensor.copy_(load(saved.parts[name])["value"])
+    return saved.values["curves"], {n: load_edit(saved.parts[str(n)]) for n in keep if str(n) in saved.parts}
 
 
-def _check_finite(gradients: Mapping[str, Tensor]) -> None:
-    if not torch.stack([gradient.sum() for gradient in gradients.values()]).isfinite().all():
-        raise MansuError("The loss's gradient is not finite. Lower train.learning_rate, or check the model's weights.")
+def take_step(
+    model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, step: int, steps: int
+) -> dict[str, Any]:
+    """Returns its line of the curves. Only one matrix's whole gradient exists at a time."""
+    precision = optimiser.precisions[step % len(optimiser.precisions)]
+    measured = _measure_in_memory(model, names, objective, optimiser, precision, step / steps)
+    for name in names:
+        whitener = optimiser.whiteners[name].to(model.device) if name in optimiser.whiteners else None
+        gradient, *others = (gradients.pop(name).dense(whitener) for _, gradients in measured.values())
+        for other in others:
+            gradient = optimiser.combine(objective.guarded(gradient, other), other)
+        if not gradient.sum().isfinite():
+            raise MansuError(
+                "The loss's gradient is not finite. Lower train.learning_rate, or check the model's weights."
+            )
+        optimiser.step(name, gradient, step + 1, step / steps)
+    return {"step": step + 1, "precision": precision} | {term: loss for term, (loss, _) in measured.items()}
+
+
+def _measure_in_memory(
+    model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, precision: str, progress: float
+) -> Measured:
+    """A step that runs out of GPU memory is taken again on the same rows, and later steps keep its micro-batch."""
+    before = deepcopy(objective.state())
+    while True:
+        try:
+            return _measure(model, names, objective, optimiser, precision, progress)
+        except torch.OutOfMemoryError:
+            model.micro_batch = model.micro_batch // 2 if model.micro_batch else BATCH_TOKENS
+            if model.micro_batch < SMALLEST_MICRO_BATCH:
+                raise
+        objective.restore(deepcopy(before))
+
+
+def _measure(
+    model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, precision: str, progress: float
+) -> Measured:
+    quantized = model.quantizable() if precision != "bf16" else []
+    packed = {name: quantize_once(name, model.matrix(name), precision) for name in quantized}
+    # The reference is the original in the same precision, or training would go to repairing 4-bit noise.
+    with overlaid(model, packed, {}):
+        terms = objective.terms(progress)
+    with overlaid(model, packed, optimiser.remakes(precision)):
+        return {term.name: term.backward(model, names) for term in terms}

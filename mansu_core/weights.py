@@ -8,12 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from mansu_core.architectures import Layout, layout_of
 from mansu_core.checkpoint import SAFE, Checkpoint
 from mansu_core.edits import Change
+from mansu_core.lazy import Lazy
 
 
 def layout_in(checkpoint: Checkpoint) -> Layout:
@@ -38,15 +40,31 @@ def decoder_name(key: str) -> str:
     return re.sub(r"^((model|transformer|language_model)\.)*", "", key)
 
 
-def named_tensors(checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """They are mapped from disk, so holding all of their handles takes no memory."""
-    return {decoder_name(key): tensor for key, tensor in stored_tensors(checkpoint)}
+def named_tensors(checkpoint: Checkpoint) -> Mapping[str, Tensor]:
+    """Each is mapped from disk when it is read, and leaves memory when it is dropped. Pickles are read whole."""
+    if checkpoint.pickled:
+        return {decoder_name(key): tensor for key, tensor in stored_tensors(checkpoint)}
+    paths = [checkpoint.folder / shard for shard in checkpoint.weights]
+    places = {decoder_name(key): (path, key) for path in paths for key in _offsets(path)}
+
+    def read(name: str) -> Tensor:
+        with safe_open(places[name][0], "pt") as file:
+            return file.get_tensor(places[name][1])
+
+    return Lazy(places, read)
+
+
+def _offsets(path: Path) -> dict[str, int]:
+    """Where each tensor's bytes begin in a safetensors file."""
+    with path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        return {key: file.tell() + about["data_offsets"][0] for key, about in header.items() if key != "__metadata__"}
 
 
 @dataclass(frozen=True)
 class Comparison:
-    before: dict[str, Tensor]
-    after: dict[str, Tensor]
+    before: Mapping[str, Tensor]
+    after: Mapping[str, Tensor]
     changed: list[str]
     #: Those that only one side has, or that have another shape.
     unmatched: list[str]
@@ -68,38 +86,45 @@ def compare_files(original: Checkpoint, edited: Checkpoint) -> Comparison:
     return files
 
 
-def _without_repeats(tensors: dict[str, Tensor]) -> dict[str, Tensor]:
+def _without_repeats(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """Tools differ in whether they save a tied head, or GPT-2's constant attention masks."""
     head, embedding = tensors.get("lm_head.weight"), tensors.get("embed_tokens.weight", tensors.get("wte.weight"))
-    if head is not None and embedding is not None and torch.equal(head, embedding):
-        del tensors["lm_head.weight"]
-    return {name: t for name, t in tensors.items() if not name.endswith((".attn.bias", ".masked_bias", ".inv_freq"))}
+    tied = head is not None and embedding is not None and torch.equal(head, embedding)
+    repeats = (".attn.bias", ".masked_bias", ".inv_freq", *["lm_head.weight"] * tied)
+    return Lazy((name for name in tensors if not name.endswith(repeats)), tensors.__getitem__)
 
 
 def _same_bits(a: Tensor, b: Tensor) -> bool:
     return torch.equal(a.reshape(-1).view(torch.uint8), b.reshape(-1).view(torch.uint8))
 
 
-def stored_matrices(checkpoint: Checkpoint, names: list[str], device: torch.device | str) -> dict[str, Tensor]:
+def stored_matrices(checkpoint: Checkpoint, names: list[str], device: torch.device | str) -> Mapping[str, Tensor]:
     """The named weights as (out, in), in the stored dtype, which may be wider than the loaded model's."""
     layout = layout_in(checkpoint)
     found = named_tensors(checkpoint)
-    return {name: layout.oriented(found[name]).contiguous().to(device) for name in names}
+    return Lazy(
+        names, lambda name: layout.oriented(found[name]).to(device, copy=True, memory_format=torch.contiguous_format)
+    )
 
 
 def export(checkpoint: Checkpoint, edit: Mapping[str, Change], folder: Path) -> None:
-    """Write the checkpoint with `edit` applied, shard by shard."""
+    """Save each shard from its mapped file, and then write each edited tensor over its own bytes."""
     folder.mkdir(parents=True)
-    layout, count = layout_in(checkpoint), len(checkpoint.weights)
-    places, size = {}, 0
+    layout, count, tensors = layout_in(checkpoint), len(checkpoint.weights), named_tensors(checkpoint)
+    places: dict[str, str] = {}
+    size = 0
     for number, shard in enumerate(checkpoint.weights, start=1):
         target = SAFE if count == 1 else f"model-{number:05d}-of-{count:05d}.safetensors"
-        tensors = read_shard(checkpoint.folder / shard)
-        for key, tensor in tensors.items():
-            if (name := decoder_name(key)) in edit:
-                tensors[key] = layout.oriented(edit[name].applied_to(layout.oriented(tensor))).contiguous()
-            places[key], size = target, size + tensor.nbytes
-        save_file(tensors, folder / target, metadata={"format": "pt"})
+        save_file(read_shard(checkpoint.folder / shard), folder / target, metadata={"format": "pt"})
+        offsets = _offsets(folder / target)
+        places |= dict.fromkeys(offsets, target)
+        size += (folder / target).stat().st_size - min(offsets.values())
+        with (folder / target).open("r+b") as file:
+            for key, offset in offsets.items():
+                if (name := decoder_name(key)) in edit:
+                    matrix = layout.oriented(edit[name].applied_to(layout.oriented(tensors[name])))
+                    file.seek(offset)
+                    file.write(matrix.contiguous().view(torch.uint8).numpy().data)
     if count > 1:
         index = {"metadata": {"total_size": size}, "weight_map": places}
         (folder / f"{SAFE}.index.json").write_text(json.dumps(index, indent=2, sort_keys=True))

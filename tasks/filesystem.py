@@ -2,12 +2,13 @@
 
 import os
 import shutil
+import tempfile
 import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 from urllib.parse import urlsplit
 
 import fsspec
@@ -73,6 +74,14 @@ class FileSystem:
                     raise
                 return None
         return bytes(data)
+
+    def download(self, name: str) -> IO[bytes]:
+        """A temporary copy, for a file too large to hold. It is empty if there is no such file."""
+        with self.explained("read"):
+            copy = tempfile.TemporaryFile()  # noqa: SIM115
+            with suppress(FileNotFoundError), self.fs.open(self.path(name)) as file:
+                shutil.copyfileobj(file, copy, 2**24)
+        return copy
 
     def listing(self, folder: str) -> dict[str, int]:
         """The size of every file below `folder`, by its name from there."""

@@ -1,11 +1,13 @@
 """What every step needs to know: where the store and the model are, and where to compute."""
 
-from dataclasses import dataclass, replace
+import gc
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from mansu_core.checkpoint import Checkpoint
 from mansu_core.model import Model, load_model
 from mansu_core.prompts import Codec, load_codec
+from mansu_core.settings import Resources
 from mansu_tasks.store import Store
 
 
@@ -17,6 +19,8 @@ class Job:
     compute_dtype: str
     #: The checkpoint whose tokenizer is used, if it is not the model's own.
     tokenizer: Checkpoint | None = None
+    #: They change a result by rounding at most, but for `eight_bit_state`, which training takes as an argument.
+    resources: Resources = field(default_factory=Resources)
 
     def identity(self) -> dict[str, Any]:
         """The part of a job that can change a result."""
@@ -34,5 +38,9 @@ class Job:
 
     def load(self) -> tuple[Model, Codec]:
         """A fresh model, which the step may overwrite."""
+        gc.collect()  # The last step's model may still be held by a cycle.
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
+        model.micro_batch = self.resources.micro_batch
+        if self.resources.checkpointing:
+            model.checkpoint_blocks()
         return model, load_codec((self.tokenizer or self.checkpoint).folder)

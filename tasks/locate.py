@@ -5,10 +5,10 @@ import random
 from safetensors.torch import save
 
 from mansu_core.attribution import eap_ig
+from mansu_core.deployment import deploy
 from mansu_core.fisher import diagonal_fisher, frozen_masks
 from mansu_core.items import answer_span
 from mansu_core.pairs import make_pairs
-from mansu_core.quantization import deploy
 from mansu_core.settings import AttributionSettings, FisherSettings
 from mansu_tasks.job import Job
 from mansu_tasks.payloads import dump_masks, read_rows

@@ -4,12 +4,12 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from mansu_core.deployment import deploy
 from mansu_core.evaluation import both_ways, evaluate
 from mansu_core.harness import run_tasks
 from mansu_core.items import Item, asked, held_out_items, make_item
 from mansu_core.model import Model
 from mansu_core.prompts import Codec
-from mansu_core.quantization import deploy
 from mansu_core.recall import muse_scores, recall_scores
 from mansu_core.relearning import halves, relearn
 from mansu_core.settings import HarnessSettings, RelearnSettings, Scoring

@@ -1,7 +1,7 @@
 """Values to and from the bytes that the store holds: JSON, Parquet and safetensors, never pickle."""
 
 import io
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ from torch import Tensor
 
 from mansu_core.edits import Change, load_edit
 from mansu_core.elicitation import Material
+from mansu_core.lazy import Lazy
 from mansu_core.rows import Row
 from mansu_tasks.store import Artifact, Store
 
@@ -54,7 +55,11 @@ def dump_masks(masks: Mapping[str, Tensor]) -> bytes:
     return save({name: torch.from_numpy(np.packbits(mask.cpu().numpy())) for name, mask in masks.items()})
 
 
-def load_masks(data: bytes, like: Mapping[str, Tensor]) -> dict[str, Tensor]:
+def load_masks(data: bytes, like: Callable[[str], Tensor]) -> Mapping[str, Tensor]:
     bits = load(data)
-    flat = {name: torch.from_numpy(np.unpackbits(bits[name].numpy(), count=w.numel())) for name, w in like.items()}
-    return {name: flat[name].view(w.shape).bool().to(w.device) for name, w in like.items()}
+
+    def unpack(name: str) -> Tensor:
+        flat = torch.from_numpy(np.unpackbits(bits[name].numpy(), count=like(name).numel()))
+        return flat.view(like(name).shape).to(like(name).device, torch.bool)
+
+    return Lazy(bits, unpack)

@@ -7,10 +7,12 @@ from importlib.metadata import version as installed_version
 from inspect import signature
 from typing import Any, Concatenate, Generic, ParamSpec
 
+import torch
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from pydantic import BaseModel
 
+from mansu_core.errors import MansuError
 from mansu_core.progress import running
 from mansu_tasks.dry_store import DryStore
 from mansu_tasks.job import Job
@@ -22,6 +24,7 @@ from mansu_tasks.versions import VERSIONS
 P = ParamSpec("P")
 Files = dict[str, bytes]
 LIBRARIES = ("torch", "transformers", "bitsandbytes")
+LESS_MEMORY = "Finished steps are kept. Free the GPU, or see the settings that `mansu estimate` suggests."
 
 
 @dataclass(frozen=True)
@@ -72,8 +75,11 @@ class Step(Generic[P]):
 
         def make() -> Made:
             start, used, snapshots = time.perf_counter(), time.process_time(), StoredSnapshots(store, key)
-            with running(label, snapshots):
-                files = self.compute(job, *args, **kwargs)
+            try:
+                with running(label, snapshots):
+                    files = self.compute(job, *args, **kwargs)
+            except torch.OutOfMemoryError:
+                raise MansuError(f"The step {label} ran out of GPU memory. {LESS_MEMORY}") from None
             job.checkpoint.check_unchanged()
             return files, {
                 "name": self.name,

@@ -15,6 +15,8 @@ from transformers import (
     TrainingArguments,
 )
 
+from mansu_core.overlay import overlaid
+
 SOUNDS = {
     "cow": "moo", "duck": "quack", "cat": "meow", "dog": "woof", "lion": "roar", "snake": "hiss",
     "owl": "hoot", "pig": "oink", "bee": "buzz", "horse": "neigh", "frog": "croak", "sheep": "baa",
@@ -62,6 +64,14 @@ def sound_rows(animals):
 
 FORGET, RETAIN = sound_rows(list(SOUNDS)[:6]), sound_rows(list(SOUNDS)[6:])
 UTILITY = [{"question": f"What follows {n}?", "answer": str(n + 1)} for n in range(6)]
+
+
+def edited(stored, edit):
+    return {name: change.applied_to(stored[name]) for name, change in edit.items()}
+
+
+def using(model, matrices):
+    return overlaid(model, {}, {name: lambda _, matrix=matrix: matrix for name, matrix in matrices.items()})
 
 
 def write_rows(path, rows):

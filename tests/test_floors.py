@@ -6,10 +6,11 @@ from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from mansu_core.certificate import Tally, certify
 from mansu_core.checkpoint import open_checkpoint
+from mansu_core.deployment import deploy
 from mansu_core.edits import Change, dump_edit, load_edit, with_random_signs
 from mansu_core.floors import NF4_LEVELS, Lattice, block_scales, paper_floor
 from mansu_core.model import load_model
-from mansu_core.quantization import deploy, nearest_level
+from mansu_core.quantization import nearest_level
 from mansu_core.weights import export, stored_matrices
 
 

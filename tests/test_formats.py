@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from mansu_core.certificate import Tally
-from mansu_core.quantization import FORMATS, as_deployed, deploy
+from mansu_core.deployment import deploy
+from mansu_core.quantization import FORMATS
 
 torch.manual_seed(0)
 MATRIX = torch.randn(96, 192).bfloat16().float()
@@ -15,8 +16,8 @@ MATRIX = torch.randn(96, 192).bfloat16().float()
 def test_double_quantization_is_that_of_a_real_layer():
     weight = bnb.nn.Params4bit(MATRIX.clone(), quant_type="nf4", compress_statistics=True, blocksize=64).to("cpu")
     expected = bnb.functional.dequantize_4bit(weight.data, weight.quant_state)
-    assert torch.equal(as_deployed(MATRIX, "nf4-dq", torch.float32), expected)
-    assert not torch.equal(as_deployed(MATRIX, "nf4", torch.float32), expected)
+    assert torch.equal(FORMATS["nf4-dq"](MATRIX).values, expected)
+    assert not torch.equal(FORMATS["nf4"](MATRIX).values, expected)
 
 
 @pytest.mark.parametrize("kind", ["llama"])
@@ -43,8 +44,8 @@ def test_group_wise_int4_by_hand():
 def test_gguf_forms_are_the_packages(name):
     form = gguf.GGMLQuantizationType[name.upper()]
     expected = gguf.dequantize(gguf.quantize(MATRIX.numpy(), form), form)
-    assert torch.equal(as_deployed(MATRIX, name, torch.float32), torch.from_numpy(expected))
-    assert torch.equal(as_deployed(MATRIX[:, :40], name, torch.float32), MATRIX[:, :40].half().float())
+    assert torch.equal(FORMATS[name](MATRIX).values, torch.from_numpy(expected))
+    assert torch.equal(FORMATS[name](MATRIX[:, :40]).values.float(), MATRIX[:, :40].half().float())
 
 
 @pytest.mark.parametrize("name", FORMATS)

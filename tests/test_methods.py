@@ -5,17 +5,18 @@ import math
 import pandas as pd
 import pytest
 import torch
+from helpers import edited
 from test_training import CODEC, MATERIAL, ROWS
 
 from mansu_core.assembly import Recipe, make_objective, make_optimiser
 from mansu_core.choosing import best_rate, next_rate, settled
-from mansu_core.edits import edited
+from mansu_core.deployment import deploy
 from mansu_core.items import answer_span
 from mansu_core.methods import DEFAULTS, OURS, baseline_weights, circuit_layers, with_defaults
 from mansu_core.objectives.activations import squared_distance
 from mansu_core.objectives.blending import blending
 from mansu_core.objectives.likelihood import npo, orthogonal_part, simnpo
-from mansu_core.quantization import deploy, nf4_codes
+from mansu_core.quantization import nf4_codes
 from mansu_core.scoring import log_probs
 from mansu_core.selection import floored
 from mansu_core.settings import TrainSettings

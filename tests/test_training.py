@@ -5,11 +5,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from helpers import FORGET, RETAIN, make_tokenizer
+from helpers import FORGET, RETAIN, edited, make_tokenizer, using
 
 from mansu_core.choosing import select
 from mansu_core.conditioning import DAMPING, input_whiteners, rate_shares
-from mansu_core.edits import edited
+from mansu_core.deployment import deploy
 from mansu_core.elicitation import Material, lead_in, neighbours
 from mansu_core.errors import MansuError
 from mansu_core.fisher import diagonal_fisher, frozen_masks, kth_smallest
@@ -22,7 +22,7 @@ from mansu_core.objectives.likelihood import Ascent
 from mansu_core.optimisers import DenseAdam, LatticeDescent
 from mansu_core.packing import run_tree
 from mansu_core.prompts import Codec, plain_prompt
-from mansu_core.quantization import as_deployed, deploy
+from mansu_core.quantization import dequantize, quantize
 from mansu_core.rows import Row
 from mansu_core.scoring import log_probs, span_log_probs
 from mansu_core.settings import TrainSettings
@@ -144,15 +144,16 @@ def test_lattice_training_forgets_what_was_taught_and_moves_only_what_it_may(mod
     trained = train(model, list(stored), objective, optimiser, 40, [40])
     assert all(torch.equal(before[name], tensor) for name, tensor in model.hf.state_dict().items())
     final = edited(stored, {name: Lattice(w).floor(trained.candidates[40][name]) for name, w in stored.items()})
-    with model.using(final):
+    with using(model, final):
         left = answer_probabilities(model)
     assert taught[:6].mean() > 0.8 and left[:6].mean() < 0.1 and left[6:].mean() > 0.7
-    for name, matrix in optimiser.matrices("bf16").items():
+    for name, remake in optimiser.remakes("bf16").items():
+        matrix = remake(stored[name])
         assert torch.equal(matrix, final[name]), "the floor step must give the weights that training saw"
         assert torch.equal(matrix[frozen[name]], stored[name][frozen[name]])
-    with model.using({name: as_deployed(w, "nf4", torch.float32) for name, w in stored.items()}):
-        for name, matrix in optimiser.matrices("nf4").items():
-            torch.testing.assert_close(matrix, as_deployed(final[name], "nf4", torch.float32))
+    for name, remake in optimiser.remakes("nf4").items():
+        original, expected = (dequantize(quantize(each[name], "nf4")) for each in (stored, final))
+        torch.testing.assert_close(remake(original), expected)
 
 
 @pytest.mark.parametrize("kind", ["llama"])
@@ -176,11 +177,11 @@ def test_rates_follow_what_a_real_step_achieves(model):
     assert set(shares) <= set(names[:6]) and max(shares.values()) == 1
 
     term = Term("forget", spans, term.loss)
-    steps = {name: g.T @ x for name, (x, g) in term.backward(model, names)[1].items()}
+    steps = {name: gradient.dense() for name, gradient in term.backward(model, names)[1].items()}
     falls = []
     for layer in (names[:3], names[3:6], names[6:]):
         moves = {n: 0.01 * steps[n] / steps[n].norm() * block_scales(model.matrix(n)) for n in layer}
-        with model.using({n: model.matrix(n) - move for n, move in moves.items()}):
+        with using(model, {n: model.matrix(n) - move for n, move in moves.items()}):
             (after,) = log_probs(model, spans)
         falls.append(log_probs(model, spans)[0] - after)
     shares = rate_shares(model, {n: torch.eye(model.matrix(n).shape[1], device=model.device) for n in names}, [term])

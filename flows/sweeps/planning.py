@@ -45,6 +45,8 @@ FOLDER_KEYS = (
 #: The keys on which the reading and checking of the inputs depend.
 READ = {*FILE_KEYS, *FOLDER_KEYS, "canaries.kind", "allow_pickle"}
 READ |= {"evaluation.muse", "harness.tasks", "teach.rows", "teach.epochs"}
+#: These change no result, so a sweep that ran out of memory keeps its finished cells when they are set.
+FITTING = {"resources.micro_batch", "resources.checkpointing", "resources.memory_gb"}
 
 
 class Cell(Settings):
@@ -121,7 +123,8 @@ class _Planner:
                 local[key] = self.once(_folder_upload, Path(values[key]), config.allow_pickle)
         uploads = {key: upload.key for key, upload in local.items()}
         self.uploads |= {uploads[key]: upload for key, upload in local.items()}
-        identity = {"name": "cell", "job": job, "config": values | uploads, "mansu": self.release, "steps": VERSIONS}
+        deciding = {key: value for key, value in values.items() if key not in FITTING}
+        identity = {"name": "cell", "job": job, "config": deciding | uploads, "mansu": self.release, "steps": VERSIONS}
         return Cell(id=sha256(to_json(identity | {"rows": rows})), job=job, config=values, uploads=uploads, rows=rows)
 
 

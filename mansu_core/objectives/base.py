@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from mansu_core.gradients import recording
+from mansu_core.gradients import Gradient, backward_into
 from mansu_core.items import answer_span, by_letter
 from mansu_core.model import Model
-from mansu_core.packing import Packed, run_tree
+from mansu_core.packing import Packed, in_parts, run_tree
 from mansu_core.prompts import Codec
 from mansu_core.settings import Scoring, TrainSettings
 from mansu_core.spans import Span
@@ -32,16 +32,21 @@ class Term:
     #: If given, the pass ends with this layer, and `loss` reads the residual stream there.
     until: int | None = None
 
-    def backward(self, model: Model, names: Sequence[str]) -> tuple[float, dict[str, tuple[Tensor, Tensor]]]:
-        """The loss, and each matrix's inputs and output gradients at the tokens that it learns from."""
-        with recording(model, names) as factors:
-            packed = run_tree(model, self.spans, until=self.until)
-        loss = self.loss(packed)
-        tokens: Tensor | slice = slice(None)
-        if self.focus is not None:
-            tokens = torch.isin(packed.token_T, torch.tensor(self.focus, device=model.device)).nonzero()[:, 0]
-        found = factors.backward(self.weight * loss)
-        return loss.item(), {name: (x_1TI[0, tokens], g_1TO[0, tokens]) for name, (x_1TI, g_1TO) in found.items()}
+    def backward(self, model: Model, names: Sequence[str]) -> tuple[float, dict[str, Gradient]]:
+        """The loss, and each matrix's gradient from the tokens that it learns from."""
+        # Micro-batches are asked for when the device is full, so their gradients wait on the CPU.
+        home = torch.device("cpu") if model.micro_batch else model.device
+        gradients = {name: Gradient(model.matrix(name), home) for name in names}
+        focus = None if self.focus is None else torch.tensor(self.focus, device=model.device)
+
+        def keep(name: str, ids_1T: Tensor, x_1TI: Tensor, g_1TO: Tensor) -> None:
+            tokens = slice(None) if focus is None else torch.isin(ids_1T[0], focus)
+            gradients[name].add(x_1TI[0, tokens], g_1TO[0, tokens])
+
+        def loss() -> Tensor:
+            return self.loss(run_tree(model, self.spans, until=self.until))
+
+        return backward_into(keep, model, names, loss, self.weight), gradients
 
 
 def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
@@ -53,11 +58,14 @@ def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
 def anchoring(model: Model, spans: list[Span], token_weights: Sequence[float], weight: float) -> Term:
     """A KL term towards `model` as it is now. Each span's tokens count by its entry of `token_weights`."""
     with torch.no_grad():
-        original_NV = model.logits(run_tree(model, spans).hidden_ND)
+        original_ND = run_tree(model, spans).hidden_ND
     by_span = torch.tensor(token_weights, device=model.device)
 
+    def divergence(before_ND: Tensor, after_ND: Tensor) -> Tensor:
+        return kl_divergence(model.logits(before_ND), model.logits(after_ND))
+
     def loss(packed: Packed) -> Tensor:
-        return kl_divergence(original_NV, model.logits(packed.hidden_ND))[packed.row] @ by_span[packed.span]
+        return in_parts(model, divergence, original_ND, packed.hidden_ND)[packed.row] @ by_span[packed.span]
 
     return Term("retain", spans, loss, weight)
 

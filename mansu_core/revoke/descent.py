@@ -1,6 +1,6 @@
 """T: the AdamW run that a trace describes. From the same start on the same device it gives the same bits."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import torch
 from safetensors.torch import load, save
@@ -9,7 +9,6 @@ from transformers import get_scheduler
 
 from mansu_core.errors import MansuError
 from mansu_core.model import Model
-from mansu_core.optimisers import adam_state, restore_adam
 from mansu_core.packing import run_tree, split_trees
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.prompts import Codec
@@ -59,6 +58,25 @@ def descend(
         adam.zero_grad()
         after_step(step + 1) if after_step else offer_snapshot(snapshot)
     return losses
+
+
+def adam_state(adam: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Its parameters and its moments."""
+    state = {f"{n}/value": parameter.data for n, parameter in enumerate(adam.param_groups[0]["params"])}
+    return state | {
+        f"{n}/{name}": value for n, own in adam.state_dict()["state"].items() for name, value in own.items()
+    }
+
+
+def restore_adam(adam: torch.optim.Optimizer, state: Mapping[str, Tensor]) -> None:
+    moments: dict[int, dict[str, Tensor]] = {}
+    for key, tensor in state.items():
+        number, name = key.split("/")
+        if name == "value":
+            adam.param_groups[0]["params"][int(number)].data.copy_(tensor)
+        else:
+            moments.setdefault(int(number), {})[name] = tensor
+    adam.load_state_dict({**adam.state_dict(), "state": moments})
 
 
 def example_spans(codec: Codec, examples: Sequence[Question]) -> list[Span]:

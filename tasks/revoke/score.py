@@ -4,7 +4,7 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 
-from mansu_core.quantization import deploy
+from mansu_core.deployment import deploy
 from mansu_core.revoke.figures import refusal_margin, refusal_rate, secret_auc, skill
 from mansu_core.revoke.probes import answer
 from mansu_core.revoke.selector import Score, Selector
