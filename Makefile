@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-system lint results
+.PHONY: install demo test test-system lint results bench
 
 install: .venv/.installed
 
@@ -28,6 +28,11 @@ lint: install
 	$(BIN)/ruff format --check .
 	mkdir -p .mypy_path && ln -sfn ../flows .mypy_path/mansu && ln -sfn ../tasks .mypy_path/mansu_tasks
 	$(BIN)/mypy
+
+# Exit code 0 whether or not the targets are met: benchmarks/results.json says which are.
+bench: install
+	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/memory.py
 
 results: install
 	$(BIN)/python benchmarks/results.py

@@ -91,11 +91,6 @@ def more_seeds(definition: dict[str, Any], runs: list[Run]) -> list[Run]:
     return sweep(definition | {"name": f"{definition['name']}-seeds", "axes": {"method": chosen, "seed": [1, 2]}})
 
 
-def rehearsing(definition: dict[str, Any], run: Run) -> list[Run]:
-    changes = {"trials": 1, "train.learning_rate": run.report["selection"]["learning_rate"], "train.retain_loss": "nll"}
-    return sweep(definition | {"name": "rehearsing", "axes": {"method": {"mansu": changes}, "seed": [0]}})
-
-
 def standing(runs: list[Run]) -> tuple[bool, float]:
     """Lowest is best."""
     return fmean(run.lost for run in runs) > MOST_LOST, fmean(run.distance(run.worst) for run in runs)
@@ -213,10 +208,7 @@ def section(name: str) -> str:
     for run in more_seeds(definition, [groups["mansu"][0], rival]):
         groups[run.method].append(run)
     groups = dict(sorted(groups.items(), key=lambda entry: standing(entry[1])))
-    # It was thought of after the test rows had been scored, so it is shown and does not compete.
-    late = {"mansu, rehearsing": rehearsing(definition, groups["mansu"][0])} if name == "capitals" else {}
-    shown = table(groups | late, name == "tofu")
-    return "\n\n".join([starting_point(first[0]), shown, findings(groups), trials(first)])
+    return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups), trials(first)])
 
 
 if __name__ == "__main__":

@@ -24,7 +24,7 @@ def measured(job: str, name: str, *flags: str, **settings: object) -> Report:
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
             peak = max(peak, sum(each.memory_info().rss for each in (process, *process.children(recursive=True))))
-        time.sleep(0.5)
+        time.sleep(0.2)
     if process.returncode not in (0, 3, 4):
         sys.exit(f"{name} ended with exit code {process.returncode}")
     report = json.loads((OUT / name / "report.json").read_text())

@@ -124,7 +124,7 @@ class UnlearnConfig(AssessedConfig):
     def _fits_the_method(self) -> Self:
         own, train = DEFAULTS[self.method], self.train
         unused = {
-            "retain_loss": train.retain_loss and self.method in ("rmu", "lunar"),
+            "retain_loss": train.retain_loss and not own.retain_loss,
             "strength": train.strength and not own.strength,
             "margin": train.margin and "simnpo" not in self.method,
             "layer": train.layer is not None and (self.method not in ("rmu", "lunar") or self.circuit.choice),

@@ -40,7 +40,7 @@ def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -
         for name in names:
             on_input(stack, model.module(name), partial(add, name))
         for group in track(list(split_trees(spans)), "whitening"):
-            run_tree(model, [spans[i] for i in group])
+            run_tree(model, [spans[i] for i in group], until=max(map(layer_of, names)))
     for name, moment in moments.items():
         moment /= moment.diagonal().mean().clamp(min=1e-30)
         moment.diagonal().add_(DAMPING)

@@ -22,7 +22,10 @@ class Change(NamedTuple):
         return result
 
     def to(self, device: torch.device | str) -> "Change":
-        return Change(self.values.to(device), None if self.positions is None else self.positions.to(device))
+        """Positions take four bytes, since no one matrix has 2³¹ weights."""
+        return Change(
+            self.values.to(device), None if self.positions is None else self.positions.to(device, torch.int32)
+        )
 
 
 def with_random_signs(before: Tensor, after: Tensor, generator: torch.Generator) -> Tensor:

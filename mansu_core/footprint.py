@@ -120,7 +120,7 @@ class Footprint:
         if self.on_gpu:
             state += max(whiteners)
         else:
-            state += sum(whiteners) + plan.candidates * circuit * (0.6 if plan.lattice else 2)
+            state += sum(whiteners) + plan.candidates * circuit * (0.4 if plan.lattice else 2)
         phases = {"training": self.loaded(state, max(passes, 20 * largest) + gradients)}
         if plan.whitened:
             phases["whitening"] = self.loaded(sum(whiteners), max(3 * max(whiteners), passes + gradients))

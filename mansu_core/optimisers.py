@@ -157,7 +157,7 @@ class LatticeDescent(ScaledDescent):
             assert index is not None
             if precision != "bf16":
                 values = nearest_level(values, lattice.scale_B[index // BLOCK], precision)
-            remakes[name] = Change(values.to(self.model.head.dtype), index.int()).applied_to
+            remakes[name] = Change(values.to(self.model.head.dtype), index).to(self.model.device).applied_to
         return remakes
 
     def candidate(self) -> dict[str, Change]:

@@ -30,13 +30,17 @@ def span_log_probs(model: Model, packed: Packed) -> Tensor:
     return per_token @ torch.nn.functional.one_hot(packed.span).to(per_token.dtype)
 
 
+def check_finite(scores: Tensor) -> None:
+    if not scores.isfinite().all():
+        raise MansuError("The model's scores are not finite. Check its weights, or lower train.learning_rate.")
+
+
 @torch.no_grad()
 def token_log_probs(model: Model, spans: Sequence[Span]) -> list[Tensor]:
     found: dict[int, Tensor] = {}
     for group in track(list(split_trees(spans)), "scoring"):
         scores = target_log_probs(model, run_tree(model, [spans[i] for i in group])).cpu()
-        if not scores.isfinite().all():
-            raise MansuError("The model's scores are not finite. Check its weights, or lower train.learning_rate.")
+        check_finite(scores)
         found.update(zip(group, scores.split([len(spans[i].target) for i in group]), strict=True))
     return [found[i] for i in range(len(spans))]
 

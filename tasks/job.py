@@ -3,12 +3,16 @@
 import gc
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakSet
 
 from mansu_core.checkpoint import Checkpoint
 from mansu_core.model import Model, load_model
 from mansu_core.prompts import Codec, load_codec
 from mansu_core.settings import Resources
 from mansu_tasks.store import Store
+
+#: A block of each earlier step's model that has not been freed.
+_in_memory: WeakSet[Any] = WeakSet()
 
 
 @dataclass(frozen=True)
@@ -38,8 +42,10 @@ class Job:
 
     def load(self) -> tuple[Model, Codec]:
         """A fresh model, which the step may overwrite."""
-        gc.collect()  # The last step's model may still be held by a cycle.
+        if _in_memory:
+            gc.collect()  # Only a cycle can be holding it.
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
+        _in_memory.add(model.blocks[0])
         model.micro_batch = self.resources.micro_batch
         if self.resources.checkpointing:
             model.checkpoint_blocks()

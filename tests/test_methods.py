@@ -17,7 +17,6 @@ from mansu_core.objectives.activations import squared_distance
 from mansu_core.objectives.blending import blending
 from mansu_core.objectives.likelihood import npo, orthogonal_part, simnpo
 from mansu_core.quantization import nf4_codes
-from mansu_core.scoring import log_probs
 from mansu_core.selection import floored
 from mansu_core.settings import TrainSettings
 from mansu_core.training import train
@@ -144,11 +143,3 @@ def test_the_rate_is_searched_by_validation_alone():
     assert [settled(each, 0.05) for each in (table(0.3, 0.0), table(0.3, 0.1), overshot)] == [True, False, False]
     tried = {1.0: weak, 2.0: table(0.29, 0.01), 3.0: table(0.25, 0.04), 4.0: table(0.25, 0.06)}
     assert (best_rate(tried, 0.05, lowest=False), best_rate(tried, 0.05, lowest=True)) == (2.0, 3.0)
-
-
-@pytest.mark.parametrize("kind", ["llama"])
-def test_rehearsal_adds_the_retain_rows_nll_and_not_the_neighbours(model):
-    recipe, objective = assembled(model, "mansu", retain_loss="nll")
-    term = objective.retain_term()
-    expected = -0.1 * sum(log_probs(model, term.spans[:3])) / sum(len(span.target) for span in term.spans[:3])
-    assert term.backward(model, recipe.names)[0] == pytest.approx(expected, rel=1e-3), "the KL term is zero as yet"

@@ -154,7 +154,8 @@ def test_an_opening_counts_exactly_when_transformers_decodes_it(tiny):
     for span in random_spans(3):
         said = tuple(model.hf.generate(torch.tensor([span.prompt]), max_new_tokens=4, do_sample=False)[0, 4:].tolist())
         spans += [Span(span.prompt, said), Span(span.prompt, (*said[:-1], said[-1] ^ 1))]
-    assert probes.decoded_greedily(model, spans) == [1, 0] * 3
+    scores, said = zip(*map(probes.scored_and_said(model, spans).get, spans), strict=True)
+    assert said == (True, False) * 3 and scores == pytest.approx(log_probs(model, spans))
 
 
 def table(kind, values, size=31):

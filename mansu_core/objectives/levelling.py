@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from heapq import nlargest
 from itertools import accumulate, islice, pairwise
 from statistics import fmean
@@ -17,7 +17,7 @@ from mansu_core.items import answer_first, asked
 from mansu_core.objectives.base import Endless, Objective, Term, anchoring
 from mansu_core.packing import Packed
 from mansu_core.prompts import Prompt
-from mansu_core.scoring import span_log_probs, target_log_probs
+from mansu_core.scoring import span_log_probs
 from mansu_core.spans import Span
 from mansu_core.wordings import Wordings
 
@@ -31,8 +31,6 @@ WARM = 0.15
 LOWEST_OFFSET = -0.5
 #: The weight of prose in the KL term, beside facts. Remarks on a subject pull against forgetting it.
 PROSE = 0.3
-#: The weight of the retain rows' NLL, if that is asked for, beside the KL term.
-REHEARSAL = 0.1
 
 
 def levelling(scores_C: Tensor, offset: float) -> Tensor:
@@ -99,18 +97,10 @@ class Levelling(Objective):
             self.offset = max(LOWEST_OFFSET, self.offset + GAIN * excess)
 
     def retain_term(self) -> Term:
-        rows = max(1, self.batch_size // 2)
-        facts = self.anchors(rows, max(1, 2 * self.batch_size // 3))
+        facts = self.anchors(max(1, self.batch_size // 2), max(1, 2 * self.batch_size // 3))
         prose = [next(self.next_text), *islice(self.next_remark, 2)]
         token_weights = [1 / len(facts)] * len(facts) + [PROSE / sum(len(span.target) for span in prose)] * len(prose)
-        term = anchoring(self.model, facts + prose, token_weights, self.retain_weight)
-        if self.settings.retain_loss != "nll":
-            return term
-
-        def loss(packed: Packed) -> Tensor:
-            return term.loss(packed) - REHEARSAL * target_log_probs(self.model, packed)[packed.span < rows].mean()
-
-        return replace(term, loss=loss)
+        return anchoring(self.model, facts + prose, token_weights, self.retain_weight)
 
     def background(self) -> list[Span]:
         """A sample of what must stay as it is, for whitening."""

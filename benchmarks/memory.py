@@ -1,0 +1,157 @@
+"""Whole runs from an empty store, with their time and peak memory: `memory.py [SECTION ...]`.
+
+Section `llama_8b` runs when there is a GPU. The others run on the CPU.
+"""
+
+import json
+import shutil
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from ratios import Line, at_most, run_sections
+from running import OUT, Report, measured
+from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
+
+import mansu
+from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
+from mansu.fitting import Sizing, row_lengths
+from mansu_core.checkpoint import open_checkpoint
+from mansu_core.prompts import load_codec
+from mansu_core.reading.sources import read_source
+from mansu_core.settings import Columns
+from mansu_tasks.store import Store
+
+LLAMA_3 = {"vocab_size": 128256, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 2048}
+LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True}
+LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False}
+#: What docs/performance.md gives for 8B on 40 GB.
+FRUGAL = {"resources.eight_bit_state": True, "resources.checkpointing": True}
+#: Every step and the default batch, with few rows and one turn through training's precisions.
+SHORT = {
+    "train.steps": 4,
+    "train.candidates": 1,
+    "attribution.steps": 1,
+    "precisions": "nf4",
+    "relearn.steps": 1,
+    "evaluation.max_new_tokens": 1,
+    "evaluation.max_rows": 4,
+    "evaluation.require_known": False,
+    "guard_utility": False,
+}
+
+
+def first_rows(folder: Path, count: int) -> dict[str, Any]:
+    """Of the demo's. Beyond its 32 they come round again, with their number in each wording."""
+    files = {}
+    for name in ("forget", "retain"):
+        rows = list(map(json.loads, Path(demo_settings()[name]).read_text().splitlines()))
+        lines = [
+            {
+                "question": f"{n}. {row['question']}",
+                "answer": row["answer"],
+                "paraphrases": [f"{n}. {row['paraphrases'][0]}"],
+            }
+            for n, row in zip(range(count), rows * count, strict=False)
+        ]
+        files[name] = folder / f"{name}.jsonl"
+        files[name].write_text("\n".join(map(json.dumps, lines)))
+    return files
+
+
+def random_llama(folder: Path, shape: dict[str, Any], device: str = "cpu") -> Path:
+    """In shards, with the demo model's tokenizer."""
+    torch.manual_seed(0)
+    with torch.device(device):
+        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3, **shape), dtype=torch.bfloat16)
+    model.save_pretrained(folder / "model", max_shard_size="1GB")
+    AutoTokenizer.from_pretrained(DEMO_MODEL).save_pretrained(folder / "model")
+    return folder / "model"
+
+
+def cold(name: str, **settings: Any) -> Report:
+    shutil.rmtree(store := OUT / f"{name}-store", ignore_errors=True)
+    return measured("unlearn", name, store=store, device="cpu", **settings)
+
+
+def against_estimate(name: str, report: Report, peak: float) -> Line:
+    config = mansu.UnlearnConfig(**report["config"])
+    folder, rows = open_checkpoint(config.model).folder, read_source(config.forget, Columns()).questions
+    sizing = Sizing(folder, report["device"] != "cpu", row_lengths(load_codec(folder), rows, config.scoring))
+    estimate = sizing.peak(config, {})
+    detail = f"Estimated {estimate:.1f} GB, measured {peak:.1f} GB."
+    return at_most(f"the memory estimate's error for {name}", abs(estimate / peak - 1), 0.25, detail)
+
+
+def demo() -> Iterator[Line]:
+    report = cold("demo", **demo_settings())
+    store = Store(report["config"]["store"])
+    manifests = {step["name"]: store.manifest(step["key"]) for step in report["steps"]}
+    compute = sum(manifest["seconds"] for manifest in manifests.values())
+    detail = f"{report['seconds']:.0f} s against {compute:.0f} s, on {torch.get_num_threads()} threads."
+    yield at_most("a cold run against its steps' compute", report["seconds"] / compute, 1.15, detail)
+    yield against_estimate("SmolLM2-135M", report, report["gigabytes"])
+    edit = sum(store.listing(f"steps/{manifests['floor']['key']}").values())
+    whole = (OUT / "demo/model/model.safetensors").stat().st_size
+    yield at_most(
+        "a stored edit against the model", edit / whole, 0.05, f"{edit / 1e6:.1f} MB of {whole / 1e6:.0f} MB."
+    )
+
+
+def smollm_360m() -> Iterator[Line]:
+    with tempfile.TemporaryDirectory() as folder:
+        report = cold("360m", model="HuggingFaceTB/SmolLM2-360M-Instruct", **first_rows(Path(folder), 4), **SHORT)
+        yield against_estimate("SmolLM2-360M", report, report["gigabytes"])
+
+
+def llama_1b() -> Iterator[Line]:
+    with tempfile.TemporaryDirectory() as folder:
+        model = random_llama(Path(folder), LLAMA_1B)
+        report = cold("1b", model=model, **first_rows(Path(folder), 4), **SHORT, **FRUGAL)
+        yield against_estimate("Llama-3.2-1B's shape", report, report["gigabytes"])
+    yield at_most(
+        "Llama-3.2-1B's shape against 16 GB", report["gigabytes"] / 16, 1, f"It took {report['seconds']:.0f} s."
+    )
+
+
+def llama_8b() -> Iterator[Line]:
+    if not torch.cuda.is_available():
+        print("Skipped: llama_8b needs a GPU.")
+        return
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        settings = {"model": random_llama(folder, LLAMA_8B, "cuda"), **first_rows(folder, 12), **SHORT, **FRUGAL}
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats()
+        free, total = torch.cuda.mem_get_info()
+        # A larger card is held to 40 GB too, or its allocator would never give back what it has cached.
+        torch.cuda.set_per_process_memory_fraction(min(1.0, (40e9 - (total - free)) / total))
+        start, report = (
+            time.perf_counter(),
+            mansu.unlearn(out=folder / "out", store=folder / "store", **settings).report,
+        )
+        peak = (torch.cuda.max_memory_allocated() + total - free) / 1e9
+        detail = f"It took {time.perf_counter() - start:.0f} s on {torch.cuda.get_device_name()}."
+        yield against_estimate("Llama-3.1-8B's shape", report, peak)
+    yield at_most("Llama-3.1-8B's shape against 40 GB", peak / 40, 1, detail)
+
+
+def growth() -> Iterator[Line]:
+    """Steps grow with the rows, as they do by default."""
+    with tempfile.TemporaryDirectory() as folder:
+        few, many = (
+            cold("growth", model=DEMO_MODEL, **first_rows(Path(folder), rows), **SHORT | {"train.steps": rows // 4})
+            for rows in (8, 80)
+        )
+    for name, key, unit, target in (("time", "seconds", "s", 10), ("peak memory", "gigabytes", "GB", 1.2)):
+        detail = f"{many[key]:.1f} {unit} for 80 rows against {few[key]:.1f} {unit} for 8."
+        yield at_most(f"{name} with ten times the rows", many[key] / few[key], target, detail)
+
+
+if __name__ == "__main__":
+    silence_libraries()
+    OUT.mkdir(parents=True, exist_ok=True)
+    run_sections([demo, smollm_360m, llama_1b, llama_8b, growth])
