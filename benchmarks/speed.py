@@ -24,7 +24,7 @@ from running import HERE
 import mansu
 from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
 from mansu_core.assembly import Recipe, make_objective, make_optimiser
-from mansu_core.attribution import eap_ig, logit_difference, pair_batches
+from mansu_core.attribution import eap_ig, logit_difference
 from mansu_core.checkpoint import open_checkpoint
 from mansu_core.elicitation import elicit
 from mansu_core.fisher import diagonal_fisher
@@ -33,7 +33,7 @@ from mansu_core.items import answer_first, answer_span, asked
 from mansu_core.methods import with_defaults
 from mansu_core.model import Model, load_model
 from mansu_core.packing import run_tree
-from mansu_core.padding import padded
+from mansu_core.padding import padded, padded_batches
 from mansu_core.pairs import make_pairs
 from mansu_core.prompts import Codec, load_codec
 from mansu_core.reading.sources import read_source
@@ -91,7 +91,7 @@ def attribution() -> Iterator[Line]:
     pairs = make_pairs(codec, demo_rows("forget"), 16)
 
     def bare() -> None:
-        for batch in pair_batches(model, pairs):
+        for batch in padded_batches(model, pairs, lambda pair: len(pair.clean)):
             embedded = model.decoder.get_input_embeddings()(padded(model, [pair.clean for pair in batch]))
             model.decoder(inputs_embeds=embedded, use_cache=False)
             for _ in range(5):

@@ -7,6 +7,8 @@ order embedding, then each layer's heads and its MLP.
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,7 +18,12 @@ from mansu_core.hooks import on_input, on_output
 from mansu_core.model import Model
 from mansu_core.padding import padded, padded_batches
 from mansu_core.pairs import Pair
+from mansu_core.prefixes import following
 from mansu_core.progress import track
+from mansu_core.spans import common_prefix
+
+#: A prefix's token takes about this many times less memory than one that gets gradients.
+PREFIX_SAVING = 6
 
 
 @dataclass
@@ -29,11 +36,7 @@ class Trace:
     mlp_in: list[Tensor] = field(default_factory=list)
 
 
-def pair_batches(model: Model, pairs: Sequence[Pair]) -> list[list[Pair]]:
-    return padded_batches(model, pairs, lambda pair: len(pair.clean))
-
-
-def trace(model: Model, ids_PT: Tensor, embedding_PTD: Tensor | None = None) -> tuple[Trace, Tensor]:
+def trace(model: Model, ids_PT: Tensor, embedding_PTD: Tensor | None = None, **prefix: Any) -> tuple[Trace, Tensor]:
     seen, layout = Trace(), model.layout
 
     def embed(x: Tensor) -> Tensor:
@@ -53,7 +56,7 @@ def trace(model: Model, ids_PT: Tensor, embedding_PTD: Tensor | None = None) -> 
             on_output(
                 stack, block.get_submodule(layout.mlp_post_norm or "mlp"), lambda x: seen.mlp_out.append(x.detach())
             )
-        return seen, model.decoder(input_ids=ids_PT, use_cache=False).last_hidden_state
+        return seen, model.decoder(input_ids=ids_PT, use_cache=False, **prefix).last_hidden_state
 
 
 def sources(model: Model, seen: Trace) -> Iterator[Tensor]:
@@ -87,26 +90,41 @@ def eap_ig(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bool = F
 
     `at_subject` sums only over the positions where a pair's tokens differ.
     """
-    order = torch.tensor([len(pair.clean) for pair in pairs]).argsort(stable=True)
-    batches = track(pair_batches(model, [pairs[index] for index in order]), "attributing")
-    scores_PSL = torch.cat([_edge_scores(model, batch, steps, at_subject) for batch in batches])[order.argsort()]
+    shared = [common_prefix(pair.clean, pair.corrupted) for pair in pairs]
+
+    def size(index: int) -> int:
+        return len(pairs[index].clean) - shared[index] + shared[index] // PREFIX_SAVING
+
+    order = sorted(range(len(pairs)), key=lambda index: (shared[index] > 0, size(index)))
+    kinds = groupby(order, key=lambda index: shared[index] > 0)
+    batches = track([batch for _, kind in kinds for batch in padded_batches(model, list(kind), size)], "attributing")
+    scores_PSL = torch.cat([_edge_scores(model, [pairs[i] for i in batch], steps, at_subject) for batch in batches])
+    scores_PSL = scores_PSL[torch.tensor(order).argsort()]
     if not scores_PSL.isfinite().all():
         raise MansuError("Attribution gave scores that are not finite. Check the model's weights.")
     return scores_PSL
 
 
 def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bool) -> Tensor:
-    """score(src→dst) = Σ_positions ⟨a_src(corrupted) − a_src(clean), mean over steps of ∂metric/∂dst⟩."""
+    """score(src→dst) = Σ_positions ⟨a_src(corrupted) − a_src(clean), mean over steps of ∂metric/∂dst⟩.
+
+    Up to a pair's first difference every term is zero, so those tokens are computed once and get no gradients.
+    """
+    prefixes = [pair.clean[: common_prefix(pair.clean, pair.corrupted)] for pair in pairs]
+    pairs = [
+        pair._replace(clean=pair.clean[len(prefix) :], corrupted=pair.corrupted[len(prefix) :])
+        for pair, prefix in zip(pairs, prefixes, strict=True)
+    ]
     clean_PT = padded(model, [pair.clean for pair in pairs])
     corrupted_PT = padded(model, [pair.corrupted for pair in pairs])
-    embed = model.decoder.get_input_embeddings()
+    embed, prefix = model.decoder.get_input_embeddings(), following(model, prefixes, clean_PT.shape[1])
     with torch.no_grad():
-        clean, _ = trace(model, clean_PT)
+        clean, _ = trace(model, clean_PT, **prefix)
         towards = embed(clean_PT) - embed(corrupted_PT)
     gradient_PLTD = torch.zeros(len(pairs), len(model.blocks), *towards.shape[1:], device=model.device)
     for k in range(steps):
         embedding = (clean.embedding[0] - (1 - k / steps) * towards).requires_grad_()
-        seen, hidden_PTD = trace(model, corrupted_PT, embedding)
+        seen, hidden_PTD = trace(model, corrupted_PT, embedding, **prefix)
         gradients = torch.autograd.grad(logit_difference(model, hidden_PTD, pairs).sum(), seen.mlp_in)
         for layer, gradient_PTD in enumerate(gradients):
             gradient_PLTD[:, layer].add_(gradient_PTD, alpha=1 / steps)

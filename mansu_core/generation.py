@@ -7,12 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
-from transformers import DynamicCache
 
 from mansu_core.model import Model
-from mansu_core.packing import run_tree, split_trees
+from mansu_core.prefixes import read_prompts
 from mansu_core.progress import track
-from mansu_core.spans import Span, Tokens
+from mansu_core.spans import Tokens
 
 #: The most positions, padding included, whose keys and values a batch holds.
 BATCH_POSITIONS = 8192
@@ -31,7 +30,7 @@ def generate(
     generator = torch.Generator(model.device).manual_seed(seed)
     outputs: list[list[int]] = [[] for _ in prompts]
     for live in track(list(_batches(prompts, max_tokens)), "generating"):
-        hidden_BD, mask_BT, cache = _read_prompts(model, [prompts[i] for i in live])
+        hidden_BD, mask_BT, cache = read_prompts(model, [prompts[i] for i in live])
         while True:
             heat_B = torch.tensor([temperatures[i] for i in live], device=model.device)
             next_B = _choose(model.logits(hidden_BD), heat_B, generator)
@@ -62,28 +61,6 @@ def _batches(prompts: Sequence[Tokens], max_tokens: int) -> Iterator[list[int]]:
         batch.append(index)
     if batch:
         yield batch
-
-
-def _read_prompts(model: Model, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor, DynamicCache]:
-    """Compute shared prefixes once, as trees, then lay the keys and values out as a batch padded on the left."""
-    spans, width = [Span(prompt, (0,)) for prompt in prompts], max(map(len, prompts))
-    last: dict[int, Tensor] = {}
-    nodes_BT = torch.full((len(prompts), width), -1)
-    trees: list[DynamicCache] = []
-    for group in split_trees(spans):
-        earlier = sum(tree.get_seq_length() for tree in trees)
-        trees.append(DynamicCache())
-        packed = run_tree(model, [spans[i] for i in group], trees[-1])
-        for index, path, hidden_D in zip(group, packed.paths, packed.hidden_ND[packed.row], strict=True):
-            last[index], nodes_BT[index, -len(path) :] = hidden_D, earlier + torch.tensor(path)
-    nodes_BT, cache = nodes_BT.to(model.device), DynamicCache(config=model.config)
-    for number, layers in enumerate(zip(*(tree.layers for tree in trees), strict=True)):
-        keys, values = (
-            torch.cat([getattr(layer, part)[0] for layer in layers], dim=1)[:, nodes_BT].transpose(0, 1)
-            for part in ("keys", "values")
-        )
-        cache.update(keys, values, number)
-    return torch.stack([last[index] for index in range(len(prompts))]), (nodes_BT >= 0).long(), cache
 
 
 def _choose(logits_BV: Tensor, heat_B: Tensor, generator: torch.Generator) -> Tensor:

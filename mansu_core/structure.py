@@ -7,9 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from mansu_core.attribution import pair_batches, trace
+from mansu_core.attribution import trace
 from mansu_core.model import Model
-from mansu_core.padding import padded
+from mansu_core.padding import padded, padded_batches
 from mansu_core.pairs import Pair
 from mansu_core.statistics import Estimate, resampling_weights
 
@@ -51,7 +51,7 @@ def compare_maps(before_PSL: Tensor, after_PSL: Tensor, control_PSL: Tensor, lay
 def mlp_outputs(model: Model, pairs: Sequence[Pair]) -> Tensor:
     """Every MLP's output at every position of the clean prompts, (L, positions, D)."""
     chunks = []
-    for batch in pair_batches(model, pairs):
+    for batch in padded_batches(model, pairs, lambda pair: len(pair.clean)):
         outputs_LPTD = torch.stack(trace(model, padded(model, [pair.clean for pair in batch]))[0].mlp_out)
         chunks += [outputs_LPTD[:, row, : len(pair.clean)].cpu() for row, pair in enumerate(batch)]
     return torch.cat(chunks, dim=1)

@@ -53,6 +53,14 @@ def test_a_pairs_scores_do_not_depend_on_its_batch(model):
     torch.testing.assert_close(eap_ig(model, PAIRS, 2)[1:], eap_ig(model, PAIRS[1:], 2), atol=1e-4, rtol=1e-3)
 
 
+def test_reading_shared_prefixes_once_changes_no_score(model, monkeypatch):
+    long = tuple(range(20, 31))
+    pairs = [Pair((*long, 5, 6, 7), (*long, 9, 6, 7), 3, 4), Pair((4, 5), (6, 5), 7, 8), *PAIRS]
+    ours = eap_ig(model, pairs, 2)
+    monkeypatch.setattr("mansu_core.attribution.common_prefix", lambda *_: 0)
+    torch.testing.assert_close(ours, eap_ig(model, pairs, 2), atol=1e-4, rtol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("name", "stem", "suffix"),
     [
