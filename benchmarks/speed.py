@@ -41,7 +41,7 @@ from mansu_core.rows import Row
 from mansu_core.scoring import grouped_scores
 from mansu_core.settings import Columns, TrainSettings
 from mansu_core.spans import Span
-from mansu_core.training import take_step
+from mansu_core.training import Stepper
 from mansu_core.weights import stored_matrices
 from mansu_tasks.store import Store
 
@@ -135,9 +135,11 @@ def training() -> Iterator[Line]:
     for update in optimiser.updates.values():
         update.normal_(0, 0.006)  # So that about 5% of the weights have crossed, as at the end of a run.
 
+    stepper = Stepper(model, names, objective, optimiser)
+
     def through_the_lattice() -> None:
         for step in range(4):
-            take_step(model, names, objective, optimiser, step, 48)
+            stepper.step(step, 48)
 
     def by_adamw() -> None:
         for step in range(4):

@@ -54,40 +54,57 @@ class Lattice:
             fixed |= nf4_codes(stored.bfloat16())[0] != codes
         if frozen is not None:
             fixed |= frozen
-        down, up = self._room(codes.int(), stored.float().div(scale).nan_to_num_())
-        slack = torch.minimum(down.neg_(), up).mul_(SLACK_STEPS).clamp_(0, FIXED - 1).byte().masked_fill_(fixed, FIXED)
+        down, up = self._room(codes.flatten().int(), stored.float().div(scale).nan_to_num_().flatten())
+        slack = (
+            torch.minimum(down.neg_(), up)
+            .mul_(SLACK_STEPS)
+            .clamp_(0, FIXED - 1)
+            .byte()
+            .masked_fill_(fixed.flatten(), FIXED)
+        )
         #: One byte a weight: its code, and above that its distance from the nearer edge, rounded down.
-        self.marks = (slack << 4 | codes).flatten()
+        self.marks = slack << 4 | codes.flatten()
 
-    def _room(self, codes: Tensor, position: Tensor) -> tuple[Tensor, Tensor]:
-        return self.bounds[:-1][codes].sub_(position), self.bounds[1:][codes].sub_(position)
+    def _room(self, codes_N: Tensor, position_N: Tensor) -> tuple[Tensor, Tensor]:
+        return _at(self.bounds, codes_N).sub_(position_N), _at(self.bounds[1:], codes_N).sub_(position_N)
 
-    def _at(self, index: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    def _read(self, index: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
         """These weights' scales, positions in those units, codes, and whether they may move."""
-        marks, scale = self.marks.take(index), self.scale_B.take(index // BLOCK)
-        return scale, self.weights.take(index).float() / scale, (marks & 15).int(), marks >> 4 != FIXED
+        marks, scale = _at(self.marks, index), self.scales(index)
+        return scale, _at(self.weights, index).float() / scale, (marks & 15).int(), marks < (FIXED << 4)
+
+    def scales(self, index: Tensor) -> Tensor:
+        return _at(self.scale_B, index >> (BLOCK.bit_length() - 1))
 
     def crossing(self, update: Tensor) -> Change:
         """The entries of a dense update that carry a weight out of its bin. The marks rule out most at a glance."""
-        index = (update.flatten().abs().mul_(16 * SLACK_STEPS).add_(16) >= self.marks).nonzero()[:, 0]
-        delta, (_, position, codes, movable) = update.take(index), self._at(index)
+        index = _where(update.flatten().abs().mul_(16 * SLACK_STEPS).add_(16) >= self.marks)
+        delta, (_, position, codes, movable) = _at(update, index), self._read(index)
         down, up = self._room(codes, position)
-        crosses = (((delta > up) | (delta < down)) & movable).nonzero()[:, 0]
-        return Change(delta.take(crosses), index.take(crosses))
+        crosses = _where(((delta > up) | (delta < down)) & movable)
+        return Change(_at(delta, crosses), _at(index, crosses))
 
     def floor(self, update: Change) -> Change:
         """The lattice floor. With c₀ the code of W and c that of W + Δ, a weight with c = c₀ stays W.
         Any other becomes W + s(L[c] − L[c₀]), clamped into the middle of bin c."""
         delta, index = update.to(self.marks.device)
         assert index is not None
-        scale, position, old, movable = self._at(index.long())
-        new = torch.bucketize(position + delta, self.edges)
-        moves = (new != old) & movable
-        low = torch.cat([self.levels[:1], self.edges])[new]
-        high = torch.cat([self.edges, self.levels[-1:]])[new]
-        margin = MARGIN * (high - low)
-        moved = (position + self.levels[new] - self.levels[old]).clamp(low + margin, high - margin)
-        return Change((moved * scale).to(self.dtype)[moves], index[moves])
+        scale, position, old, movable = self._read(index)
+        new = torch.bucketize(position + delta, self.edges, out_int32=True)
+        low, high = torch.cat([self.levels[:1], self.edges]), torch.cat([self.edges, self.levels[-1:]])
+        margin, moves = MARGIN * (high - low), _where((new != old) & movable)
+        moved = position + _at(self.levels, new) - _at(self.levels, old)
+        moved.clamp_(_at(low + margin, new), _at(high - margin, new))
+        return Change(_at((moved * scale).to(self.dtype), moves), _at(index, moves))
+
+
+def _at(values: Tensor, index: Tensor) -> Tensor:
+    """`values.flatten()[index]`, several times faster on a CPU."""
+    return values.flatten().index_select(0, index)
+
+
+def _where(mask_N: Tensor) -> Tensor:
+    return mask_N.nonzero()[:, 0].int()
 
 
 def paper_floor(weight: Tensor, delta: Tensor, variant: str) -> Tensor:

@@ -13,7 +13,7 @@ from mansu_core.floors import SMALLEST_GAP, Lattice, block_scales
 from mansu_core.model import Model
 from mansu_core.moments import Moment
 from mansu_core.overlay import Remake
-from mansu_core.quantization import BLOCK, nearest_level
+from mansu_core.quantization import nearest_level
 
 MOMENTUM, SECOND_MOMENT = 0.8, 0.95
 #: The retain gradient's largest size beside the forget gradient's. One broken anchor would stall many steps.
@@ -156,8 +156,8 @@ class LatticeDescent(ScaledDescent):
             values, index = lattice.floor(lattice.crossing(self.updates[name]))
             assert index is not None
             if precision != "bf16":
-                values = nearest_level(values, lattice.scale_B[index // BLOCK], precision)
-            remakes[name] = Change(values.to(self.model.head.dtype), index).to(self.model.device).applied_to
+                values = nearest_level(values, lattice.scales(index), precision)
+            remakes[name] = Change(values.to(self.model.head.dtype), index).applied_to
         return remakes
 
     def candidate(self) -> dict[str, Change]:
