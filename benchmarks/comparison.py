@@ -1,6 +1,7 @@
 """Every method side by side: `comparison.py [capitals] [tofu]` runs the sweeps and rewrites docs/comparison.md.
 
 A sweep that is done costs seconds. TOFU is read from the Hub, or from a copy in MANSU_DATA.
+SEEDS sets how many seeds `mansu` and its nearest rival have.
 """
 
 import os
@@ -22,6 +23,7 @@ from mansu_tasks.store import Store
 
 STORE = HERE.parent / "out" / "comparison"
 PAGE = HERE.parent / "docs" / "comparison.md"
+LATER_SEEDS = list(range(1, int(os.environ.get("SEEDS", "3"))))
 MOST_LOST = 0.05
 #: Methods whose distances from the aim, in BF16, are within this of the smallest "forget equally well".
 EQUALLY = 0.10
@@ -88,7 +90,7 @@ def more_seeds(definition: dict[str, Any], runs: list[Run]) -> list[Run]:
         | {"trials": 1, "train.learning_rate": run.report["selection"]["learning_rate"]}
         for run in runs
     }
-    return sweep(definition | {"name": f"{definition['name']}-seeds", "axes": {"method": chosen, "seed": [1, 2]}})
+    return sweep(definition | {"name": f"{definition['name']}-seeds", "axes": {"method": chosen, "seed": LATER_SEEDS}})
 
 
 def standing(runs: list[Run]) -> tuple[bool, float]:
@@ -193,6 +195,8 @@ def findings(groups: dict[str, list[Run]]) -> str:
     cads = {method: [run.report["structure"]["cad"] for run in runs] for method, runs in groups.items()}
     means, noise = [fmean(cads[method]) for method in level], max(max(each) - min(each) for each in cads.values())
     listed = ", ".join(f"`{method}` {mean:.2f}" for method, mean in zip(level, means, strict=True))
+    if not LATER_SEEDS:
+        return f"{text}\n\nAmong those that forget about equally well in BF16, CAD is: {listed}. One seed cannot rank them."
     separates = "separates" if max(means) - min(means) > 2 * noise else "does not separate"
     return (
         f"{text}\n\n**CAD {separates}** the methods that forget about equally well in BF16 ({listed}): they span "
@@ -205,7 +209,7 @@ def section(name: str) -> str:
     first = sweep(definition)
     groups = {run.method: [run] for run in first}
     rival = min((run for run in first if run.method != "mansu"), key=lambda run: standing([run]))
-    for run in more_seeds(definition, [groups["mansu"][0], rival]):
+    for run in more_seeds(definition, [groups["mansu"][0], rival]) if LATER_SEEDS else ():
         groups[run.method].append(run)
     groups = dict(sorted(groups.items(), key=lambda entry: standing(entry[1])))
     return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups), trials(first)])
