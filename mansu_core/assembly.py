@@ -60,12 +60,11 @@ def make_optimiser(
     """Also the matrices that it moves, since `mansu` leaves out the layers that have little effect."""
     model, rate = objective.model, recipe.settings.learning_rate
     assert rate
-    whiteners: dict[str, Tensor] = {}
+    whiteners: Mapping[str, Tensor] = {}
     shares = dict.fromkeys(recipe.names, 1.0)
     if isinstance(objective, Levelling | Blending):
         whiteners = input_whiteners(model, recipe.names, objective.background())
         shares = rate_shares(model, whiteners, [objective.forget_term(0) for _ in range(PROBE_BATCHES)])
-        whiteners = {name: whiteners[name] for name in shares}
     elif not recipe.lattice:
         return recipe.names, DenseAdam(model, recipe.names, frozen, rate, eight_bit)
     rates = {name: rate * share for name, share in shares.items()}

@@ -1,16 +1,19 @@
 """Measured once before lattice training: which way each matrix should move, and how fast."""
 
+import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from mansu_core.architectures import layer_of
 from mansu_core.floors import block_scales
 from mansu_core.hooks import on_input
+from mansu_core.lazy import Lazy
 from mansu_core.model import Model
 from mansu_core.objectives.base import Term
 from mansu_core.packing import run_tree, split_trees
@@ -24,10 +27,10 @@ SMALLEST_SHARE = 0.05
 
 
 @torch.no_grad()
-def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -> dict[str, Tensor]:
+def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -> Mapping[str, Tensor]:
     """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`.
 
-    They are left on the CPU.
+    They outweigh the matrices themselves, so they wait in temporary files and are mapped one at a time.
     """
     moments = {name: torch.zeros((model.matrix(name).shape[1],) * 2, device=model.device) for name in names}
 
@@ -41,11 +44,19 @@ def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -
             on_input(stack, model.module(name), partial(add, name))
         for group in track(list(split_trees(spans)), "whitening"):
             run_tree(model, [spans[i] for i in group], until=max(map(layer_of, names)))
-    for name, moment in moments.items():
+    files = {name: tempfile.TemporaryFile() for name in names}  # noqa: SIM115
+    for name, file in files.items():
+        moment = moments.pop(name)
         moment /= moment.diagonal().mean().clamp(min=1e-30)
         moment.diagonal().add_(DAMPING)
-        moments[name] = torch.linalg.inv(moment).cpu()
-    return moments
+        # The inverse comes in column order, and is kept so.
+        torch.linalg.inv(moment).T.cpu().numpy().tofile(file)
+
+    def read(name: str) -> Tensor:
+        size = model.matrix(name).shape[1]
+        return torch.from_numpy(np.memmap(files[name], np.float32, "c", shape=(size, size))).T.to(model.device)
+
+    return Lazy(files, read)
 
 
 def rate_shares(model: Model, whiteners: Mapping[str, Tensor], terms: Sequence[Term]) -> dict[str, float]:
@@ -57,7 +68,7 @@ def rate_shares(model: Model, whiteners: Mapping[str, Tensor], terms: Sequence[T
     effects: dict[int, float] = defaultdict(float)
     for term in terms:
         for name, gradient in term.backward(model, list(whiteners))[1].items():
-            step = gradient.dense(whiteners[name].to(model.device))
+            step = gradient.dense(whiteners[name])
             step /= step.norm().clamp(min=1e-12)
             effects[layer_of(name)] += float((gradient.dense() * step * block_scales(model.matrix(name))).sum())
     best = max(effects.values())

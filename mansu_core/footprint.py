@@ -117,13 +117,12 @@ class Footprint:
         state = circuit * (4.0 + moments + (plan.lattice or plan.fisher))
         if plan.lattice:
             state += circuit * (0.5 + (self.stored if self.stored > 2 else 0)) + self.on_gpu * PACKED * sum(self.linear)
-        if self.on_gpu:
-            state += max(whiteners)
-        else:
-            state += sum(whiteners) + plan.candidates * circuit * (0.4 if plan.lattice else 2)
+        state += max(whiteners)
+        if not self.on_gpu:
+            state += plan.candidates * circuit * (0.4 if plan.lattice else 2)
         phases = {"training": self.loaded(state, max(passes, 20 * largest) + gradients)}
         if plan.whitened:
-            phases["whitening"] = self.loaded(sum(whiteners), max(3 * max(whiteners), passes + gradients))
+            phases["whitening"] = self.loaded(sum(whiteners), 3 * max(whiteners))
         if plan.fisher:
             phases["Fisher"] = self.loaded(4 * circuit, self.backward(max(BATCH_TOKENS, self.row), self.answer))
         return phases

@@ -23,7 +23,7 @@ RETAIN_CAP = 2.0
 class Optimiser(Protocol):
     #: The precisions that successive steps run in.
     precisions: tuple[str, ...]
-    #: What some matrices' gradients are multiplied by. They are large, so they wait on the CPU.
+    #: What some matrices' gradients are multiplied by.
     whiteners: Mapping[str, Tensor]
 
     def remakes(self, precision: str) -> dict[str, Remake]:

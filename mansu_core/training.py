@@ -87,7 +87,7 @@ class Stepper:
         precision = optimiser.precisions[step % len(optimiser.precisions)]
         measured = self._measure_in_memory(precision, step / steps)
         for name in self.names:
-            whitener = optimiser.whiteners[name].to(self.model.device) if name in optimiser.whiteners else None
+            whitener = optimiser.whiteners.get(name)
             gradient, *others = (gradients.pop(name).dense(whitener) for _, gradients in measured.values())
             for other in others:
                 gradient = optimiser.combine(self.objective.guarded(gradient, other), other)
