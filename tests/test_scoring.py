@@ -43,7 +43,7 @@ def test_every_span_is_in_exactly_one_tree():
 
 def test_greedy_decoding_equals_transformers(model, monkeypatch):
     # Several trees to a batch, several batches, and a sampled prompt among the greedy ones.
-    monkeypatch.setattr("mansu_core.generation.split_trees", partial(split_trees, limit=12))
+    monkeypatch.setattr("mansu_core.prefixes.split_trees", partial(split_trees, limit=12))
     monkeypatch.setattr("mansu_core.generation.BATCH_POSITIONS", 90)
     prompts = [span.prompt for span in random_spans(6)]
     ours = generate(model, [*prompts, (2,)], 8, lambda index, tokens: len(tokens) == 3 + index, [0.0] * 6 + [1.0])

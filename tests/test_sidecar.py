@@ -141,7 +141,9 @@ def test_cutting_decoys_short_changes_no_rank(tiny, monkeypatch):
         [s, *(Span(s.prompt, t) for t in (*decoys, s.target[:2]))] for s, decoys in zip(secrets, near, strict=True)
     ]
     scored = []
-    monkeypatch.setattr(probes, "log_probs", lambda model, spans: scored.extend(spans) or log_probs(model, spans))
+    monkeypatch.setattr(
+        "mansu_core.scoring.log_probs", lambda model, spans: scored.extend(spans) or log_probs(model, spans)
+    )
     for _ in range(5):
         whole = [log_probs(tunable.model, group) for group in groups]
         assert probes.secret_ranks(tunable.model, groups) == [sum(d > s for d in rest) for s, *rest in whole]
@@ -180,7 +182,7 @@ def test_figures_match_hand_computed_cases():
 
 
 def test_baseline_losses_match_hand_computed_cases():
-    assert npo(torch.tensor([-3.0]), torch.tensor([-13.0])).item() == pytest.approx(20 * math.log(1 + math.e))
+    assert npo(torch.tensor([-3.0]), torch.tensor([-13.0]), 0.1).item() == pytest.approx(20 * math.log(1 + math.e))
     forget, retain, reference, direction = torch.tensor([[[0, 5.0]], [[3, 5]], [[3, 4]], [[1, 0]]])
     assert rmu(forget, retain, reference, direction[0]).item() == pytest.approx(4 + 1 + 10 / 25)
 
