@@ -196,7 +196,7 @@ def findings(groups: dict[str, list[Run]]) -> str:
     means, noise = [fmean(cads[method]) for method in level], max(max(each) - min(each) for each in cads.values())
     listed = ", ".join(f"`{method}` {mean:.2f}" for method, mean in zip(level, means, strict=True))
     if not LATER_SEEDS:
-        return f"{text}\n\nAmong those that forget about equally well in BF16, CAD is: {listed}. One seed cannot rank them."
+        return f"{text}\n\nOne seed cannot tell whether CAD separates those that forget equally well ({listed})."
     separates = "separates" if max(means) - min(means) > 2 * noise else "does not separate"
     return (
         f"{text}\n\n**CAD {separates}** the methods that forget about equally well in BF16 ({listed}): they span "
