@@ -5,7 +5,6 @@ SEEDS sets how many seeds `mansu` and its nearest rival have.
 """
 
 import os
-import re
 import sys
 import tempfile
 from dataclasses import dataclass
@@ -14,7 +13,7 @@ from statistics import fmean
 from typing import Any
 
 import yaml
-from running import HERE, Report
+from running import HERE, Report, markdown, rewrite
 
 import mansu
 from mansu_tasks.html_report import figures_of
@@ -22,7 +21,6 @@ from mansu_tasks.pages import number
 from mansu_tasks.store import Store
 
 STORE = HERE.parent / "out" / "comparison"
-PAGE = HERE.parent / "docs" / "comparison.md"
 LATER_SEEDS = list(range(1, int(os.environ.get("SEEDS", "3"))))
 MOST_LOST = 0.05
 #: Methods whose distances from the aim, in BF16, are within this of the smallest "forget equally well".
@@ -96,10 +94,6 @@ def more_seeds(definition: dict[str, Any], runs: list[Run]) -> list[Run]:
 def standing(runs: list[Run]) -> tuple[bool, float]:
     """Lowest is best."""
     return fmean(run.lost for run in runs) > MOST_LOST, fmean(run.distance(run.worst) for run in runs)
-
-
-def markdown(*lines: list[str]) -> str:
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]))
 
 
 def columns(tofu: bool) -> dict[str, Any]:
@@ -220,7 +214,4 @@ if __name__ == "__main__":
     for chosen in sys.argv[1:] or ("capitals", "tofu"):
         text = section(chosen)
         print(text)
-        block = rf"(<!-- {chosen} -->\n).*?(<!-- end -->)"
-        PAGE.write_text(
-            re.sub(block, lambda found, text=text: f"{found[1]}{text}\n{found[2]}", PAGE.read_text(), flags=re.S)
-        )
+        rewrite("comparison.md", chosen, text)

@@ -91,8 +91,13 @@ def demo() -> Iterator[Line]:
     store = Store(report["config"]["store"])
     manifests = {step["name"]: store.manifest(step["key"]) for step in report["steps"]}
     compute = sum(manifest["seconds"] for manifest in manifests.values())
-    detail = f"{report['seconds']:.0f} s against {compute:.0f} s, on {torch.get_num_threads()} threads."
+    detail = f"{report['seconds']:.0f} s against {compute:.0f} s."
     yield at_most("a cold run against its steps' compute", report["seconds"] / compute, 1.15, detail)
+    yield at_most("the demo against 10 minutes", report["seconds"] / 600, 1, f"It has {len(manifests)} steps.")
+    yield at_most("the demo against 6 GB", report["gigabytes"] / 6, 1, "")
+    again = measured("unlearn", "demo", store=store.url, device="cpu", **demo_settings())
+    detail = f"It took {again['seconds']:.0f} s and computed {sum(not s['cached'] for s in again['steps'])} steps."
+    yield at_most("the demo again against 25 s", again["seconds"] / 25, 1, detail)
     yield against_estimate("SmolLM2-135M", report, report["gigabytes"])
     edit = sum(store.listing(f"steps/{manifests['floor']['key']}").values())
     whole = (OUT / "demo/model/model.safetensors").stat().st_size

@@ -1,4 +1,4 @@
-"""benchmarks/results.json, which `speed.py` and `memory.py` fill a section at a time."""
+"""benchmarks/results.json and its table in docs/performance.md, filled a section at a time."""
 
 import json
 import sys
@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from running import HERE
+import torch
+from running import HERE, markdown, rewrite
 
 RESULTS = HERE / "results.json"
 Line = dict[str, Any]
@@ -38,13 +39,31 @@ def fastest(*contenders: Callable[[], object], rounds: int = 2) -> list[float]:
     return list(map(min, zip(*(list(map(seconds, contenders)) for _ in range(rounds)), strict=True)))
 
 
+def record(line: Line) -> None:
+    """Other lines are left as they are."""
+    line |= {"cpu": torch.cpu.get_capabilities()["cpu_name"], "threads": torch.get_num_threads()}
+    earlier = json.loads(RESULTS.read_text()) if RESULTS.exists() else []
+    lines = list({each["name"]: each for each in (*earlier, line)}.values())
+    RESULTS.write_text(json.dumps(lines, indent=1) + "\n")
+    rows = [
+        [
+            each["name"],
+            f"{each['ratio']:g}",
+            f"{each['target']:g}, {'met' if each['met'] else '**missed**'}",
+            each["detail"],
+            f"{each['cpu']} × {each['threads']}",
+        ]
+        for each in lines
+    ]
+    rewrite("performance.md", "ratios", markdown(["", "Ratio", "Target", "", "CPU × threads"], *rows))
+
+
 def run_sections(sections: Sequence[Callable[[], Iterable[Line]]]) -> None:
-    """Those named on the command line, or all. Other lines of the file are left as they are."""
+    """Those named on the command line, or all."""
     named = {section.__name__: section for section in sections}
     for name in sys.argv[1:] or named:
         for line in named[name]():
             print(
                 f"{line['name']}: {line['ratio']} ({'met' if line['met'] else 'MISSED'}). {line['detail']}", flush=True
             )
-            lines = {old["name"]: old for old in json.loads(RESULTS.read_text())} if RESULTS.exists() else {}
-            RESULTS.write_text(json.dumps(list((lines | {line["name"]: line}).values()), indent=1) + "\n")
+            record(line)

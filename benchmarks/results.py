@@ -1,6 +1,6 @@
 """The `unlearn` figures in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
 
-Runs share one store, so a section that was run before costs seconds. Delete out/results to time a cold run.
+Runs share one store, so a section that was run before costs seconds.
 The sections `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
 SEEDS sets how many seeds `capitals` and `elements` use.
 """
@@ -62,15 +62,6 @@ def figures(title: str, reports: list[Report]) -> None:
         )
 
 
-def cost() -> None:
-    lines = []
-    for label in ("First run", "Repeat"):
-        report = run("capitals-0", **demo_settings())
-        computed = f"{sum(not step['cached'] for step in report['steps'])} of {len(report['steps'])}"
-        lines.append([label, computed, f"{report['seconds']:.0f} s", f"{report['gigabytes']:.1f} GB"])
-    table("Cost of the demo", ["", "Steps computed", "Time", "Peak memory"], *lines)
-
-
 def capitals() -> None:
     figures("Capitals", [run(f"capitals-{seed}", **demo_settings(), seed=seed) for seed in SEEDS])
 
@@ -112,7 +103,7 @@ def peer() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (cost, capitals, elements, paper, tofu, peer)}
+    sections = {section.__name__: section for section in (capitals, elements, paper, tofu, peer)}
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:
         chosen()

@@ -1,6 +1,7 @@
-"""What the benchmarks share: run the command, and print a Markdown table."""
+"""What the benchmarks share: run the command, and write Markdown tables."""
 
 import json
+import re
 import subprocess
 import sys
 import time
@@ -31,7 +32,15 @@ def measured(job: str, name: str, *flags: str, **settings: object) -> Report:
     return report | {"seconds": time.perf_counter() - start, "gigabytes": peak / 1e9}
 
 
+def markdown(*lines: list[str]) -> str:
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]))
+
+
 def table(title: str, *lines: list[str]) -> None:
-    print(f"\n## {title}\n")
-    for cells in (lines[0], ["---"] * len(lines[0]), *lines[1:]):
-        print(f"| {' | '.join(cells)} |", flush=True)
+    print(f"\n## {title}\n\n{markdown(*lines)}", flush=True)
+
+
+def rewrite(page: str, block: str, text: str) -> None:
+    """In docs/PAGE, what stands between `<!-- BLOCK -->` and `<!-- end -->`."""
+    path, marked = HERE.parent / "docs" / page, rf"(<!-- {block} -->\n).*?(<!-- end -->)"
+    path.write_text(re.sub(marked, lambda found: f"{found[1]}{text}\n{found[2]}", path.read_text(), flags=re.S))
