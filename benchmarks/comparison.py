@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import torch
 import yaml
 from running import HERE, Report, markdown, rewrite
 
@@ -209,8 +210,20 @@ def section(name: str) -> str:
     return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups), trials(first)])
 
 
+def prefer_onednn() -> None:
+    """On recent AMD processors oneDNN multiplies float32 twice as fast as torch's default, MKL.
+
+    Torch turns to it only if it may round to BF16. Those processors do not; where one does, the default stays.
+    """
+    matrix = torch.randn(512, 512, generator=torch.Generator().manual_seed(0))
+    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
+    if not torch.allclose((matrix @ matrix).double(), matrix.double() @ matrix.double(), atol=1e-3):
+        torch.backends.mkldnn.matmul.fp32_precision = "ieee"
+
+
 if __name__ == "__main__":
     os.chdir(HERE.parent)
+    prefer_onednn()
     for chosen in sys.argv[1:] or ("capitals", "tofu"):
         text = section(chosen)
         print(text)
