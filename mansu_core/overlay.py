@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mansu_core.hooks import instead
 from mansu_core.model import Model
-from mansu_core.quantization import FourBit, dequantize
+from mansu_core.quantization import BLOCK, FourBit, dequantize
 
 #: From an (out, in) matrix to a new one.
 Remake = Callable[[Tensor], Tensor]
@@ -40,6 +40,8 @@ def overlaid(model: Model, packed: Mapping[str, FourBit], remakes: Mapping[str, 
     def forward(name: str, bias: Tensor | None, x: Tensor) -> Tensor:
         if name in remakes:
             return _Remade.apply(x, partial(make, name), bias)
+        if x.shape[-1] % BLOCK:
+            return _Remade.apply(x, partial(dequantize, packed[name]), bias)
         return matmul_4bit(x, *packed[name], bias=bias)
 
     with ExitStack() as stack:

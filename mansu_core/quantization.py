@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from copy import copy
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -44,7 +45,11 @@ def quantize_once(name: str, matrix: Tensor, kind: str) -> FourBit:
 
 
 def dequantize(packed: FourBit) -> Tensor:
-    return dequantize_4bit(*packed)
+    """As one long row, since bitsandbytes' AVX-512 kernel reads the wrong scales where blocks straddle rows."""
+    codes, state = packed
+    flat = copy(state)
+    flat.shape = torch.Size([1, state.shape.numel()])
+    return dequantize_4bit(codes, flat).view(state.shape)
 
 
 def _unpacked(packed: Tensor, like: Tensor) -> Tensor:

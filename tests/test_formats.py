@@ -61,3 +61,9 @@ def test_codes_and_widths_describe_the_values(name):
     found = tally.summary(MATRIX.numel())
     assert found["changed_with_new_code"] == int((FORMATS[name](after).values != values).sum())
     assert found["under_half_a_bin"] == 1 and 0.03 < found["changed_with_new_code"] / int(small.sum()) < 0.2
+
+
+@pytest.mark.parametrize("kind", ["nf4", "fp4"])
+def test_blocks_that_straddle_rows_keep_their_own_scales(kind):
+    matrix = torch.randn(64, 96, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(FORMATS[kind](matrix).values.view(-1, 64), FORMATS[kind](matrix.view(-1, 64)).values)
