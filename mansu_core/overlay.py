@@ -40,7 +40,7 @@ def overlaid(model: Model, packed: Mapping[str, FourBit], remakes: Mapping[str, 
     def forward(name: str, bias: Tensor | None, x: Tensor) -> Tensor:
         if name in remakes:
             return _Remade.apply(x, partial(make, name), bias)
-        if x.shape[-1] % BLOCK:
+        if x.shape[-1] % BLOCK:  # matmul_4bit would use the kernel that `dequantize` avoids.
             return _Remade.apply(x, partial(dequantize, packed[name]), bias)
         return matmul_4bit(x, *packed[name], bias=bias)
 

@@ -1,8 +1,9 @@
 import pytest
 import torch
 from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+from helpers import ARCHITECTURES, save_tiny
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModelForCausalLM, BitsAndBytesConfig
+from transformers import AutoModelForCausalLM, BitsAndBytesConfig
 
 from mansu_core.certificate import Tally, certify
 from mansu_core.checkpoint import open_checkpoint
@@ -82,14 +83,10 @@ def test_paper_floors_by_hand(variant, expected):
 
 @pytest.mark.parametrize("precision", ["nf4", "fp4"])
 @pytest.mark.parametrize("kind", ["llama", "gemma3_text", "gpt2"])
-def test_deploy_gives_the_logits_of_load_in_4bit(tiny, kind, precision, device, tmp_path):
+def test_deploy_gives_the_logits_of_load_in_4bit(kind, precision, device, tmp_path, monkeypatch):
     # Rows are whole blocks here, since on others bitsandbytes' own AVX-512 kernel is wrong.
-    torch.manual_seed(0)
-    widened = AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(tiny(kind), intermediate_size=128))
-    for parameter in widened.parameters():
-        parameter.data += 0.08 * torch.randn_like(parameter)
-    widened.save_pretrained(tmp_path / "original")
-    ours = load_model(tmp_path / "original", device, "float32")
+    monkeypatch.setitem(ARCHITECTURES, kind, ARCHITECTURES[kind] | {"intermediate_size": 128})
+    ours = load_model(save_tiny(kind, tmp_path / "original", torch.float32), device, "float32")
     deploy(ours, "bf16")
     ours.hf.save_pretrained(tmp_path)
     deploy(ours, precision)
