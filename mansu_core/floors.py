@@ -78,7 +78,7 @@ class Lattice:
 
     def crossing(self, update: Tensor) -> Change:
         """The entries of a dense update that carry a weight out of its bin. The marks rule out most at a glance."""
-        index = _where(update.flatten().abs().mul_(16 * SLACK_STEPS).add_(16) >= self.marks)
+        index = _where(update.flatten().abs().mul_(16 * SLACK_STEPS).add_(16).ge_(self.marks).bool())
         delta, (_, position, codes, movable) = _at(update, index), self._read(index)
         down, up = self._room(codes, position)
         crosses = _where(((delta > up) | (delta < down)) & movable)
@@ -104,7 +104,8 @@ def _at(values: Tensor, index: Tensor) -> Tensor:
 
 
 def _where(mask_N: Tensor) -> Tensor:
-    return mask_N.nonzero()[:, 0].int()
+    """On a CPU, numpy's is several times faster."""
+    return (mask_N.nonzero()[:, 0] if mask_N.is_cuda else torch.from_numpy(mask_N.numpy().nonzero()[0])).int()
 
 
 def paper_floor(weight: Tensor, delta: Tensor, variant: str) -> Tensor:

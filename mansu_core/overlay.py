@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,11 @@ from torch import Tensor
 
 from mansu_core.hooks import instead
 from mansu_core.model import Model
-from mansu_core.quantization import BLOCK, FourBit, dequantize
+from mansu_core.quantization import FourBit, dequantize
 
 #: From an (out, in) matrix to a new one.
 Remake = Callable[[Tensor], Tensor]
+_wanted: ContextVar[Tensor | None] = ContextVar("wanted", default=None)
 
 
 class _Remade(torch.autograd.Function):
@@ -22,12 +24,26 @@ class _Remade(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, make: Callable[[], Tensor], bias: Tensor | None) -> Tensor:
-        ctx.make = make
+        ctx.make, ctx.wanted = make, _wanted.get()
         return torch.nn.functional.linear(x, make().to(x.dtype), bias)
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor, None, None]:
-        return gradients[0] @ ctx.make().to(gradients[0].dtype), None, None
+        g_BTO, matrix = gradients[0], ctx.make().to(gradients[0].dtype)
+        if ctx.wanted is None:
+            return g_BTO @ matrix, None, None
+        g_BTI = g_BTO.new_zeros((*g_BTO.shape[:2], matrix.shape[1]))
+        return g_BTI.index_copy_(1, ctx.wanted, g_BTO.index_select(1, ctx.wanted) @ matrix), None, None
+
+
+@contextmanager
+def gradients_only_at(positions: Tensor | None) -> Iterator[None]:
+    """Overlaid layers skip other tokens in the backward pass. `positions` must hold all that attend to any of them."""
+    token = _wanted.set(positions)
+    try:
+        yield
+    finally:
+        _wanted.reset(token)
 
 
 @contextmanager
@@ -40,12 +56,14 @@ def overlaid(model: Model, packed: Mapping[str, FourBit], remakes: Mapping[str, 
     def forward(name: str, bias: Tensor | None, x: Tensor) -> Tensor:
         if name in remakes:
             return _Remade.apply(x, partial(make, name), bias)
-        if x.shape[-1] % BLOCK:  # matmul_4bit would use the kernel that `dequantize` avoids.
-            return _Remade.apply(x, partial(dequantize, packed[name]), bias)
-        return matmul_4bit(x, *packed[name], bias=bias)
+        if name not in packed:
+            return _Remade.apply(x, partial(model.matrix, name), bias)
+        if x.is_cuda:
+            return matmul_4bit(x, *packed[name], bias=bias)
+        return _Remade.apply(x, partial(dequantize, packed[name]), bias)
 
     with ExitStack() as stack:
-        for name in {*packed, *remakes}:
+        for name in model.quantizable():
             module = model.module(name)
             instead(stack, module, partial(forward, name, module.bias))
         yield

@@ -3,7 +3,7 @@
 Tensor names carry their shape: T tree nodes, N scored tokens, D model width, V vocabulary.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 
@@ -71,6 +71,15 @@ def _tree(spans: Sequence[Span]) -> tuple[list[tuple[int, int]], list[list[int]]
             path.append(node)
         paths.append(path)
     return list(nodes), paths
+
+
+def nodes_from(spans: Sequence[Span], tokens: Container[int]) -> list[int]:
+    """The nodes of their tree that hold one of `tokens` or come after one."""
+    reached: dict[int, None] = {}
+    for node, (parent, token) in enumerate(_tree(spans)[0]):
+        if token in tokens or parent in reached:
+            reached[node] = None
+    return list(reached)
 
 
 def _run_nodes(model: Model, nodes: list[tuple[int, int]], cache: DynamicCache | None, until: int | None) -> Tensor:

@@ -188,6 +188,20 @@ def test_rates_follow_what_a_real_step_achieves(model):
     assert [shares[name] for name in names[::3]] == pytest.approx([(f / max(falls)) ** 2 for f in falls], rel=0.05)
 
 
+@pytest.mark.parametrize("focus", [[6], [5, 9], [40]])
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_skipping_the_tokens_before_the_focus_leaves_its_gradients_as_they_are(model, focus):
+    names = model.layout.circuit_weights([0, 1])
+    spans = [Span((0, 5, 6, 7), (8, 3)), Span((0, 5, 6, 7), (2, 4)), Span((0, 3, 4), (2,)), Span((0, 3, 9, 6), (7, 2))]
+    term = Term("forget", spans, lambda packed: span_log_probs(model, packed).sum(), focus=focus)
+    by_autograd = term.backward(model, names)[1]
+    with using(model, {}):
+        skipping = term.backward(model, names)[1]
+    for name in names:
+        assert bool(by_autograd[name].dense().any()) == (focus != [40])
+        torch.testing.assert_close(skipping[name].dense(), by_autograd[name].dense())
+
+
 @pytest.mark.parametrize("kind", ["llama"])
 def test_the_hardest_row_comes_in_every_batch_and_no_row_is_dropped(model):
     objective = Levelling(

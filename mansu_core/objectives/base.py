@@ -12,7 +12,8 @@ from torch import Tensor
 from mansu_core.gradients import Gradient, backward_into
 from mansu_core.items import answer_span, by_letter
 from mansu_core.model import Model
-from mansu_core.packing import Packed, in_parts, run_tree
+from mansu_core.overlay import gradients_only_at
+from mansu_core.packing import Packed, in_parts, nodes_from, run_tree
 from mansu_core.prompts import Codec
 from mansu_core.settings import Scoring, TrainSettings
 from mansu_core.spans import Span
@@ -46,7 +47,14 @@ class Term:
         def loss() -> Tensor:
             return self.loss(run_tree(model, self.spans, until=self.until))
 
-        return backward_into(keep, model, names, loss, self.weight), gradients
+        with gradients_only_at(self._wanted(model)):
+            return backward_into(keep, model, names, loss, self.weight), gradients
+
+    def _wanted(self, model: Model) -> Tensor | None:
+        """No gradient reaches the focus through the tokens before it. Micro-batches number their nodes anew."""
+        if self.focus is None or model.micro_batch:
+            return None
+        return torch.tensor(nodes_from(self.spans, self.focus), dtype=torch.int64, device=model.device)
 
 
 def kl_divergence(original_NV: Tensor, current_NV: Tensor) -> Tensor:
