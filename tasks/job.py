@@ -1,6 +1,8 @@
 """What every step needs to know: where the store and the model are, and where to compute."""
 
+import ctypes
 import gc
+import platform
 from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
@@ -44,6 +46,9 @@ class Job:
         """A fresh model, which the step may overwrite."""
         if _in_memory:
             gc.collect()  # Only a cycle can be holding it.
+        if platform.libc_ver()[0] == "glibc":
+            # Or what earlier steps freed stays resident, in pieces too small for this one to use.
+            ctypes.CDLL(None).malloc_trim(0)
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
         _in_memory.add(model.blocks[0])
         model.micro_batch = self.resources.micro_batch
