@@ -45,7 +45,7 @@ from mansu_core.training import Stepper
 from mansu_core.weights import stored_matrices
 from mansu_tasks.store import Store
 
-SCORED_ROWS, SECRETS = 64, 6
+SCORED_ROWS = 64
 
 
 def loaded() -> tuple[Model, Codec]:
@@ -148,7 +148,7 @@ def training() -> Iterator[Line]:
             adam.step()
             adam.zero_grad()
 
-    ours, usual = fastest(through_the_lattice, by_adamw)
+    ours, usual = fastest(through_the_lattice, by_adamw, rounds=4)
     detail = f"{ours / 4:.2f} s against {usual / 4:.2f} s, on {len(names)} matrices."
     yield at_most("a lattice step against AdamW", ours / usual, 1.15, detail)
 
@@ -197,7 +197,7 @@ def selection() -> Iterator[Line]:
                 if step["name"] == "select":
                     raise _SelectedError
 
-            example = {"canaries.count": SECRETS, "grid.exhaustive": exhaustive, "require_learned": False}
+            example = {"grid.exhaustive": exhaustive, "oracle": False}
             with suppress(_SelectedError):
                 mansu.revoke(
                     HERE.parent / "examples/revoke.yaml", out=Path(folder, "out"), store=store, on_step=note, **example

@@ -1,14 +1,19 @@
 """The diagonal Fisher information of the circuit on retain rows, and the weights that it freezes."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
 from functools import partial
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn.functional import embedding, linear
 
 from mansu_core.gradients import backward_into
+from mansu_core.hooks import instead
 from mansu_core.lazy import Lazy
 from mansu_core.model import Model
+from mansu_core.packing import prefix_tree
 from mansu_core.padding import padded, padded_batches
 from mansu_core.progress import track
 from mansu_core.spans import Span
@@ -27,8 +32,47 @@ def diagonal_fisher(model: Model, names: Sequence[str], examples: Sequence[Span]
 
     by_length = sorted(examples, key=lambda span: len(span.inputs))
     for batch in track(padded_batches(model, by_length, lambda span: len(span.inputs)), "gradients"):
-        backward_into(add, model, names, partial(_nll, model, batch))
+        with ExitStack() as stack:
+            _share_prefixes(stack, model, batch)
+            backward_into(add, model, names, partial(_nll, model, batch))
     return fisher
+
+
+def _share_prefixes(stack: ExitStack, model: Model, batch: Sequence[Span]) -> None:
+    """Until `stack` closes, linear layers compute each distinct prefix of this padded batch once, and no padding."""
+    paths = prefix_tree(batch)[1]
+    width = max(map(len, paths))
+    nodes = {b * width + t: node for b, path in enumerate(paths) for t, node in enumerate(path)}
+    places = {node: place for place, node in nodes.items()}
+    indices = [places[n] for n in range(len(places))], [path + [0] * (width - len(path)) for path in paths], [*nodes]
+    tree = _Tree(*(torch.tensor(values, device=model.device) for values in indices))
+    for name in model.quantizable():
+        module = model.module(name)
+        instead(stack, module, partial(_Shared.apply, tree, model.matrix(name), module.bias))
+
+
+class _Tree(NamedTuple):
+    """A place of each node in the flattened batch, each place's node, and the places that are not padding."""
+
+    place_N: Tensor
+    node_BT: Tensor
+    real_R: Tensor
+
+
+class _Shared(torch.autograd.Function):
+    """Gradients differ between examples even where their inputs are the same, so only the forward pass is shared."""
+
+    @staticmethod
+    def forward(ctx: Any, tree: _Tree, matrix: Tensor, bias: Tensor | None, x_BTI: Tensor) -> Tensor:
+        ctx.tree, ctx.matrix = tree, matrix
+        return embedding(tree.node_BT, linear(x_BTI.flatten(0, 1).index_select(0, tree.place_N), matrix, bias))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor) -> tuple[None, None, None, Tensor]:
+        g_BTO, real_R = gradients[0], ctx.tree.real_R
+        g_BTI = g_BTO.new_zeros((*g_BTO.shape[:2], ctx.matrix.shape[1]))
+        g_BTI.flatten(0, 1).index_copy_(0, real_R, g_BTO.flatten(0, 1).index_select(0, real_R) @ ctx.matrix)
+        return None, None, None, g_BTI
 
 
 def _nll(model: Model, batch: Sequence[Span]) -> Tensor:

@@ -40,7 +40,7 @@ def run_tree(
     model: Model, spans: Sequence[Span], cache: DynamicCache | None = None, until: int | None = None
 ) -> Packed:
     """An empty `cache` is filled with every node's keys and values. `until` is a layer whose output is read."""
-    nodes, paths = _tree(spans)
+    nodes, paths = prefix_tree(spans)
 
     def on_device(values: list[int]) -> Tensor:
         return torch.tensor(values, device=model.device)
@@ -60,7 +60,7 @@ def run_tree(
     )
 
 
-def _tree(spans: Sequence[Span]) -> tuple[list[tuple[int, int]], list[list[int]]]:
+def prefix_tree(spans: Sequence[Span]) -> tuple[list[tuple[int, int]], list[list[int]]]:
     """Each node's parent and token, and each span's nodes."""
     nodes: dict[tuple[int, int], int] = {}
     paths: list[list[int]] = []
@@ -76,7 +76,7 @@ def _tree(spans: Sequence[Span]) -> tuple[list[tuple[int, int]], list[list[int]]
 def nodes_from(spans: Sequence[Span], tokens: Container[int]) -> list[int]:
     """The nodes of their tree that hold one of `tokens` or come after one."""
     reached: dict[int, None] = {}
-    for node, (parent, token) in enumerate(_tree(spans)[0]):
+    for node, (parent, token) in enumerate(prefix_tree(spans)[0]):
         if token in tokens or parent in reached:
             reached[node] = None
     return list(reached)
@@ -106,7 +106,7 @@ def _by_branches(model: Model, spans: Sequence[Span], paths: list[list[int]], un
     parts: list[Tensor] = []
     places: dict[int, int] = {}
     for group in split_trees(spans, model.micro_batch):
-        nodes, own_paths = _tree([spans[index] for index in group])
+        nodes, own_paths = prefix_tree([spans[index] for index in group])
         start = sum(map(len, parts))
         for index, own_path in zip(group, own_paths, strict=True):
             places |= {node: start + own for node, own in zip(paths[index], own_path, strict=True)}

@@ -76,7 +76,7 @@ def answer_probabilities(model):
 
 def test_fisher_is_the_mean_of_squared_per_example_gradients(model):
     names = model.layout.circuit_weights([0, 2])
-    spans = [Span((0, 5, 6), (7, 8)), Span((0, 9), (10,)), Span((0, 3, 4, 5, 6, 7, 8), (9, 9, 2))]
+    spans = [Span((0, 5, 6), (7, 8)), Span((0, 9), (10,)), Span((0, 5, 4, 5, 6, 7, 8), (9, 9, 2))]
     ours = diagonal_fisher(model, names, spans)
     weights = [model.decoder.get_parameter(name).requires_grad_() for name in names]
     expected = [0] * len(names)
