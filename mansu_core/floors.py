@@ -8,7 +8,7 @@ from bitsandbytes.functional import get_4bit_type
 from torch import Tensor
 
 from mansu_core.edits import Change
-from mansu_core.quantization import BLOCK, nf4_codes
+from mansu_core.quantization import BLOCK, bin_of, nf4_codes
 
 NF4_LEVELS: Tensor = get_4bit_type("nf4", device="cpu")
 SMALLEST_GAP = float(NF4_LEVELS.diff().min())
@@ -90,7 +90,7 @@ class Lattice:
         delta, index = update.to(self.marks.device)
         assert index is not None
         scale, position, old, movable = self._read(index)
-        new = torch.bucketize(position + delta, self.edges, out_int32=True)
+        new = bin_of(position + delta, self.edges)
         low, high = torch.cat([self.levels[:1], self.edges]), torch.cat([self.edges, self.levels[-1:]])
         margin, moves = MARGIN * (high - low), _where((new != old) & movable)
         moved = position + _at(self.levels, new) - _at(self.levels, old)

@@ -50,20 +50,17 @@ def gradients_only_at(positions: Tensor | None) -> Iterator[None]:
 def overlaid(model: Model, packed: Mapping[str, FourBit], remakes: Mapping[str, Remake]) -> Iterator[None]:
     """Matrices in `packed` compute in four bits. Those in `remakes` are then changed by it."""
 
-    def make(name: str) -> Tensor:
-        return remakes[name](dequantize(packed[name]) if name in packed else model.matrix(name))
+    def make(name: str, own: Tensor) -> Tensor:
+        matrix = dequantize(packed[name]) if name in packed else own
+        return remakes[name](matrix) if name in remakes else matrix
 
-    def forward(name: str, bias: Tensor | None, x: Tensor) -> Tensor:
-        if name in remakes:
-            return _Remade.apply(x, partial(make, name), bias)
-        if name not in packed:
-            return _Remade.apply(x, partial(model.matrix, name), bias)
-        if x.is_cuda:
+    def forward(name: str, own: Tensor, bias: Tensor | None, x: Tensor) -> Tensor:
+        if x.is_cuda and name in packed and name not in remakes:
             return matmul_4bit(x, *packed[name], bias=bias)
-        return _Remade.apply(x, partial(dequantize, packed[name]), bias)
+        return _Remade.apply(x, partial(make, name, own), bias)
 
     with ExitStack() as stack:
         for name in model.quantizable():
             module = model.module(name)
-            instead(stack, module, partial(forward, name, module.bias))
+            instead(stack, module, partial(forward, name, model.layout.oriented(module.weight.data), module.bias))
         yield

@@ -114,7 +114,15 @@ FORMATS: dict[str, Callable[[Tensor], Quantized]] = {
 }
 
 
+def bin_of(values: Tensor, edges: Tensor) -> Tensor:
+    """`torch.bucketize`, several times faster on a CPU for as few edges as four bits have."""
+    bins, above = torch.zeros_like(values), torch.empty_like(values)
+    for edge in edges:
+        bins += torch.gt(values, edge, out=above)
+    return bins.int()
+
+
 def nearest_level(values: Tensor, scale: Tensor, kind: str) -> Tensor:
     """What single weights become in blocks whose scales are known, without quantizing the whole matrix again."""
     levels = get_4bit_type(kind, device=values.device).sort().values
-    return levels[torch.bucketize(values.float() / scale, (levels[1:] + levels[:-1]) / 2)] * scale
+    return levels[bin_of(values.float() / scale, (levels[1:] + levels[:-1]) / 2)] * scale
