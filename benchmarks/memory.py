@@ -26,6 +26,7 @@ from mansu_core.settings import Columns
 from mansu_tasks.store import Store
 
 LLAMA_3 = {"vocab_size": 128256, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 2048}
+LLAMA_SMALL = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 24, "tie_word_embeddings": True}
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True}
 LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False}
 #: What docs/performance.md gives for 8B on 40 GB.
@@ -106,6 +107,15 @@ def demo() -> Iterator[Line]:
     )
 
 
+def other_models() -> Iterator[Line]:
+    """Nothing in the estimate was set from these."""
+    with tempfile.TemporaryDirectory() as folder:
+        models = {"GPT-2": "openai-community/gpt2", "a random 0.25B Llama": random_llama(Path(folder), LLAMA_SMALL)}
+        for name, model in models.items():
+            report = cold("other", model=model, **first_rows(Path(folder), 4), **SHORT)
+            yield against_estimate(name, report, report["gigabytes"])
+
+
 def smollm_360m() -> Iterator[Line]:
     with tempfile.TemporaryDirectory() as folder:
         report = cold("360m", model="HuggingFaceTB/SmolLM2-360M-Instruct", **first_rows(Path(folder), 4), **SHORT)
@@ -159,4 +169,4 @@ def growth() -> Iterator[Line]:
 if __name__ == "__main__":
     silence_libraries()
     OUT.mkdir(parents=True, exist_ok=True)
-    run_sections([demo, smollm_360m, llama_1b, llama_8b, growth])
+    run_sections([demo, smollm_360m, other_models, llama_1b, llama_8b, growth])
