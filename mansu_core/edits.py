@@ -18,7 +18,7 @@ class Change(NamedTuple):
         if self.positions is None:
             return self.values.to(matrix).view(matrix.shape)
         result = matrix.clone(memory_format=torch.contiguous_format)
-        result.view(-1).scatter_(0, self.positions.to(matrix.device, torch.int64), self.values.to(matrix))
+        result.view(-1).index_copy_(0, self.positions.to(matrix.device, torch.int64), self.values.to(matrix))
         return result
 
     def to(self, device: torch.device | str) -> "Change":

@@ -45,11 +45,12 @@ def quantize_once(name: str, matrix: Tensor, kind: str) -> FourBit:
 
 
 def dequantize(packed: FourBit) -> Tensor:
-    """As one long row, since bitsandbytes' AVX-512 kernel reads the wrong scales where blocks straddle rows."""
+    """bitsandbytes' AVX-512 kernel reads the wrong scales where blocks straddle rows, and shares rows among its
+    threads. So it is given a block to a row, or one long row if the last block is short."""
     codes, state = packed
-    flat = copy(state)
-    flat.shape = torch.Size([1, state.shape.numel()])
-    return dequantize_4bit(codes, flat).view(state.shape)
+    size, reshaped = state.shape.numel(), copy(state)
+    reshaped.shape = torch.Size([1, size] if size % BLOCK else [size // BLOCK, BLOCK])
+    return dequantize_4bit(codes, reshaped).view(state.shape)
 
 
 def _unpacked(packed: Tensor, like: Tensor) -> Tensor:

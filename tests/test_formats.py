@@ -63,7 +63,11 @@ def test_codes_and_widths_describe_the_values(name):
     assert found["under_half_a_bin"] == 1 and 0.03 < found["changed_with_new_code"] / int(small.sum()) < 0.2
 
 
+@pytest.mark.parametrize("shape", [(64, 96), (5, 30), (3, 32), (7, 9)])
 @pytest.mark.parametrize("kind", ["nf4", "fp4"])
-def test_blocks_that_straddle_rows_keep_their_own_scales(kind):
-    matrix = torch.randn(64, 96, generator=torch.Generator().manual_seed(0))
-    assert torch.equal(FORMATS[kind](matrix).values.view(-1, 64), FORMATS[kind](matrix.view(-1, 64)).values)
+def test_blocks_that_straddle_rows_or_end_short_keep_their_own_scales(kind, shape):
+    matrix = torch.randn(shape, generator=torch.Generator().manual_seed(0))
+    packed, state = bnb.functional.quantize_4bit(matrix, blocksize=64, quant_type=kind)
+    codes = [code for byte in packed.flatten().tolist() for code in divmod(byte, 16)]
+    expected = torch.stack([state.code[codes[i]] * state.absmax[i // 64] for i in range(matrix.numel())])
+    torch.testing.assert_close(FORMATS[kind](matrix).values, expected.view(shape))
