@@ -70,4 +70,4 @@ def test_blocks_that_straddle_rows_or_end_short_keep_their_own_scales(kind, shap
     packed, state = bnb.functional.quantize_4bit(matrix, blocksize=64, quant_type=kind)
     codes = [code for byte in packed.flatten().tolist() for code in divmod(byte, 16)]
     expected = torch.stack([state.code[codes[i]] * state.absmax[i // 64] for i in range(matrix.numel())])
-    torch.testing.assert_close(FORMATS[kind](matrix).values, expected.view(shape))
+    assert torch.equal(FORMATS[kind](matrix).values, expected.view(shape))
