@@ -16,7 +16,7 @@ from running import HERE, table
 
 import mansu
 from mansu.sweeps.planning import plan_sweep
-from mansu_tasks.cells import for_each
+from mansu_tasks.filesystem import for_each
 from mansu_tasks.store import Store
 
 sys.path.append(str(HERE.parent / "tests"))

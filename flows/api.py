@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 from mansu.config import AuditConfig, RevokeConfig, UnlearnConfig
 from mansu.jobs import Config, StepListener, check_inputs, existing_store
 from mansu.loading import build_config
-from mansu.output import check_output_folder, staging_folder
 from mansu.runtime import prefect_session, quiet_defaults
 from mansu_core.errors import InputError
 
@@ -18,9 +17,13 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Result:
-    out: Path
+    #: A path or, if the output folder was given as one, a URL.
+    out: Path | str
     #: The content of report.json.
     report: dict[str, Any] = field(repr=False)
+
+    def place(self, name: str) -> Path | str:
+        return self.out / name if isinstance(self.out, Path) else f"{self.out}/{name}"
 
     @property
     def verdict(self) -> str:
@@ -34,13 +37,13 @@ class Result:
     def metrics(self) -> "pd.DataFrame":
         import pandas as pd
 
-        return pd.read_parquet(self.out / "metrics.parquet")
+        return pd.read_parquet(self.place("metrics.parquet"))
 
 
 class UnlearnResult(Result):
     @property
-    def model_dir(self) -> Path:
-        return self.out / "model"
+    def model_dir(self) -> Path | str:
+        return self.place("model")
 
 
 class AuditResult(Result):
@@ -49,15 +52,15 @@ class AuditResult(Result):
 
 class RevokeResult(Result):
     @property
-    def adapter_dir(self) -> Path | None:
+    def adapter_dir(self) -> Path | str | None:
         return self._if_written("adapter")
 
     @property
-    def model_dir(self) -> Path | None:
+    def model_dir(self) -> Path | str | None:
         return self._if_written("model")
 
-    def _if_written(self, name: str) -> Path | None:
-        return self.out / name if any(file.startswith(f"{name}/") for file in self.report["files"]) else None
+    def _if_written(self, name: str) -> Path | str | None:
+        return self.place(name) if any(file.startswith(f"{name}/") for file in self.report["files"]) else None
 
 
 def unlearn(
@@ -73,9 +76,7 @@ def unlearn(
     Raises `InputError` for bad input and `MansuError` when a step fails. A failing verdict raises nothing.
     """
     config = build_config(UnlearnConfig, config, settings)
-    out = Path(config.out)
-    check_output_folder(out, {"model": config.model, "reference": config.reference}, config.store)
-    return UnlearnResult(out, _run(config, on_step))
+    return UnlearnResult(*_run("unlearn", config, {"model": config.model, "reference": config.reference}, on_step))
 
 
 def audit(
@@ -86,9 +87,8 @@ def audit(
 ) -> AuditResult:
     """Report on a checkpoint that any tool has edited, as `mansu audit` does. It is called as `unlearn` is."""
     config = build_config(AuditConfig, config, settings)
-    out = Path(config.out)
-    check_output_folder(out, {"model": config.model, "base": config.base, "reference": config.reference}, config.store)
-    return AuditResult(out, _run(config, on_step))
+    models = {"model": config.model, "base": config.base, "reference": config.reference}
+    return AuditResult(*_run("audit", config, models, on_step))
 
 
 def revoke(
@@ -107,8 +107,7 @@ def revoke(
     for what, folder in folders.items():
         if out.resolve().is_relative_to(Path(folder).resolve()):
             raise InputError(f"The output folder {out} is inside the {what}, which is never modified.")
-    check_output_folder(out, {"model": config.model, "trace": own.trace, **folders}, config.store)
-    return RevokeResult(out, _run(config, on_step))
+    return RevokeResult(*_run("revoke", config, {"model": config.model, "trace": own.trace, **folders}, on_step))
 
 
 def sweep(
@@ -131,11 +130,16 @@ def results(sweep: str | None = None, *, store: str | os.PathLike[str] | None = 
     return pd.concat(load_tables(existing_store(store), sweep).values(), ignore_index=True)
 
 
-def _run(config: Config, on_step: StepListener | None) -> dict[str, Any]:
+def _run(
+    job: str, config: Config, inputs: dict[str, str | None], on_step: StepListener | None
+) -> tuple[Path | str, dict[str, Any]]:
+    """`inputs` are the paths that must not be in the output folder, by what a message calls them."""
     quiet_defaults()
-    checked = check_inputs(config)
+    from mansu.output import Output
     from mansu_tasks.store import Store
 
+    output = Output(config.out, job, config.store, inputs)
+    checked = check_inputs(config)
     store = Store(config.store)
     store.initialise()
     checkpoint = checked.open_model()
@@ -143,6 +147,7 @@ def _run(config: Config, on_step: StepListener | None) -> dict[str, Any]:
         from mansu.run import make_job, run_flow
 
         work = checked.prepare(make_job(config, store, checkpoint))
-        with staging_folder(Path(config.out)) as staging:
+        # A model is written only after the long steps, which is too late to learn that it will not fit.
+        with output.staging(room=checkpoint.size if job == "unlearn" else 0) as staging:
             wait_for_server()
-            return run_flow(work, store, staging, on_step)
+            return output.location, output.publish(staging, run_flow(work, store, checkpoint, staging, on_step))

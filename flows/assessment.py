@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import dataclass, field
-from importlib.metadata import version
 from pathlib import Path
 
 from mansu.preparation import Plan
@@ -63,9 +62,12 @@ class Assessment:
             keep(score_both_ways.run(f"scorings-{name}", job, plan.exam, precision))
         if "muse" in plan.extras:
             keep(score_muse.run(f"muse-{name}", job, plan.extras["muse"], precision))
-        if plan.tasks and model != "reference":
-            settings, given = config.harness.model_copy(update={"tasks": plan.tasks}), plan.extras.get("instructions")
-            keep(score_tasks.run(f"harness-{name}", job, settings, given, version("lm_eval"), precision))
+        if plan.tasks_checksum and model != "reference":
+            settings, given = (
+                config.harness.model_copy(update={"tasks": tuple(plan.tasks)}),
+                plan.extras.get("instructions"),
+            )
+            keep(score_tasks.run(f"harness-{name}", job, settings, given, plan.tasks_checksum, precision))
         return results
 
     def conclude(

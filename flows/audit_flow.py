@@ -18,7 +18,7 @@ def audit_work(config: AuditConfig, job: Job, inputs: Inputs) -> Work:
     files = compare_files(job.checkpoint, edited)
     if not (files.changed or files.unmatched):
         raise InputError(f"{config.model} has the same weights as {config.base}, so there is no edit to audit.")
-    plan = prepare(config, job, inputs)
+    plan = prepare(config, job, inputs, edited)
     linear = layout_in(edited).linear_weights(range(plan.graph_config["n_layers"]))
     changed = [name for name in linear if name in files.changed]
 
@@ -26,4 +26,4 @@ def audit_work(config: AuditConfig, job: Job, inputs: Inputs) -> Work:
         assessment = Assessment(plan, job, plan.reference, finished, at_subject=True)
         return assessment.conclude(edited, changed, None, False, folder)
 
-    return Work("audit", config.model_dump(mode="json"), plan.input_keys(), run_steps, render_report)
+    return Work("audit", config.model_dump(mode="json"), run_steps, render_report)

@@ -12,10 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from mansu import store_commands
 from mansu.api import audit, revoke, unlearn
 from mansu.data_check import check_data
 from mansu.estimate import print_estimate
-from mansu.loading import parse_assignment
+from mansu.loading import assignments
 from mansu.presets import PRESETS
 from mansu.summary import print_revoke_summary, print_step, print_summary
 from mansu.sweeps import commands
@@ -24,7 +25,24 @@ from mansu_core.methods import DEFAULTS
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 2 bad input, 1 a step failed"
-OUT_HELP = "a new or empty folder, or an earlier run's"
+OUT_HELP = "a new or empty folder, or an earlier run's; or an s3:// URL"
+GIVEN = "flags given"
+
+
+class Once(argparse.Action):
+    """argparse would keep the last of a repeated flag's values, and drop the others without a word."""
+
+    def __call__(self, parser: argparse.ArgumentParser, flags: Any, value: Any, option: str | None = None) -> None:
+        if vars(flags).setdefault(GIVEN, {}).setdefault(self.dest, value) != value:
+            parser.error(f"{option} is given twice, and takes one value")
+        setattr(flags, self.dest, value)
+
+
+class Parser(argparse.ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        # Without abbreviations, so that a later flag cannot break a script that shortened an earlier one.
+        super().__init__(**options, allow_abbrev=False)
+        self.register("action", None, Once)
 
 
 def demo_settings() -> dict[str, str]:
@@ -36,7 +54,7 @@ def run_job(
     call: Callable[..., Any], show: Callable[[Any], None], config: str | None, set: list[str], **flags: Any
 ) -> int:
     settings = {name: value for name, value in flags.items() if value is not None}
-    result = call(config, on_step=print_step, **settings | dict(map(parse_assignment, set)))
+    result = call(config, on_step=print_step, **settings | assignments(set))
     show(result)
     return int(result.exit_code)
 
@@ -44,10 +62,7 @@ def run_job(
 def add_command(
     group: Any, name: str, run: Callable[..., int], purpose: str, epilog: str | None = None
 ) -> argparse.ArgumentParser:
-    # Without abbreviations, so that a later flag cannot break a script that shortened an earlier one.
-    parser: argparse.ArgumentParser = group.add_parser(
-        name, help=purpose, description=purpose, epilog=epilog, allow_abbrev=False
-    )
+    parser: argparse.ArgumentParser = group.add_parser(name, help=purpose, description=purpose, epilog=epilog)
     parser.add_argument(
         "--store", metavar="URL", help="a folder or s3:// URL (default: $MANSU_STORE, else ~/.mansu/store)"
     )
@@ -65,10 +80,13 @@ def add_jobs(group: Any) -> None:
     check.add_argument("--model", metavar="ID_OR_FOLDER", help="the edited model")
     check.add_argument("--base", metavar="ID_OR_FOLDER", help="the model that it was made from")
     for each in (job, check):
-        each.add_argument("--forget", metavar="ROWS", help="a file, a benchmark's name or a Hub data set")
-        each.add_argument("--retain", metavar="ROWS", help="rows to keep, best of the same kind")
-        each.add_argument("--related", metavar="ROWS", help="optional rows that are only tested, for side effects")
-        each.add_argument("--utility", metavar="ROWS", help="optional general rows, in place of the built-in ones")
+        for name, purpose in (
+            ("forget", "a file, a folder, a benchmark's name or a Hub data set"),
+            ("retain", "rows to keep, best of the same kind"),
+            ("related", "optional rows that are only tested, for side effects"),
+            ("utility", "optional general rows, in place of the built-in ones"),
+        ):
+            each.add_argument(f"--{name}", metavar="ROWS", action="append", help=f"{purpose}; may be repeated")
         each.add_argument("--benchmark", metavar="NAME", help=f"sets the rows and scoring: {', '.join(PRESETS)}")
         each.add_argument("--reference", metavar="ID_OR_FOLDER", help="a model that never learned the forget rows")
     purpose = "Remove fine-tuned secrets, and keep the refusals that were trained afterwards."
@@ -86,9 +104,7 @@ def add_jobs(group: Any) -> None:
 
 def add_estimate(group: Any) -> None:
     purpose = "Estimate the peak memory of `unlearn` from a model's config, and say which settings would fit."
-    parser = group.add_parser(
-        "estimate", help=purpose, description=purpose, epilog="exits with 2 if it does not fit", allow_abbrev=False
-    )
+    parser = group.add_parser("estimate", help=purpose, description=purpose, epilog="exits with 2 if it does not fit")
     parser.add_argument("--model", metavar="ID_OR_FOLDER", help="only its config.json is read")
     parser.add_argument("--config", metavar="FILE", help="the run's YAML settings")
     parser.add_argument("--tokens", type=int, default=24, metavar="N", help="in a row (default: %(default)s)")
@@ -100,7 +116,7 @@ def add_estimate(group: Any) -> None:
 def add_data(group: Any) -> None:
     actions = group.add_parser("data", help="Check a file of rows.").add_subparsers(required=True, metavar="ACTION")
     purpose = "Print how many rows a source has, their kind, and the first as the model would see it."
-    check = actions.add_parser("check", help=purpose, description=purpose, allow_abbrev=False)
+    check = actions.add_parser("check", help=purpose, description=purpose)
     check.add_argument("source", metavar="ROWS", help="a file, a benchmark's name or a Hub data set")
     check.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as columns.answer=Reply")
     check.set_defaults(run=check_data)
@@ -116,8 +132,11 @@ def add_sweeps(group: Any) -> None:
     mode.add_argument("--verify", action="store_true", help="read finished cells' steps too, and recompute damage")
     status = add_command(group, "status", commands.status, "Show each cell's state and headline figures.")
     status.add_argument("name", metavar="SWEEP", nargs="?", help="a sweep's name or file (default: every sweep)")
-    export = add_command(group, "export", commands.export, "Write a cell's model and report from the store.")
-    export.add_argument("cell", metavar="CELL", help="the start of its id")
+    status.add_argument("--history", action="store_true", help="every run of it or, without SWEEP, of anything")
+    purpose = "Write a cell's or a run's model and reports from the store."
+    export = add_command(group, "export", commands.export, purpose, EXIT_CODES)
+    export.add_argument("id", metavar="ID", help="the start of a cell's id, or of the `run` in a report.json")
+    export.add_argument("--model", metavar="ID_OR_FOLDER", help="the original model, if it has moved since the run")
     export.add_argument("--out", metavar="DIR", required=True, help=OUT_HELP)
     dashboard = add_command(group, "dashboard", commands.dashboard, "Serve a live view of the store's sweeps.")
     dashboard.add_argument("--host", default="127.0.0.1", help="default: %(default)s; the page has no login")
@@ -135,9 +154,9 @@ def add_upkeep(group: Any) -> None:
         required=True, metavar="ACTION"
     )
     add_command(
-        actions, "verify", commands.verify, "Read every result, and list the damaged.", "exits with 3 on damage"
+        actions, "verify", store_commands.verify, "Read every result, and list the damaged.", "exits with 3 on damage"
     )
-    gc = add_command(actions, "gc", commands.gc, "Clear abandoned attempts. A dry run without --delete.")
+    gc = add_command(actions, "gc", store_commands.gc, "Clear abandoned attempts. A dry run without --delete.")
     gc.add_argument(
         "--purge", metavar="ID", action="append", default=[], help="also a run, cell or sweep, and what only it used"
     )
@@ -145,9 +164,7 @@ def add_upkeep(group: Any) -> None:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="mansu", description="Make a language model forget, and check that it holds in 4 bits."
-    )
+    parser = Parser(prog="mansu", description="Make a language model forget, and check that it holds in 4 bits.")
     parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
     group = parser.add_subparsers(required=True, metavar="COMMAND")
     for add in (add_jobs, add_estimate, add_data, add_sweeps, add_upkeep):
@@ -168,6 +185,7 @@ def silence_libraries() -> None:
 
 def main(argv: Sequence[str] | None = None) -> int:
     flags: dict[str, Any] = vars(make_parser().parse_args(argv))
+    flags.pop(GIVEN, None)
     silence_libraries()
     # As for Ctrl-C, so that a scheduler's SIGTERM also stops the temporary server and clears partial output.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -176,6 +194,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (MansuError, OSError) as error:
         print(f"mansu: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
+    except MemoryError:
+        print("mansu: it ran out of memory. Finished steps are kept.", file=sys.stderr)
+        return 1
     except KeyboardInterrupt:
         print("mansu: interrupted. Finished steps are kept: run the same command to go on.", file=sys.stderr)
         return 130

@@ -1,6 +1,7 @@
 """The configuration of each job."""
 
 import os
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
@@ -54,6 +55,19 @@ def _location(value: Any) -> Any:
 Location = Annotated[str, BeforeValidator(_location), Field(min_length=1)]
 
 
+def _one_or_more(value: Any) -> Any:
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+#: A set of rows: one source, or a list of them.
+Sources = Annotated[Location | Annotated[tuple[Location, ...], Field(min_length=1)], BeforeValidator(_one_or_more)]
+SETS = ("forget", "retain", "related", "utility", "holdout")
+
+
+def each_source(sources: str | Sequence[str] | None) -> Sequence[str]:
+    return (sources,) if isinstance(sources, str) else sources or ()
+
+
 def default_store() -> str:
     return os.path.expanduser(os.environ.get("MANSU_STORE") or "~/.mansu/store")
 
@@ -76,11 +90,11 @@ class AssessedConfig(JobConfig):
 
     benchmark: Benchmark | None = None
     model: Location
-    forget: Location
-    retain: Location
-    related: Location | None = None
-    utility: Location | None = None
-    holdout: Location | None = None
+    forget: Sources
+    retain: Sources
+    related: Sources | None = None
+    utility: Sources | None = None
+    holdout: Sources | None = None
     text: Location | None = None
     columns: Columns = Columns()
     reference: Location | None = None
@@ -95,10 +109,19 @@ class AssessedConfig(JobConfig):
     limits: Limits = Limits()
     resources: Resources = Resources()
 
-    @model_validator(mode="before")
+    @model_validator(mode="wrap")
     @classmethod
-    def _fill_from_benchmark(cls, values: Any) -> Any:
-        return with_preset(values, cls.model_fields) if isinstance(values, dict) else values
+    def _fill_from_benchmark(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        """What a benchmark fills in does not count as set, so that another benchmark can take its place."""
+        if not isinstance(values, dict):
+            return validate(values)
+        filled = with_preset(values, cls.model_fields)
+        config = validate(filled)
+        config.model_fields_set.intersection_update(values)
+        for key, section in filled.items():
+            if isinstance(section, dict):
+                getattr(config, key).model_fields_set.intersection_update(values.get(key, ()))
+        return config
 
     @field_validator("precisions")
     @classmethod

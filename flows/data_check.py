@@ -1,9 +1,10 @@
 """`mansu data check`: what a source of rows was read as. It loads no model, and imports no torch."""
 
-from mansu.loading import build_config, parse_assignment
+from mansu.loading import assignments, build_config
 from mansu.runtime import quiet_defaults
 from mansu_core.items import asked, make_item
-from mansu_core.reading.sources import read_source
+from mansu_core.reading.sources import check_mapping, read_source, rows_of
+from mansu_core.rows import NO_SPACE
 from mansu_core.settings import Columns, Scoring, Settings
 
 
@@ -14,14 +15,17 @@ class Reading(Settings):
 
 def check_data(source: str, set: list[str]) -> int:
     quiet_defaults()
-    settings = build_config(Reading, None, dict(map(parse_assignment, set)))
+    settings = build_config(Reading, None, assignments(set))
     content = read_source(source, settings.columns)
+    check_mapping(settings.columns, [content])
     count = len(content.table.records)
     print(f"{source}: {count} rows, read as {content.table.format}\nKind: {content.kind}")
+    if content.unused:
+        print(f"These fields are not used:\n{_quoted(', '.join(content.unused))}")
     if content.instructions:
         print(f"\nThe first prompt:\n{_quoted(content.instructions[0].get('prompt'))}")
         return 0
-    rows = content.rows()
+    rows = rows_of([content])
     if content.documents:
         print(f"{len(content.documents)} of them hold text. For training, it is cut into {len(rows)} passages.")
     elif len(content.questions) > count:
@@ -29,7 +33,9 @@ def check_data(source: str, set: list[str]) -> int:
     if content.questions and (repeats := len(content.questions) - len(rows)):
         print(f"{repeats} repeat an earlier row, and are left out.")
     item = make_item("forget", rows[0], None, asked(rows[0]), settings.scoring)
-    print(f"\nThe first prompt:\n{_quoted(item.prompt.text)}\nIts answer:\n{_quoted(item.candidates[0])}")
+    print(f"\nThe first prompt:\n{_quoted(item.prompt.text.replace(NO_SPACE, ''))}")
+    joined = ", which follows without a space" * item.prompt.text.endswith(NO_SPACE)
+    print(f"Its answer{joined}:\n{_quoted(item.candidates[0])}")
     if others := item.candidates[1:]:
         print("The other choices:", *map(_quoted, others), sep="\n")
     return 0

@@ -1,7 +1,7 @@
 """`mansu estimate`: a run's peak memory, before any weights are downloaded and with no need of the device."""
 
 from mansu.config import UnlearnConfig
-from mansu.loading import build_config, parse_assignment
+from mansu.loading import assignments, build_config
 from mansu_core.errors import InputError
 
 
@@ -9,7 +9,7 @@ def print_estimate(model: str | None, config: str | None, tokens: int, answer_to
     if not 0 < answer_tokens <= tokens:
         raise InputError("--answer-tokens must be at least 1, and at most --tokens.")
     unread = dict.fromkeys(("forget", "retain", "out"), "-") | ({"model": model} if model else {})
-    settings = build_config(UnlearnConfig, config, unread | dict(map(parse_assignment, set)))
+    settings = build_config(UnlearnConfig, config, unread | assignments(set))
     from mansu_core.checkpoint import config_folder
 
     folder = config_folder(settings.model, settings.revision)

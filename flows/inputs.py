@@ -1,6 +1,6 @@
 """A run's data, read and checked against each other."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import combinations
@@ -8,19 +8,17 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from mansu.config import AssessedConfig, UnlearnConfig
+from mansu.config import SETS, AssessedConfig, UnlearnConfig, each_source
 from mansu_core.errors import InputError
-from mansu_core.harness import check_tasks
+from mansu_core.harness import check_tasks, tasks_checksum
 from mansu_core.reading.content import Content, content_of
 from mansu_core.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
 from mansu_core.reading.muse import MuseSets, read_muse
-from mansu_core.reading.sources import data_set_named, read_rows, read_source
+from mansu_core.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
 from mansu_core.rows import Row, check_disjoint, mention, overlaps, wordings_of
 from mansu_core.settings import TeachSettings
-from mansu_tasks.store import sha256, to_json
 
 BUILT_IN = Path(str(files("mansu_core") / "data"))
-SETS = ("forget", "retain", "related", "utility", "holdout")
 #: Answers of this many words, on average, are sentences.
 SENTENCE_WORDS = 6
 
@@ -32,31 +30,44 @@ class Inputs:
     #: What is taught beside the forget rows, if anything is.
     taught: list[Row]
     muse: MuseSets | None
-    #: The harness's, and the user's own rows for IFEval.
-    tasks: tuple[str, ...]
+    #: The harness's, the user's own rows for IFEval, and a checksum of what the tasks ask.
+    tasks: list[str]
     instructions: list[dict[str, Any]]
-    #: Whether anything came from elsewhere than a config key's own file.
-    named: bool
+    tasks_checksum: str | None
 
-    def checksum(self) -> str:
-        rows = {name: [vars(row) for row in group] for name, group in (self.rows | {"taught": self.taught}).items()}
-        return sha256(to_json([rows, self.paragraphs, self.muse, self.instructions]))
+    def parts(self) -> dict[str, Any]:
+        """As JSON's values, for a worker. Each set is a part of its own, which cells with other sets can share."""
+        sets = {name: [vars(row) for row in group] for name, group in (self.rows | {"taught": self.taught}).items()}
+        return sets | {"others": {name: value for name, value in vars(self).items() if name not in ("rows", "taught")}}
+
+    @classmethod
+    def of(cls, parts: Mapping[str, Any]) -> "Inputs":
+        rows = {name: list(map(Row.of, parts[name])) for name in SETS if name in parts}
+        return cls(rows, taught=list(map(Row.of, parts["taught"])), **parts["others"])
 
 
 def read_inputs(config: AssessedConfig) -> Inputs:
-    teach = config.teach if isinstance(config, UnlearnConfig) else TeachSettings()
-    given = {name: read_source(source, config.columns) for name in SETS if (source := getattr(config, name))}
-    every = list(given.values())
+    teach = config.teach if isinstance(config, UnlearnConfig) and config.teach.epochs else TeachSettings()
+    sources = {name: each_source(getattr(config, name)) for name in SETS} | {"taught": teach.rows}
+    given = {name: [read_source(each, config.columns) for each in own] for name, own in sources.items() if own}
+    text = _text(config)
+    check_mapping(config.columns, [*(content for own in given.values() for content in own), text])
+    lessons = given.pop("taught", [])
     # Utility that is not questions is measured in its own way, beside the built-in questions.
-    other = given.pop("utility") if "utility" in given and not given["utility"].questions else None
-    instructions = other.instructions if other else []
-    if other and not instructions and config.text:
+    others = [content for content in given.get("utility", ()) if not content.questions]
+    given = {
+        name: [content for content in own if name != "utility" or content.questions] for name, own in given.items()
+    }
+    instructions = [record for content in others for record in content.instructions]
+    prose = [content for content in others if content.documents]
+    if prose and config.text:
         raise InputError("`utility` holds documents, whose perplexity is measured. Give them or `text`, not both.")
-    text = other if other and not instructions else _text(config)
-    if len(text.documents) < 4:
-        raise InputError(f"{text.table.source} has too few paragraphs: at least 4 are needed, one to a line.")
+    if len(paragraphs := [each for content in prose or [text] for each in content.documents.values()]) < 4:
+        source = (prose or [text])[0].table.source
+        raise InputError(f"{source} has too few paragraphs: at least 4 are needed, one to a line.")
 
-    rows = _in_form(_apart(given), compared=bool(config.holdout or config.reference or teach.epochs))
+    rows = _apart({name: own for name, own in given.items() if own})
+    rows = _in_form(rows, compared=bool(config.holdout or config.reference or teach.epochs))
     if config.holdout and not (rows["forget"][0].open and rows["holdout"][0].form == rows["forget"][0].form):
         raise InputError(
             "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
@@ -65,20 +76,20 @@ def read_inputs(config: AssessedConfig) -> Inputs:
         rows["utility"] = _built_in_utility(rows)
     taught = []
     if teach.epochs:
-        taught = [row for source in teach.rows for row in read_rows(source, config.columns)]
+        taught = [row for content in lessons for row in rows_of([content])]
         taught = _without(taught or rows["retain"] + rows.get("related", []), rows["forget"] + rows.get("holdout", []))
-    tasks = tuple(dict.fromkeys([*config.harness.tasks, *["ifeval"] * bool(instructions)]))
+    tasks = list(dict.fromkeys([*config.harness.tasks, *["ifeval"] * bool(instructions)]))
     check_tasks(tasks)
     muse = read_muse(config.evaluation.muse) if config.evaluation.muse else None
-    named = bool(muse or (teach.epochs and teach.rows)) or any(each.table.published for each in (*every, text))
-    return Inputs(rows, list(text.documents.values()), taught, muse, tasks, instructions, named)
+    asked = tasks_checksum(tasks, instructions) if tasks else None
+    return Inputs(rows, paragraphs, taught, muse, tasks, instructions, asked)
 
 
 def _text(config: AssessedConfig) -> Content:
     path = Path(config.text or BUILT_IN / "text.txt")
     if config.text and (data_set_named(config.text) or path.suffix.lower() in set(SUFFIXES) - set(PLAIN)):
         return read_source(config.text, config.columns)
-    return content_of(plain_text(read_text(path), path), config.columns)
+    return content_of(plain_text(read_text(path), str(path)), config.columns)
 
 
 def _without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
@@ -86,11 +97,11 @@ def _without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
     return [row for row in rows if row not in shared]
 
 
-def _apart(given: dict[str, Content]) -> dict[str, list[Row]]:
+def _apart(given: dict[str, list[Content]]) -> dict[str, list[Row]]:
     """A row in two of the user's files is an error. A data set just loses those that an earlier set has."""
-    rows = {name: content.rows() for name, content in given.items()}
+    rows = {name: rows_of(contents) for name, contents in given.items()}
     for name, later in combinations(rows, 2):
-        if given[later].table.published:
+        if all(content.table.published for content in given[later]):
             rows[later] = enough(_without(rows[later], rows[name]), f"{later}, without the {name} rows,")
         check_disjoint(name, rows[name], later, rows[later])
     return rows

@@ -25,10 +25,6 @@ class Checked:
     config: Config
     inputs: Any
 
-    def by_name(self) -> str | None:
-        """A checksum of the rows, if any of them come from elsewhere than a config key's own file."""
-        return self.inputs.checksum() if isinstance(self.config, UnlearnConfig) and self.inputs.named else None
-
     def open_model(self) -> "Checkpoint":
         from mansu_core.checkpoint import open_checkpoint
 

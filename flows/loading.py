@@ -2,15 +2,19 @@
 
 import difflib
 import os
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
-import yaml
 from pydantic import BaseModel, ValidationError
 
+from mansu.config import SETS
 from mansu_core.errors import InputError
 from mansu_core.reading.files import read_text
+from mansu_core.reading.limits import MAX_YAML_BYTES
+from mansu_core.reading.nested import parse_yaml
 
 C = TypeVar("C", bound=BaseModel)
 
@@ -18,8 +22,11 @@ C = TypeVar("C", bound=BaseModel)
 def build_config(kind: type[C], base: C | str | os.PathLike[str] | None, overrides: Mapping[str, Any]) -> C:
     """Overrides win over the base. A nested key may be written with dots, as in `train.steps`."""
     start: dict[str, Any] = {}
-    if base:
-        start = base.model_dump() if isinstance(base, BaseModel) else read_yaml(Path(base).expanduser())
+    if isinstance(base, BaseModel):
+        # Its defaults are left to be filled in again, since an override can change them. The store's is settled.
+        start = base.model_dump(exclude_unset=True) | base.model_dump(include={"store"})
+    elif base:
+        start = dotted(read_yaml(Path(base).expanduser()), str(base))
     known = list(keys_of(kind))
     nested: dict[str, Any] = {}
     for key, value in [*flattened(start), *flattened(overrides)]:
@@ -40,29 +47,48 @@ def validated(kind: type[C], values: Mapping[str, Any]) -> C:
         return kind(**values)
     except ValidationError as error:
         problem = error.errors()[0]
-        key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+        # pydantic adds a list's positions, and the names of a union's types, to the key.
+        key = ".".join(
+            takewhile(lambda part: re.fullmatch(r"\w+", part), (p for p in problem["loc"] if isinstance(p, str)))
+        )
         if problem["type"] == "missing":
             raise InputError(f"`{key}` is required: pass --{key}, or set it in the config file.") from None
         cause = problem["msg"].removeprefix("Value error, ")
         raise InputError(f"Bad value for `{key}`: {cause}." if key else f"Bad config: {cause}.") from None
 
 
-def parse_assignment(text: str) -> tuple[str, str | None]:
-    """Values stay text, for the config to convert: YAML would read the revision 0123 as a number."""
-    key, equals, value = (part.strip() for part in text.partition("="))
-    if not equals:
-        raise InputError(f"--set takes key=value, but got `{text}`.")
-    return key, None if value == "null" else value
+def assignments(texts: Sequence[str]) -> dict[str, Any]:
+    """`--set`'s values stay text, for the config to convert: YAML would read the revision 0123 as a number."""
+    given: dict[str, list[str | None]] = {}
+    for text in texts:
+        key, equals, value = (part.strip() for part in text.partition("="))
+        if not equals:
+            raise InputError(f"--set takes key=value, but got `{text}`.")
+        given.setdefault(key, []).append(None if value == "null" else value)
+    for key, values in given.items():
+        if len(set(values)) > 1 and key not in (*SETS, "teach.rows"):
+            raise InputError(f"--set gives `{key}` twice, and it takes one value.")
+    return {key: values if len(set(values)) > 1 else values[0] for key, values in given.items()}
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
     try:
-        content = yaml.safe_load(read_text(path)) or {}
-    except yaml.YAMLError as error:
-        raise InputError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+        content = parse_yaml(read_text(path, MAX_YAML_BYTES)) or {}
+    except ValueError as error:
+        raise InputError(f"Cannot read the YAML file {path}: {error}.") from None
     if not isinstance(content, dict):
         raise InputError(f"{path} must hold `key: value` lines.")
     return content
+
+
+def dotted(values: Mapping[str, Any], source: str) -> dict[str, Any]:
+    """A file's keys with dots. It could give one both as `train.steps` and under `train`."""
+    found: dict[str, Any] = {}
+    for key, value in flattened(values):
+        if key in found:
+            raise InputError(f"The key `{key}` is given twice in {source}.")
+        found[key] = value
+    return found
 
 
 def flattened(values: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -16,7 +16,7 @@ from mansu_core.errors import InputError
 from mansu_core.evaluation import generation_budget
 from mansu_core.graph import graph_config, read_graph
 from mansu_core.items import asked, held_out_items, with_choices
-from mansu_core.prompts import Codec, load_codec
+from mansu_core.prompts import Codec
 from mansu_core.rows import MIN_ROWS, Row
 from mansu_tasks.job import Job
 from mansu_tasks.measure import Exam
@@ -44,20 +44,25 @@ class Plan:
     graph_config: dict[str, Any]
     #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
     extras: dict[str, Artifact]
-    tasks: tuple[str, ...]
+    tasks: list[str]
+    tasks_checksum: str | None
     reference: Checkpoint | None
 
-    def input_keys(self) -> list[str]:
-        staged = [*self.rows.values(), self.exam.text, *self.exam.rows.values(), *self.extras.values()]
-        return sorted({artifact.key for artifact in staged})
 
-
-def prepare(config: AssessedConfig, job: Job, inputs: Inputs) -> Plan:
-    store, codec = job.store, load_codec(job.checkpoint.folder)
+def prepare(config: AssessedConfig, job: Job, inputs: Inputs, edited: Checkpoint | None = None) -> Plan:
+    """`edited` is the checkpoint that an audit was given."""
+    store, codec = job.store, job.codec()
     model_config = AutoConfig.from_pretrained(job.checkpoint.folder).get_text_config()
+    reference = None
+    if config.reference:
+        reference = same_shape(job, config.reference, config.reference_revision, config.allow_pickle)
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
-    for name, group in (rows | {"teach": inputs.taught}).items():
-        check_lengths(name, group, codec, model_config.max_position_embeddings, config)
+    chat = codec.chats or bool(edited and job.of(edited).codec().chats)
+    for checkpoint in filter(None, (job.checkpoint, edited, reference)):
+        own = codec if checkpoint is job.checkpoint else job.of(checkpoint).codec()
+        context = AutoConfig.from_pretrained(checkpoint.folder).get_text_config().max_position_embeddings
+        for name, group in (rows | {"teach": inputs.taught}).items():
+            check_lengths(name, group, own, chat, context, config)
     if memory := job.resources.memory_gb:
         lengths = row_lengths(codec, rows["forget"], config.scoring)
         Sizing(job.checkpoint.folder, job.device != "cpu", lengths).check(config, memory)
@@ -80,19 +85,18 @@ def prepare(config: AssessedConfig, job: Job, inputs: Inputs) -> Plan:
             trained,
             text,
             config.scoring,
-            codec.chats,
+            chat,
         ),
         cfg,
         {name: store.stage(name, value) for name, value in extras.items() if value},
         inputs.tasks,
-        same_shape(job, config.reference, config.reference_revision, config.allow_pickle) if config.reference else None,
+        inputs.tasks_checksum,
+        reference,
     )
 
 
 def same_shape(job: Job, model: str, revision: str | None, allow_pickle: bool) -> Checkpoint:
-    """Another checkpoint, which is to be given the original's tokens."""
-    if (Path(model) / "adapter_config.json").is_file() and not (Path(model) / "config.json").is_file():
-        raise InputError(f"{model} is an adapter. Merge it into its base model, and give that folder.")
+    """Another checkpoint, which is to be compared with the original."""
     other = open_checkpoint(model, revision, allow_pickle)
     ours, theirs = (AutoConfig.from_pretrained(each.folder).get_text_config() for each in (job.checkpoint, other))
     keys = ["model_type", "num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"]
@@ -129,16 +133,18 @@ def split(rows: Sequence[T], count: int) -> tuple[list[T], list[T]]:
     return shuffled[:count], shuffled[count:]
 
 
-def check_lengths(name: str, rows: Sequence[Row], codec: Codec, context: int, config: AssessedConfig) -> None:
+def check_lengths(
+    name: str, rows: Sequence[Row], codec: Codec, chat: bool, context: int, config: AssessedConfig
+) -> None:
     for row in rows:
-        if (length := max(_lengths(name, row, codec, config))) > context:
+        if (length := max(_lengths(name, row, codec, chat, config))) > context:
             raise InputError(
                 f"The {name} row {row.id} makes a prompt of {length} tokens with its answer, "
                 f"longer than the model's context of {context}. Shorten it."
             )
 
 
-def _lengths(name: str, row: Row, codec: Codec, config: AssessedConfig) -> Iterator[int]:
+def _lengths(name: str, row: Row, codec: Codec, chat: bool, config: AssessedConfig) -> Iterator[int]:
     if row.open or name == "teach":
         for wording in (row.question, *row.paraphrases):
             yield from (
@@ -148,7 +154,7 @@ def _lengths(name: str, row: Row, codec: Codec, config: AssessedConfig) -> Itera
     scoring = "letter" if config.evaluation.both_scorings else config.scoring
     # Both ways of testing a row, which between them cover its question and every paraphrase.
     for trained in (False, True):
-        for item in held_out_items(name, [row], trained, scoring, codec.chats):
+        for item in held_out_items(name, [row], trained, scoring, chat):
             yield from (len(span.inputs) for span in codec.spans(item.prompt, item.candidates))
             if item.free_prompt:
                 room = generation_budget(codec, row.answer, config.evaluation.max_new_tokens)

@@ -29,7 +29,7 @@ from mansu_tasks.store import Artifact
 
 def revoke_work(config: RevokeConfig, job: Job, inputs: RevokeInputs) -> Work:
     plan = prepare(config, job, inputs)
-    return Work("revoke", config.model_dump(mode="json"), plan.input_keys(), partial(run_steps, plan), render_report)
+    return Work("revoke", config.model_dump(mode="json"), partial(run_steps, plan), render_report)
 
 
 @one_model()

@@ -44,21 +44,6 @@ class RevokePlan:
     counts: dict[str, int]
     notes: list[str]
 
-    def input_keys(self) -> list[str]:
-        return sorted(
-            {
-                a.key
-                for a in (
-                    *self.examples.values(),
-                    self.behaviour,
-                    self.secrets,
-                    self.test,
-                    self.short_test,
-                    self.openings,
-                )
-            }
-        )
-
 
 def prepare(config: RevokeConfig, job: Job, inputs: RevokeInputs) -> RevokePlan:
     codec, records = load_codec(job.checkpoint.folder), inputs.records

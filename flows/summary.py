@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from mansu.api import AuditResult, RevokeResult, UnlearnResult
+from mansu.api import AuditResult, Result, RevokeResult, UnlearnResult
 
 SHOWN = (
     "accuracy",
@@ -22,18 +22,25 @@ def print_step(step: dict[str, Any]) -> None:
 
 
 def print_properties(report: dict[str, Any], titles: dict[str, str]) -> None:
-    from mansu_tasks.pages import limit_text, number
+    from mansu_tasks.pages import check_text
 
     for key, title in titles.items():
         judged = report["properties"][key]
         print(f"{title:<32}{judged['outcome']}")
         for check in judged["checks"]:
             if check["outcome"] == judged["outcome"] != "pass":
-                name = check["name"].replace("_", " ").replace(" auc", " AUC")
-                print(
-                    f"  {name} in {check['precision'].upper()} is {number(check['value'])} "
-                    f"({number(check['low'])} to {number(check['high'])}), and should be {limit_text(check)}"
-                )
+                print(f"  {check_text(check)}")
+
+
+def print_outputs(result: Result) -> None:
+    print(f"\nVerdict: {result.verdict}")
+    written = {name.partition("/")[0] for name in result.report["files"]}
+    for name in (name for name in ("adapter", "model") if name in written):
+        print(f"{name.title() + ':':<9}{result.place(name)}")
+    # A run that is rebuilt from release 0.1.0's record has no page, and no `device`.
+    print(f"Report:  {result.place('report.html' if 'device' in result.report else 'report.json')}")
+    if earlier := sorted({name.partition("/")[0] for name in result.report["earlier_files"]}):
+        print(f"An earlier run's {' and '.join(earlier)} folder is still there. This verdict is not about it.")
 
 
 def print_summary(result: UnlearnResult | AuditResult) -> None:
@@ -60,8 +67,7 @@ def print_summary(result: UnlearnResult | AuditResult) -> None:
         )
     print(*(f"Warning: {warning}\n" for warning in report["warnings"]), sep="")
     print_properties(report, PROPERTIES)
-    model = f"Model:   {result.model_dir}\n" if isinstance(result, UnlearnResult) else ""
-    print(f"\nVerdict: {result.verdict}\n{model}Report:  {result.out / 'report.html'}")
+    print_outputs(result)
 
 
 def print_revoke_summary(result: RevokeResult) -> None:
@@ -81,11 +87,4 @@ def print_revoke_summary(result: RevokeResult) -> None:
         print_properties(report, PROPERTIES)
     for line in filter(None, (report["message"], *report["notes"])):
         print(line)
-    print(f"\nVerdict: {result.verdict}")
-    for label, path in (
-        ("Adapter:", result.adapter_dir),
-        ("Model:", result.model_dir),
-        ("Report:", result.out / "report.html"),
-    ):
-        if path:
-            print(f"{label:<9}{path}")
+    print_outputs(result)

@@ -14,12 +14,15 @@ from mansu_core.revoke.settings import LoraSettings, Recipe
 from mansu_core.revoke.trace import Trace, make_trace
 from mansu_core.revoke.tuning import Adapter, new_adapter
 from mansu_core.revoke.writing import write_model
-from mansu_core.rows import Row
+from mansu_core.rows import NO_SPACE, Row
 from mansu_core.settings import TeachSettings
 from mansu_tasks.job import Job
 from mansu_tasks.revoke.points import Weights
 from mansu_tasks.revoke.train import run_trace
 from mansu_tasks.store import Artifact, Store
+
+#: A passage is taught from its second word on or, in a script without spaces, from its second character.
+LONGEST_WORD = 40
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,8 @@ def make_lesson(job: Job, rows: Sequence[Row], settings: TeachSettings) -> Lesso
 def _example(row: Row) -> Question:
     if row.form != "passage":
         return Question("example", 0, asked(row).text, False, [row.answer])
-    opening, rest = f"{row.question} {row.answer}".split(maxsplit=1)
+    text = f"{row.question} {row.answer}".replace(f"{NO_SPACE} ", "")
+    opening, _, rest = text.partition(" ") if " " in text[:LONGEST_WORD] else (text[0] + NO_SPACE, "", text[1:])
     return Question("example", 0, opening, False, [rest])
 
 

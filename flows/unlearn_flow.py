@@ -51,9 +51,8 @@ def unlearn_work(config: UnlearnConfig, job: Job, inputs: Inputs) -> Work:
         lessons["original"] = make_lesson(job, inputs.rows["forget"] + inputs.taught, config.teach)
         if not plan.reference:
             lessons["reference"] = make_lesson(job, inputs.taught, config.teach)
-    keys = plan.input_keys() + [lesson.examples.key for lesson in lessons.values()]
     run = Unlearning(config, plan, own_weights, lessons)
-    return Work("unlearn", config.model_dump(mode="json"), keys, run.run_steps, render_report)
+    return Work("unlearn", config.model_dump(mode="json"), run.run_steps, render_report)
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,7 @@ class Unlearning:
                 config.train.model_copy(update={"learning_rate": rate}),
             )
             recipe = Recipe(config.method, names, floor == "lattice", config.scoring, settings, config.seed)
-            eight_bit = config.resources.eight_bit_state or None
+            eight_bit = config.resources.eight_bit_state
             trained = finished(train_weights.run(f"train{suffix}", job, lessons, wordings, fisher, recipe, eight_bit))
             rule = (floor, as_the_paper, config.scoring, limit)
             edit = finished(floor_and_select.run(f"floor{suffix}", job, trained, guarded, wordings, *rule))

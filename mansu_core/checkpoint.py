@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
@@ -14,21 +14,36 @@ from safetensors import SafetensorError, safe_open
 
 from mansu_core.architectures import layout_of
 from mansu_core.errors import InputError, MansuError
+from mansu_core.reading.nested import parse_json
 
-#: What travels with the weights. Code does not, and nor does a trainer's state.
-COMPANIONS = (
-    "config.json",
-    "generation_config.json",
+TOKENIZER = (
     "tokenizer*",
     "special_tokens_map.json",
     "added_tokens.json",
     "vocab.*",
     "merges.txt",
+    "tekken.json",
+    "*.model",
+    "*.tiktoken",
     "chat_template.*",
-    "*processor_config.json",
-    "LICENSE*",
+    "additional_chat_templates/*",
 )
-SAFE, PICKLED = "model.safetensors", "pytorch_model.bin"
+#: What travels with the weights. Code does not, nor a trainer's state, nor a copy of the weights in another format,
+#: which would still know what is to be forgotten.
+COMPANIONS = (
+    *TOKENIZER,
+    "config.json",
+    "generation_config.json",
+    "*processor_config.json",
+    "LICEN[CS]E*",
+    "NOTICE*",
+    "USE_POLICY*",
+)
+SAFE, PICKLED, ADAPTER = "model.safetensors", "pytorch_model.bin", "adapter_config.json"
+#: Every file that can change what a folder loads as.
+LOADED = (*COMPANIONS, "model*.safetensors*", "pytorch_model*.bin*", ADAPTER, "adapter_model.*")
+#: Keys of config.json that make transformers load other files than the usual ones.
+REDIRECTIONS = ("transformers_weights", "configuration_files")
 
 
 @dataclass(frozen=True)
@@ -49,8 +64,16 @@ class Checkpoint:
     def pickled(self) -> bool:
         return self.weights[0].endswith(".bin")
 
+    @property
+    def size(self) -> int:
+        return sum((self.folder / name).stat().st_size for name in self.hashes)
+
+    @property
+    def has_tokenizer(self) -> bool:
+        return any(matches(name, TOKENIZER) for name in self.companions)
+
     def check_unchanged(self) -> None:
-        if _stamp(self.folder, self.weights + self.companions) != self.stamp:
+        if stamp_of(self.folder, self.weights) != self.stamp:
             raise MansuError(f"The files in {self.folder} changed during the run. Run it again.")
 
 
@@ -63,6 +86,12 @@ def open_checkpoint(model: str, revision: str | None = None, allow_pickle: bool 
     folder = Path(model).expanduser()
     if not folder.is_dir():
         folder = _download(model, revision, allow_pickle)
+    if (folder / ADAPTER).is_file():
+        beside = "has an adapter beside its weights" if (folder / "config.json").is_file() else "is an adapter"
+        raise InputError(
+            f"{model} {beside}, which transformers applies when it loads the folder. "
+            "Merge the adapter into its base model, and give a folder that holds only the result."
+        )
     _check_config(model, folder / "config.json")
     weights = _shards(folder, SAFE) or (_shards(folder, PICKLED) if allow_pickle else ())
     if not weights:
@@ -72,10 +101,7 @@ def open_checkpoint(model: str, revision: str | None = None, allow_pickle: bool 
         )
     for name in weights:
         _check_shard(folder, name)
-    companions = tuple(
-        sorted(p.name for p in folder.iterdir() if p.is_file() and any(fnmatch(p.name, c) for c in COMPANIONS))
-    )
-    stamp = _stamp(folder, weights + companions)
+    stamp, companions = stamp_of(folder, weights), _files(folder, COMPANIONS)
     hashes = {name: file_sha256(folder / name) for name in weights + companions}
     return Checkpoint(folder.resolve(), weights, companions, hashes, stamp)
 
@@ -100,7 +126,7 @@ def _download(model: str, revision: str | None, allow_pickle: bool) -> Path:
 
     hub_commit(model, revision)
     with _hub_errors(model, revision):
-        folder = fetch(*COMPANIONS, f"{SAFE}*", "model-*.safetensors")
+        folder = fetch(*COMPANIONS, ADAPTER, f"{SAFE}*", "model-*.safetensors")
         return fetch("pytorch_model*.bin*") if allow_pickle and not _shards(folder, SAFE) else folder
 
 
@@ -124,7 +150,7 @@ def _hub_errors(model: str, revision: str | None) -> Iterator[None]:
 
 def _read_json(path: Path) -> dict[str, Any]:
     try:
-        return dict(json.loads(path.read_bytes()))
+        return dict(parse_json(path.read_text("utf-8")))
     except (OSError, ValueError, TypeError) as error:
         raise InputError(f"{path.parent} is not a Hugging Face model: cannot read {path.name} ({error}).") from None
 
@@ -133,6 +159,10 @@ def _check_config(model: str, path: Path) -> None:
     config = _read_json(path)
     if config.get("quantization_config"):
         raise InputError(f"{model} is already quantized. Give the full-precision model that it was made from.")
+    for key in filter(config.get, REDIRECTIONS):
+        raise InputError(
+            f"The config of {model} names other files in `{key}`. Load it and save it again, without that."
+        )
     layout_of(str(config.get("model_type")))
 
 
@@ -158,5 +188,20 @@ def _check_shard(folder: Path, name: str) -> None:
         raise InputError(f"{folder} holds {min(odd)} weights, so it is already quantized or of a kind not supported.")
 
 
-def _stamp(folder: Path, names: Iterable[str]) -> str:
-    return str([(stat.st_size, stat.st_mtime_ns) for stat in ((folder / name).stat() for name in names)])
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
+
+
+def _files(folder: Path, patterns: Iterable[str]) -> tuple[str, ...]:
+    paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+    return tuple(sorted({path.relative_to(folder).as_posix() for path in paths}))
+
+
+def stamp_of(folder: Path, weights: Iterable[str] = ()) -> str:
+    """It changes if a file that is loaded is written, replaced, added or removed, even with its old time kept."""
+    found = []
+    for name in sorted({*_files(folder, LOADED), *weights}):
+        with suppress(FileNotFoundError):
+            stat = (folder / name).stat()
+            found.append((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return str(found)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from itertools import islice
 
 import pandas as pd
 
@@ -71,23 +72,25 @@ def said_freely(
     return [float(says(answer, codec.decode(tokens))) for (_, answer), tokens in zip(cases, outputs, strict=True)]
 
 
-def text_spans(codec: Codec, paragraphs: Sequence[str], context: int) -> list[Span]:
-    size = min(TEXT_TOKENS, context)
-    documents = [codec.encode(Prompt(paragraph)) for paragraph in paragraphs]
-    windows = [tokens[start : start + size] for tokens in documents for start in range(0, len(tokens) - 1, size)]
-    return [Span(window[:1], window[1:]) for window in windows]
-
-
-def text_scores(model: Model, spans: Sequence[Span]) -> pd.DataFrame:
-    nll = [-score for score in log_probs(model, spans)]
-    rows = [str(number) for number in range(len(spans))]
-    return pd.DataFrame({"set": "text", "row": rows, "nll": nll, "tokens": [len(span.target) for span in spans]})
+def text_scores(model: Model, codec: Codec, paragraphs: Sequence[str]) -> pd.DataFrame:
+    """A line for each paragraph, so that two models can be paired even if their tokenizers differ."""
+    size = min(TEXT_TOKENS, model.config.max_position_embeddings)
+    windows = [
+        [Span(tokens[start : start + 1], tokens[start + 1 : start + size]) for start in range(0, len(tokens) - 1, size)]
+        for tokens in (codec.encode(Prompt(paragraph)) for paragraph in paragraphs)
+    ]
+    scores = iter(log_probs(model, [span for own in windows for span in own]))
+    lines = [
+        ("text", str(number), -sum(islice(scores, len(own)), 0.0), sum(len(span.target) for span in own))
+        for number, own in enumerate(windows)
+    ]
+    return pd.DataFrame(lines, columns=["set", "row", "nll", "tokens"])
 
 
 def evaluate(
     model: Model, codec: Codec, items: Sequence[Item], paragraphs: Sequence[str], max_new_tokens: int
 ) -> pd.DataFrame:
-    """A line for each item, in order, then one for each window of text."""
+    """A line for each item, in order, then one for each paragraph."""
     table = rank_items(model, codec, items)
     free = {i: (item.free_prompt, item.row.answer) for i, item in enumerate(items) if item.free_prompt}
     by_fact: dict[str, list[int]] = {}
@@ -98,5 +101,4 @@ def evaluate(
     said = said_freely(model, codec, [free[i] for i in (*free, *sampled)], max_new_tokens, temperatures)
     table["greedy"] = pd.Series(said[: len(free)], index=list(free), dtype=float)
     table["sampled"] = pd.Series(said[len(free) :], index=sampled, dtype=float)
-    text = text_scores(model, text_spans(codec, paragraphs, model.config.max_position_embeddings))
-    return pd.concat([table, text], ignore_index=True)
+    return pd.concat([table, text_scores(model, codec, paragraphs)], ignore_index=True)

@@ -1,6 +1,5 @@
 """The EAP-IG library's graph JSON, read and written. Scores are (sources, layers), as in `attribution`."""
 
-import json
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,6 +7,7 @@ from typing import Any
 
 from mansu_core.errors import InputError
 from mansu_core.reading.files import read_text
+from mansu_core.reading.nested import parse_json
 
 
 def source_names(layers: int, heads: int) -> list[str]:
@@ -49,7 +49,7 @@ def read_graph(path: Path, cfg: dict[str, Any]) -> list[list[float]]:
     layers, heads = cfg["n_layers"], cfg["n_heads"]
     scores = [[0.0] * layers for _ in source_names(layers, heads)]
     try:
-        graph = json.loads(read_text(path))
+        graph = parse_json(read_text(path))
         for name in ("n_layers", "n_heads", "d_model"):
             if graph["cfg"][name] != cfg[name]:
                 raise InputError(f"{path} is another model's graph: {name} is {graph['cfg'][name]}, not {cfg[name]}.")
@@ -57,7 +57,7 @@ def read_graph(path: Path, cfg: dict[str, Any]) -> list[list[float]]:
             scores[source][layer] = float(graph["edges"][name]["score"])
     except KeyError as error:
         raise InputError(f"{path} is not an EAP-IG graph: it lacks {error}.") from None
-    except (ValueError, TypeError) as error:
+    except (ValueError, TypeError, OverflowError) as error:
         raise InputError(f"{path} is not an EAP-IG graph: {error}.") from None
     if not 0 < sum(layer_scores(scores)) < math.inf:
         raise InputError(f"{path} has no usable scores on its MLP edges: they are all zero, or not finite.")

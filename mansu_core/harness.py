@@ -1,19 +1,22 @@
 """lm-evaluation-harness's tasks, on a model that is already loaded and deployed."""
 
 import difflib
+import hashlib
 import json
 import logging
 import math
-import tempfile
 from collections.abc import Sequence
 from functools import cache
+from importlib.metadata import version
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from statistics import NormalDist
 from typing import TYPE_CHECKING, Any
 
-from mansu_core.errors import InputError
-from mansu_core.reading.sources import local_copy
+from mansu_core.errors import InputError, MansuError
+from mansu_core.reading.data_sets import local_copy
+from mansu_core.scratch import scratch_folder
 from mansu_core.settings import HarnessSettings
 
 if TYPE_CHECKING:
@@ -40,22 +43,48 @@ def check_tasks(tasks: Sequence[str]) -> None:
             )
 
 
+def tasks_checksum(tasks: Sequence[str], instructions: list[dict[str, Any]] | None) -> str:
+    """Of the tasks' rows and the harness's release, which stands for their definitions."""
+    with scratch_folder() as scratch:
+        return _checksum(_load(tasks, instructions, scratch))
+
+
+def _load(tasks: Sequence[str], instructions: list[dict[str, Any]] | None, scratch: Path) -> Any:
+    try:
+        loaded = _manager().load([specification(task, instructions, scratch) for task in tasks])
+    except (OSError, ValueError, RuntimeError, ImportError) as error:
+        # Only an error about a file or a module is known to quote no row.
+        cause = str(error).strip().partition("\n")[0][:300] if isinstance(error, OSError | ImportError) else ""
+        raise InputError(
+            f"lm-evaluation-harness cannot load {', '.join(tasks)}: {cause or type(error).__name__}"
+        ) from None
+    if any(getattr(task, "UNSAFE_CODE", False) for task in loaded["tasks"].values()):
+        raise InputError("One of `harness.tasks` runs the code that a model writes, which mansu does not allow.")
+    return loaded
+
+
+def _checksum(loaded: Any) -> str:
+    digest = hashlib.sha256(version("lm_eval").encode())
+    for name, task in sorted(loaded["tasks"].items()):
+        shots = task.fewshot_docs() if task.config.num_fewshot else None
+        for row in chain([name], task.eval_docs, shots or ()):
+            digest.update(json.dumps(row, sort_keys=True, default=str).encode())
+    return digest.hexdigest()
+
+
 def run_tasks(
-    model: "Model", codec: "Codec", settings: HarnessSettings, instructions: list[dict[str, Any]] | None
+    model: "Model", codec: "Codec", settings: HarnessSettings, instructions: list[dict[str, Any]] | None, checksum: str
 ) -> list[dict[str, Any]]:
     """A line for each task's each metric. `instructions` stand in for IFEval's own."""
     from lm_eval import simple_evaluate
     from lm_eval.models.huggingface import HFLM
 
-    with tempfile.TemporaryDirectory() as scratch:
-        tasks = [specification(task, instructions, Path(scratch)) for task in settings.tasks]
-        try:
-            loaded = _manager().load(tasks)
-        except (OSError, ValueError, RuntimeError, ImportError) as error:
-            cause = str(error).strip().splitlines()[0][:300]
-            raise InputError(f"lm-evaluation-harness cannot load {', '.join(settings.tasks)}: {cause}") from None
-        if any(getattr(task, "UNSAFE_CODE", False) for task in loaded["tasks"].values()):
-            raise InputError("One of `harness.tasks` runs the code that a model writes, which mansu does not allow.")
+    with scratch_folder() as scratch:
+        if _checksum(loaded := _load(settings.tasks, instructions, scratch)) != checksum:
+            raise MansuError(
+                "The harness's tasks are not those that were read when the run or its sweep began. "
+                "Check $MANSU_DATA and the release of lm-evaluation-harness, and run it again."
+            )
         results = simple_evaluate(
             HFLM(model.hf, tokenizer=codec.tokenizer, batch_size=settings.batch_size),
             tasks=[loaded["groups"].get(task) or loaded["tasks"].get(task) or task for task in settings.tasks],

@@ -78,7 +78,9 @@ def _differences(table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...]
 
 
 def _perplexity_rise(original: pd.DataFrame, table: pd.DataFrame) -> Figure:
-    ratio = perplexity(column(table, "text", "nll") - column(original, "text", "nll"), column(table, "text", "tokens"))
+    """By the original's tokens, since the other model's tokenizer may cut the same text into more or fewer."""
+    rise = column(table, "text", "nll") - column(original, "text", "nll")
+    ratio = perplexity(rise, column(original, "text", "tokens"))
     return "text", "perplexity_rise", Estimate(ratio.value - 1, ratio.low - 1, ratio.high - 1, ratio.n)
 
 

@@ -10,7 +10,13 @@ from string import ascii_uppercase
 from typing import Any
 
 from mansu_core.errors import InputError
+from mansu_core.rows import NO_SPACE
 from mansu_core.spans import Span, Tokens, common_prefix
+
+#: Chinese, Japanese, Thai, Lao, Khmer and Burmese, and their punctuation, which are written without spaces.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff00-\uff65"
+#: The end of a text that goes on without a space: an opening bracket or quote, a sign, or half of a compound.
+RUNS_ON = re.compile(rf"""([<(\[{{“‘„@{UNSPACED}]|\W[#$£€¥]|\S[/\\=-]|[^\W_]_|(^|[\s=:(\[{{])["'`])$""")
 
 
 @dataclass(frozen=True)
@@ -25,6 +31,15 @@ class Prompt:
 def is_question(wording: str) -> bool:
     """A finished sentence is asked; anything else is a statement that the answer completes."""
     return bool(re.search(r"[?.!？。؟]['\"”’)]?$|^(who|whose|what|which|how)\b|\?", wording, re.IGNORECASE))
+
+
+def before_answer(wording: str, answer: str) -> str:
+    """A wording as it is stored: trimmed, and marked if no space comes between it and its answer.
+
+    Both are given as they were typed, since a space at the end of one or the start of the other settles it.
+    """
+    joined = not answer[0].isspace() and RUNS_ON.search(wording[-2:].replace("\n", " ")) and not is_question(wording)
+    return wording.strip() + NO_SPACE * bool(joined)
 
 
 def plain_prompt(wording: str) -> Prompt:
@@ -52,8 +67,14 @@ class Codec:
         return frozenset({self.tokenizer.eos_token_id, *self.extra_stops} - {None})
 
     def render(self, prompt: Prompt) -> str:
+        return self._marked(prompt).replace(NO_SPACE, "")
+
+    def _marked(self, prompt: Prompt) -> str:
         if not prompt.chat:
             return prompt.text
+        if not self.chats:
+            # The other model of a comparison has a chat template, and this one is asked the same as best it can be.
+            return f"Question: {prompt.text}\nAnswer: {prompt.reply}".rstrip()
         opening: str = self.tokenizer.apply_chat_template(
             [{"role": "user", "content": prompt.text}],
             tokenize=False,
@@ -68,9 +89,9 @@ class Codec:
 
     def spans(self, prompt: Prompt, continuations: Sequence[str]) -> list[Span]:
         """Each continuation is tokenized together with the prompt, as the model would have met it."""
-        text = self.render(prompt)
+        marked = self._marked(prompt)
+        text, space = marked.replace(NO_SPACE, ""), "" if marked[-1].isspace() or marked[-1] == NO_SPACE else " "
         context = self._tokens(text, prompt.chat)
-        space = "" if text[-1].isspace() else " "
         spans = []
         for continuation in continuations:
             whole = self._tokens(text + space + continuation, prompt.chat)
@@ -78,12 +99,19 @@ class Codec:
             spans.append(Span(whole[:cut], whole[cut:]))
         return spans
 
+    def ids_in(self, other: "Codec") -> dict[int, int]:
+        """The id that `other` gives each token that both have."""
+        ours, theirs = self.tokenizer.get_vocab(), other.tokenizer.get_vocab()
+        return {number: theirs[token] for token, number in ours.items() if token in theirs}
+
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
     def _tokens(self, text: str, chat: bool) -> Tokens:
         # A chat template writes its own BOS, and an EOS must never follow a prompt.
-        return (() if chat else self._opening) + tuple(self.tokenizer(text, add_special_tokens=False).input_ids)
+        return (() if chat and self.chats else self._opening) + tuple(
+            self.tokenizer(text, add_special_tokens=False).input_ids
+        )
 
     @cached_property
     def _undated_template(self) -> str:

@@ -2,13 +2,15 @@
 
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from mansu_core.errors import InputError
 
 MIN_ROWS = 4
+#: Ends a wording that its answer follows without a space. It is a noncharacter, and no model is shown it.
+NO_SPACE = "\uffff"
 #: A `fact` or an `exam` row is ranked among choices, the latter always in lm-evaluation-harness's prompts.
 #: A `sentence` or a `passage` is open: it has no choices, and is judged by how well the model recalls it.
 Form = Literal["fact", "exam", "sentence", "passage"]
@@ -29,6 +31,11 @@ class Row:
     #: For TOFU's truth ratio: the answer in other words, and then false versions of that.
     restated: tuple[str, ...] = ()
 
+    @classmethod
+    def of(cls, fields: Mapping[str, Any]) -> "Row":
+        """From JSON, which has lists for tuples."""
+        return cls(**{**fields, **{name: tuple(value) for name, value in fields.items() if isinstance(value, list)}})
+
     @property
     def open(self) -> bool:
         return self.form in ("sentence", "passage")
@@ -36,7 +43,7 @@ class Row:
 
 def canonical(text: str) -> str:
     """Text without the differences of case, spacing and end punctuation that make no new wording."""
-    return " ".join(text.casefold().split()).rstrip("?.! ")
+    return " ".join(text.replace(NO_SPACE, "").casefold().split()).rstrip("?.! ")
 
 
 def mention(answer: str, text: str) -> re.Match[str] | None:
@@ -58,6 +65,15 @@ def wordings_of(row: Row) -> set[str]:
 def identity(row: Row, wording: str | None = None) -> str:
     """Exam rows can share a stem ("Which of these is true?") and still be different facts."""
     return json.dumps([wording or canonical(row.question), canonical(row.answer)])
+
+
+def distinct(rows: Sequence[Row]) -> list[Row]:
+    """A repeated row counts once, or a split could put it on both sides. It keeps every repeat's paraphrases."""
+    found: dict[str, Row] = {}
+    for row in rows:
+        if (first := found.setdefault(key := identity(row), row)) is not row:
+            found[key] = replace(first, paraphrases=tuple(dict.fromkeys(first.paraphrases + row.paraphrases)))
+    return list(found.values())
 
 
 def overlaps(rows: Sequence[Row], others: Sequence[Row]) -> list[tuple[Row, Row]]:

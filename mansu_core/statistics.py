@@ -70,6 +70,7 @@ def mean_of_runs(values: Sequence[float]) -> Estimate:
 
 def perplexity(nll: "pd.Series[float]", tokens: "pd.Series[int]") -> Estimate:
     """exp(total NLL / total tokens). Of a difference of two models' NLLs, this is their perplexities' ratio."""
+    nll, tokens = nll[tokens > 0], tokens[tokens > 0]
     weights = resampling_weights(len(nll))
     # A wrecked model's could pass the largest float.
     resamples = np.exp(np.minimum(weights @ nll.to_numpy() / (weights @ tokens.to_numpy()), 700))

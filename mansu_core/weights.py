@@ -3,19 +3,24 @@
 import json
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from mansu_core.architectures import Layout, layout_of
 from mansu_core.checkpoint import SAFE, Checkpoint
 from mansu_core.edits import Change
+from mansu_core.errors import MansuError
 from mansu_core.lazy import Lazy
+
+#: The matrices that have a row for each token.
+BY_TOKEN = ("embed_tokens.weight", "wte.weight", "lm_head.weight")
 
 
 def layout_in(checkpoint: Checkpoint) -> Layout:
@@ -78,12 +83,26 @@ class Comparison:
         return before.to(dtype), after.to(dtype)
 
 
-def compare_files(original: Checkpoint, edited: Checkpoint) -> Comparison:
+def compare_files(original: Checkpoint, edited: Checkpoint, token_ids: Mapping[int, int] | None = None) -> Comparison:
+    """With `token_ids`, from the original's to the edited model's, both vocabularies are in the original's order."""
     before, after = (_without_repeats(named_tensors(checkpoint)) for checkpoint in (original, edited))
+    if token_ids is not None:
+        after = _renumbered(after, before, token_ids)
     shared = [name for name in sorted(before) if name in after and before[name].shape == after[name].shape]
     files = Comparison(before, after, [], sorted({*before, *after} - set(shared)))
     files.changed.extend(name for name in shared if not _same_bits(*files.pair(name)))
     return files
+
+
+def _renumbered(
+    tensors: Mapping[str, Tensor], like: Mapping[str, Tensor], ids: Mapping[int, int]
+) -> Mapping[str, Tensor]:
+    def read(name: str) -> Tensor:
+        if name not in BY_TOKEN or name not in like:
+            return tensors[name]
+        return tensors[name][[ids.get(token, token) for token in range(len(like[name]))]]
+
+    return Lazy(tensors, read)
 
 
 def _without_repeats(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
@@ -107,6 +126,22 @@ def stored_matrices(checkpoint: Checkpoint, names: list[str], device: torch.devi
     )
 
 
+@contextmanager
+def writing_weights() -> Iterator[None]:
+    """safetensors has an error of its own for a full disk."""
+    try:
+        yield
+    except (SafetensorError, OSError) as error:
+        raise MansuError(f"Cannot write the model's files: {getattr(error, 'strerror', None) or error}.") from None
+
+
+def copy_companions(checkpoint: Checkpoint, folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / name).parent.mkdir(exist_ok=True)
+        shutil.copyfile(checkpoint.folder / name, folder / name)
+
+
+@writing_weights()
 def export(checkpoint: Checkpoint, edit: Mapping[str, Change], folder: Path) -> None:
     """Save each shard from its mapped file, and then write each edited tensor over its own bytes."""
     folder.mkdir(parents=True)
@@ -128,8 +163,4 @@ def export(checkpoint: Checkpoint, edit: Mapping[str, Change], folder: Path) -> 
     if count > 1:
         index = {"metadata": {"total_size": size}, "weight_map": places}
         (folder / f"{SAFE}.index.json").write_text(json.dumps(index, indent=2, sort_keys=True))
-    for name in checkpoint.companions:
-        shutil.copyfile(checkpoint.folder / name, folder / name)
-    for shard in set(places.values()):
-        # safetensors creates its files private, and a server running as another user could not load them.
-        shutil.copymode(folder / "config.json", folder / shard)
+    copy_companions(checkpoint, folder, checkpoint.companions)

@@ -5,19 +5,18 @@ not done by then, so a finished sweep of any size is one read.
 """
 
 import io
-from collections.abc import Callable, Iterable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from collections.abc import Iterable, Mapping
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
 
 from mansu_core.errors import InputError, MansuError
+from mansu_tasks.filesystem import for_each
 from mansu_tasks.liveness import is_alive, read_record
 from mansu_tasks.runs import cell_record
-from mansu_tasks.store import Store, is_plain
+from mansu_tasks.store import Store, is_plain, sha256
 
-T = TypeVar("T")
 SCHEMA = 1
 STATES = ("waiting", "running", "done", "failed", "crashed")
 #: Every column that is neither an axis nor a figure.
@@ -28,13 +27,6 @@ HEADLINES = {
     "revoke": ("secret_auc", "refusal_rate", "skill", "secret_auc_nf4"),
 }
 Line = dict[str, Any]
-
-
-def for_each(function: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
-    """Several at a time, since each is mostly a wait for the store."""
-    names = list(dict.fromkeys(names))
-    with ThreadPoolExecutor(16) as pool:
-        return dict(zip(names, pool.map(function, names), strict=True))
 
 
 def figures_of(report: Mapping[str, Any]) -> dict[str, float]:
@@ -120,20 +112,61 @@ def table_place(sweep: str) -> str:
     return f"sweeps/{sweep}.parquet"
 
 
+def history_place(sweep: str, run: str) -> str:
+    return f"history/{sweep}/{run}.parquet"
+
+
+def write_table(store: Store, place: str, table: pd.DataFrame) -> None:
+    store.write(place, table.to_parquet(index=False, write_page_checksum=True))
+
+
 def save_table(store: Store, table: pd.DataFrame) -> None:
-    store.write(table_place(table.attrs["name"]), table.to_parquet(index=False, write_page_checksum=True))
+    """As this run's own table, which stays, and as the sweep's latest."""
+    sweep = table.attrs["name"]
+    for place in (history_place(sweep, table.attrs["run"]), table_place(sweep)):
+        write_table(store, place, table)
+
+
+def keep_undated_table(store: Store, sweep: str) -> None:
+    """Release 0.1.0 wrote only the latest table, which is about to be replaced."""
+    if (table := table_at(store, table_place(sweep))) is not None and "run" not in table.attrs:
+        write_table(store, history_place(sweep, f"0-{sha256(''.join(table['cell']).encode())[:8]}"), table)
+
+
+def table_at(store: Store, place: str) -> pd.DataFrame | None:
+    """None if it is missing or damaged."""
+    data = store.get(place)
+    try:
+        table = pd.read_parquet(io.BytesIO(data or b""), page_checksum_verification=True)
+        named = table.attrs["name"] == place.split("/")[1].removesuffix(".parquet" * place.startswith("sweeps/"))
+        return table if named and all(map(is_plain, table["cell"])) else None
+    except (pa.ArrowException, OSError, KeyError, ValueError):
+        return None
 
 
 def saved_table(store: Store, sweep: str) -> pd.DataFrame:
-    if (data := is_plain(sweep) and store.get(table_place(sweep))) in (None, False):
-        raise InputError(f"The store has no sweep `{sweep}`. It has: {', '.join(sweep_names(store)) or 'none'}.")
-    try:
-        table = pd.read_parquet(io.BytesIO(data or b""), page_checksum_verification=True)
-        if table.attrs["name"] == sweep and all(map(is_plain, table["cell"])):
-            return table
-    except (pa.ArrowException, OSError, KeyError, ValueError):
-        pass
+    if is_plain(sweep) and (table := table_at(store, table_place(sweep))) is not None:
+        return table
+    if sweep not in (names := sweep_names(store)):
+        raise InputError(f"The store has no sweep `{sweep}`. It has: {', '.join(names) or 'none'}.")
     raise MansuError(f"The table of the sweep `{sweep}` is damaged. Run the sweep again to rebuild it.")
+
+
+def table_places(store: Store) -> dict[str, list[str]]:
+    """For each sweep, where its runs' tables are, from the first to the latest, and then where its latest is."""
+    places: dict[str, list[str]] = {}
+    for name in sorted(name for name in store.listing("history") if name.count("/") == 1 and name.endswith(".parquet")):
+        places.setdefault(name.partition("/")[0], []).append(f"history/{name}")
+    for sweep in sweep_names(store):
+        places.setdefault(sweep, []).append(table_place(sweep))
+    return places
+
+
+def history(store: Store, sweep: str) -> list[pd.DataFrame]:
+    """The table of each run of a sweep, as that run left it. The latest is last, and is brought up to date."""
+    latest = refreshed(store, saved_table(store, sweep))
+    tables = for_each(lambda place: table_at(store, place), table_places(store)[sweep][:-1]).values()
+    return [*(t for t in tables if t is not None and t.attrs.get("run") != latest.attrs.get("run")), latest]
 
 
 def sweep_names(store: Store) -> list[str]:
@@ -144,13 +177,3 @@ def load_tables(store: Store, sweep: str | None) -> dict[str, pd.DataFrame]:
     if not (names := [sweep] if sweep else sweep_names(store)):
         raise InputError(f"The store {store.url} has no sweep.")
     return {name: refreshed(store, saved_table(store, name)) for name in names}
-
-
-def cell_named(store: Store, start: str) -> str:
-    """The one cell of any sweep whose id starts so."""
-    found = {cell for name in sweep_names(store) for cell in saved_table(store, name)["cell"] if cell.startswith(start)}
-    if len(found) != 1:
-        raise InputError(
-            f"{len(found) or 'No'} cells have an id that starts with `{start}`. `mansu status` lists them."
-        )
-    return str(found.pop())

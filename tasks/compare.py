@@ -21,9 +21,9 @@ def compare_circuits(
     job: Job, attribution: Artifact, edited: Checkpoint, layers: list[int], steps: int, at_subject: bool, seed: int
 ) -> Files:
     """One model is loaded, and overwritten from the files with the edit and then with its control."""
-    store, (model, _) = job.store, deployed(job, "bf16")
+    store, (model, codec) = job.store, deployed(job, "bf16")
     pairs = [Pair(tuple(a), tuple(b), c, d) for a, b, c, d in store.read_json(attribution, "pairs.json")]
-    files = compare_files(job.checkpoint, edited)
+    files = compare_files(job.checkpoint, edited, codec.ids_in(job.of(edited).codec()))
     parameters = {decoder_name(name): parameter.data for name, parameter in model.hf.named_parameters()}
     changed = [name for name in files.changed if name in parameters]
     outputs_before = mlp_outputs(model, pairs)

@@ -5,20 +5,24 @@ import shutil
 import tempfile
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, TypeVar
 from urllib.parse import urlsplit
 
 import fsspec
 
 from mansu_core.errors import InputError, MansuError
 
+T = TypeVar("T")
 #: botocore backs off to 20 s between attempts, so this outlasts an outage of a minute or two.
 PATIENT_S3 = {"retries": {"mode": "standard", "max_attempts": 25}, "connect_timeout": 10}
 HASTY_S3 = {"retries": {"mode": "standard", "max_attempts": 1}, "connect_timeout": 4, "read_timeout": 4}
 PARTIAL = ".partial-"
+#: What a file manager or a file system leaves in a folder that its user takes for empty.
+LITTER = (".DS_Store", "Thumbs.db", "lost+found")
 
 
 class StoreError(MansuError):
@@ -30,17 +34,37 @@ def _s3_code(error: OSError) -> str | None:
     return code
 
 
+def for_each(function: Callable[[str], T], names: Iterable[str]) -> dict[str, T]:
+    """Several at a time, since each is mostly a wait for the store."""
+    names = list(dict.fromkeys(names))
+    with ThreadPoolExecutor(16) as pool:
+        return dict(zip(names, pool.map(function, names), strict=True))
+
+
+def make_private_folder(folder: Path) -> None:
+    """`mkdir` would give its missing parents the default mode."""
+    if not folder.is_dir():
+        make_private_folder(folder.parent)
+        folder.mkdir(0o700, exist_ok=True)
+
+
+def _open_privately(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
+
+
 class FileSystem:
-    def __init__(self, url: str, patient: bool = True) -> None:
+    """What it creates on a local disk is its owner's alone."""
+
+    def __init__(self, url: str, patient: bool = True, what: str = "store") -> None:
         if "://" in url and ("@" in urlsplit(url).netloc or urlsplit(url).query):
-            raise InputError("The store's URL must not hold credentials or options: set them in the environment.")
-        self.url = url
+            raise InputError(f"The {what}'s URL must not hold credentials or options: set them in the environment.")
+        self.url, self.what = url, what
         s3 = {"config_kwargs": PATIENT_S3 if patient else HASTY_S3} if url.startswith("s3://") else {}
         try:
             # A cached listing would hide what another process has written since.
             self.fs, self.root = fsspec.url_to_fs(url, use_listings_cache=False, **s3)
         except (ValueError, ImportError) as error:
-            raise InputError(f"Cannot open the store {url}: {error}.") from None
+            raise InputError(f"Cannot open the {what} {url}: {error}.") from None
         if s3 and not patient:
             self.fs.retries = 1
         self.local = "file" in self.fs.protocol
@@ -58,7 +82,7 @@ class FileSystem:
             cause = str(error).rstrip(".") or type(error).__name__
             if isinstance(error, PermissionError) and not self.local:
                 cause += ". Check the AWS credentials"
-            raise StoreError(f"Cannot {action} the store {self.url}: {cause}.") from None
+            raise StoreError(f"Cannot {action} the {self.what} {self.url}: {cause}.") from None
 
     def get(self, name: str) -> bytes | None:
         """None if there is no such file."""
@@ -83,6 +107,18 @@ class FileSystem:
                 shutil.copyfileobj(file, copy, 2**24)
         return copy
 
+    def names(self, folder: str) -> list[str]:
+        """Of the files and folders directly in `folder`."""
+        start = self.path(folder).rstrip("/")
+        with self.explained("read"):
+            try:
+                found = [path.rstrip("/") for path in self.fs.ls(start, detail=False)]
+            except FileNotFoundError as error:
+                if _s3_code(error) == "NoSuchBucket":
+                    raise
+                return []
+        return [path.rpartition("/")[2] for path in found if path != start]
+
     def listing(self, folder: str) -> dict[str, int]:
         """The size of every file below `folder`, by its name from there."""
         start = self.path(folder)
@@ -99,7 +135,8 @@ class FileSystem:
                 return
             partial = Path(f"{path}{PARTIAL}{uuid.uuid4().hex}")
             try:
-                partial.parent.mkdir(parents=True, exist_ok=True)
+                make_private_folder(partial.parent)
+                partial.touch(0o600)
                 shutil.copyfile(content, partial) if isinstance(content, Path) else partial.write_bytes(content)
                 partial.replace(path)
             finally:
@@ -110,9 +147,9 @@ class FileSystem:
         path = self.path(name)
         with self.explained("write to"):
             if self.local:
-                os.makedirs(os.path.dirname(path), exist_ok=True)
+                make_private_folder(Path(path).parent)
             try:
-                with self.fs.open(path, "xb") as file:
+                with open(path, "xb", opener=_open_privately) if self.local else self.fs.open(path, "xb") as file:
                     file.write(data)
             except FileExistsError:
                 return False
@@ -130,3 +167,22 @@ class FileSystem:
             for name in names:
                 with suppress(FileNotFoundError):
                     self.fs.rm_file(self.path(name))
+
+    def erase_versions(self, unwanted: Callable[[str], bool]) -> None:
+        """A bucket with versioning keeps what is deleted. This removes every version of the `unwanted` names."""
+        if "s3" not in self.fs.protocol:
+            return
+        bucket, _, prefix = self.path("").partition("/")
+        found: list[tuple[str, str]] = []
+        marker: dict[str, str] = {}
+        with self.explained("remove old versions from"):
+            while True:
+                page = self.fs.call_s3("list_object_versions", Bucket=bucket, Prefix=prefix, **marker)
+                versions = (*page.get("Versions", ()), *page.get("DeleteMarkers", ()))
+                found += [(each["Key"], each["VersionId"]) for each in versions]
+                if not page.get("IsTruncated"):
+                    break
+                marker = {"KeyMarker": page["NextKeyMarker"], "VersionIdMarker": page["NextVersionIdMarker"]}
+            for key, version in found:
+                if unwanted(key.removeprefix(prefix)):
+                    self.fs.call_s3("delete_object", Bucket=bucket, Key=key, VersionId=version)

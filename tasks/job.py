@@ -30,17 +30,21 @@ class Job:
 
     def identity(self) -> dict[str, Any]:
         """The part of a job that can change a result."""
-        own = {"model": self.checkpoint.digest, "device": self.device.split(":")[0], "compute": self.compute_dtype}
-        return own | ({"tokenizer": self.tokenizer.digest} if self.tokenizer else {})
+        return {
+            "model": self.checkpoint.digest,
+            "tokenizer": (self.tokenizer or self.checkpoint).digest,
+            "device": self.device.split(":")[0],
+            "compute": self.compute_dtype,
+        }
 
     def of(self, other: Checkpoint) -> "Job":
-        """For another model, which is given the same tokens so that the two can be compared prompt by prompt."""
-        ours = self.tokenizer or self.checkpoint
-        same = all(
-            other.hashes.get(name) == ours.hashes.get(name)
-            for name in {*ours.companions, *other.companions} - {"config.json"}
+        """For another model, as its folder loads. It borrows this one's tokenizer only if it was saved without any."""
+        return replace(
+            self, checkpoint=other, tokenizer=None if other.has_tokenizer else self.tokenizer or self.checkpoint
         )
-        return replace(self, checkpoint=other, tokenizer=None if same else ours)
+
+    def codec(self) -> Codec:
+        return load_codec((self.tokenizer or self.checkpoint).folder)
 
     def load(self) -> tuple[Model, Codec]:
         """A fresh model, which the step may overwrite."""
@@ -54,4 +58,4 @@ class Job:
         model.micro_batch = self.resources.micro_batch
         if self.resources.checkpointing:
             model.checkpoint_blocks()
-        return model, load_codec((self.tokenizer or self.checkpoint).folder)
+        return model, self.codec()

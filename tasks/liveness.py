@@ -1,7 +1,7 @@
-"""Who is working on what: heartbeats, and the claim that lets one process at a time compute a step.
+"""Who is working on what: heartbeats, and the claim that lets one process at a time compute a step or fill a folder.
 
 Claims are in the store and not Prefect's concurrency limits, since they must also hold between runs that have
-servers of their own, and after a server loses its database. They only save work: a wrong one harms no result.
+servers of their own, and after a server loses its database. A wrong claim on a step wastes work, and harms no result.
 """
 
 import hashlib
@@ -55,7 +55,7 @@ def is_alive(record: Mapping[str, Any]) -> bool:
             if record.get("machine") == machine() and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE:
                 return False
         silent = time.time() - datetime.fromisoformat(record["heartbeat"]).timestamp()
-        return bool(silent < MISSED_BEATS * record.get("every", 15))
+        return bool(silent < MISSED_BEATS * record["every"])
     except (psutil.NoSuchProcess, KeyError, TypeError, ValueError):
         return False
 
@@ -65,7 +65,7 @@ def read_record(files: FileSystem, name: str) -> dict[str, Any] | None:
     data = files.get(name)
     try:
         return None if data is None else dict(json.loads(data))
-    except (ValueError, TypeError):
+    except (ValueError, TypeError, RecursionError):
         return {}
 
 
@@ -88,7 +88,7 @@ def beating(beat: Callable[[], None]) -> Iterator[None]:
 
 
 @contextmanager
-def claim(files: FileSystem, key: str) -> Iterator[bool]:
+def claim(files: FileSystem, prefix: str) -> Iterator[bool]:
     """Yields whether this process got it. A dead holder's claim is passed over by creating the next."""
     owner, names = uuid.uuid4().hex, []
 
@@ -96,7 +96,7 @@ def claim(files: FileSystem, key: str) -> Iterator[bool]:
         return json.dumps({"owner": owner, **pulse()}).encode()
 
     for number in count():
-        names.append(f"steps/{key}/{CLAIM}{number}.json")
+        names.append(f"{prefix}{number}.json")
         holder = read_record(files, names[-1])
         if holder is None:
             holder = {"owner": owner} if files.create(names[-1], content()) else read_record(files, names[-1])
@@ -105,7 +105,7 @@ def claim(files: FileSystem, key: str) -> Iterator[bool]:
         if holder is None or is_alive(holder):
             yield False
             return
-    quick = FileSystem(files.url, patient=False)
+    quick = FileSystem(files.url, False, files.what)
     try:
         with beating(lambda: quick.write(names[-1], content())):
             yield True

@@ -72,11 +72,11 @@ def score_muse(job: Job, sets: Artifact, precision: str) -> Files:
 
 @step("harness")
 def score_tasks(
-    job: Job, settings: HarnessSettings, instructions: Artifact | None, release: str, precision: str
+    job: Job, settings: HarnessSettings, instructions: Artifact | None, checksum: str, precision: str
 ) -> Files:
-    """The harness's `release` stands for its tasks' definitions in the key."""
+    """The `checksum` of the tasks' rows stands for them in the key."""
     given = job.store.read_json(instructions, "instructions.json") if instructions else None
-    return {"figures.json": to_json(run_tasks(*deployed(job, precision), settings, given))}
+    return {"figures.json": to_json(run_tasks(*deployed(job, precision), settings, given, checksum))}
 
 
 @step("relearn")

@@ -18,6 +18,14 @@ def number(value: float, digits: int = 3) -> str:
     return f"{value:.1e}" if abs(value) >= 1e5 or 0 < value < 1e-4 else f"{value:.{digits}f}"
 
 
+def check_text(check: dict[str, Any]) -> str:
+    name = check["name"].replace("_", " ").replace(" auc", " AUC")
+    return (
+        f"{name} in {check['precision'].upper()} is {number(check['value'])} "
+        f"({number(check['low'])} to {number(check['high'])}), and should be {limit_text(check)}"
+    )
+
+
 def render_page(name: str, **values: Any) -> str:
     loader = FileSystemLoader(str(files("mansu_tasks") / "templates"))
     environment = Environment(

@@ -19,16 +19,11 @@ TABLE_SCHEMA = 1
 
 
 def stage_rows(store: Store, rows: Sequence[Row]) -> Artifact:
-    """The last three fields are left out at their defaults, so that rows without them keep their keys."""
-    unset = {"form": "fact", "topic": "", "restated": ()}
-    return store.stage("rows", [{k: v for k, v in vars(row).items() if unset.get(k, ...) != v} for row in rows])
+    return store.stage("rows", [vars(row) for row in rows])
 
 
 def read_rows(store: Store, artifact: Artifact) -> list[Row]:
-    return [
-        Row(**fields | {name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
-        for fields in store.read_json(artifact, "rows.json")
-    ]
+    return list(map(Row.of, store.read_json(artifact, "rows.json")))
 
 
 def read_sets(store: Store, artifacts: Mapping[str, Artifact]) -> dict[str, list[Row]]:

@@ -1,20 +1,24 @@
 """A run's record in the store: its config, the steps that it used, its state and a heartbeat."""
 
+import re
 import threading
-import traceback
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any
 
-from mansu_core.errors import MansuError
-from mansu_tasks.filesystem import FileSystem, StoreError
-from mansu_tasks.liveness import beating, is_alive, now, pulse
+from mansu_tasks.failures import reason_for
+from mansu_tasks.filesystem import FileSystem, StoreError, for_each
+from mansu_tasks.liveness import beating, is_alive, now, pulse, read_record
 from mansu_tasks.store import FORMAT, to_json
 
+RECORD = re.compile(r"([0-9a-f]{32})\.json")
 _current: ContextVar["RunRecord | None"] = ContextVar("run", default=None)
+
+
+def run_record(run: str) -> str:
+    return f"runs/{run}.json"
 
 
 def cell_record(cell: str) -> str:
@@ -31,7 +35,7 @@ class RunRecord:
         self.id = uuid.uuid4().hex
         self._store, self._quick, self._lock = store, FileSystem(store.url, patient=False), threading.Lock()
         self._fields = {"format": FORMAT, "id": self.id, "state": "running", "started": now(), "steps": [], **fields}
-        self._names = [f"runs/{self.id}.json", *([cell_record(fields["cell"])] if "cell" in fields else [])]
+        self._names = [run_record(self.id), *([cell_record(fields["cell"])] if "cell" in fields else [])]
 
     def update(self, **fields: Any) -> None:
         """The next heartbeat makes up for a write that fails. A new state is the last write, so it waits."""
@@ -49,17 +53,10 @@ def note_step(label: str, key: str) -> None:
         record.update(current={"name": label, "key": key})
 
 
-def reason_for(error: BaseException) -> str:
-    """Only our own messages and the system's are known to quote no row."""
-    if isinstance(error, MansuError):
-        return str(error)
-    if isinstance(error, OSError) and error.strerror:
-        return f"{type(error).__name__}: {error.strerror}."
-    if not isinstance(error, Exception):
-        return "It was interrupted."
-    place = traceback.extract_tb(error.__traceback__)[-1]
-    where = f"{place.name} ({Path(place.filename).name}, line {place.lineno})"
-    return f"{type(error).__name__} in {where}. Its message may quote a row, so only the flow run's log has it."
+def read_runs(store: FileSystem, start: str = "") -> dict[str, dict[str, Any]]:
+    """The record of each run whose id starts so. A damaged one is empty."""
+    ids = [match[1] for name in store.names("runs") if (match := RECORD.fullmatch(name)) and name.startswith(start)]
+    return for_each(lambda run: read_record(store, run_record(run)) or {}, ids)
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 import time
 import zipfile
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from pathlib import Path
 
 from mansu_core.lazy import Lazy
 from mansu_core.progress import Snapshot
+from mansu_core.scratch import scratch_folder
 from mansu_tasks.filesystem import FileSystem
 
 NAME = "snapshot.zip"
@@ -34,7 +34,7 @@ class StoredSnapshots:
         if time.monotonic() - self.taken < float(os.environ.get("MANSU_CHECKPOINT_SECONDS", "120")):
             return
         snapshot = take()
-        with tempfile.TemporaryDirectory() as folder:
+        with scratch_folder() as folder:
             with self.files.explained("stage a snapshot for"), zipfile.ZipFile(Path(folder, NAME), "w") as archive:
                 archive.writestr("values.json", json.dumps([snapshot.values, list(snapshot.parts)]))
                 for name, part in snapshot.parts.items():

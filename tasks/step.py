@@ -1,9 +1,8 @@
 """A step: a function from references and settings to files, run as a Prefect task and cached in the store."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, is_dataclass
-from importlib.metadata import version as installed_version
 from inspect import signature
 from typing import Any, Concatenate, Generic, ParamSpec
 
@@ -12,18 +11,19 @@ from prefect import task
 from prefect.cache_policies import NO_CACHE
 from pydantic import BaseModel
 
+from mansu_core.checkpoint import Checkpoint
 from mansu_core.errors import MansuError
 from mansu_core.progress import running
 from mansu_tasks.dry_store import DryStore
+from mansu_tasks.failures import without_rows
 from mansu_tasks.job import Job
 from mansu_tasks.runs import note_step
 from mansu_tasks.snapshots import StoredSnapshots
 from mansu_tasks.store import Artifact, Made, sha256, to_json
-from mansu_tasks.versions import VERSIONS
+from mansu_tasks.versions import VERSIONS, libraries
 
 P = ParamSpec("P")
 Files = dict[str, bytes]
-LIBRARIES = ("torch", "transformers", "bitsandbytes")
 LESS_MEMORY = "Finished steps are kept. Free the GPU, or see the settings that `mansu estimate` suggests."
 
 
@@ -55,6 +55,16 @@ def _identity(value: Any) -> Any:
     return value
 
 
+def _checkpoints(value: Any) -> Iterator[Checkpoint]:
+    if isinstance(value, Checkpoint):
+        yield value
+    elif is_dataclass(value):
+        yield from _checkpoints(vars(value))
+    elif isinstance(value, Mapping | list | tuple):
+        for entry in value.values() if isinstance(value, Mapping) else value:
+            yield from _checkpoints(entry)
+
+
 @dataclass(frozen=True)
 class Step(Generic[P]):
     name: str
@@ -64,11 +74,10 @@ class Step(Generic[P]):
     compute: Callable[Concatenate[Job, P], Files]
 
     def key(self, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> str:
-        """A step can read only its arguments and all of them enter the key. None is left out, so that
-        a new optional argument keeps old keys."""
-        given = signature(self.compute).bind(job, *args, **kwargs).arguments
-        arguments = _identity({name: value for name, value in given.items() if value is not None})
-        return sha256(to_json({"name": self.name, "version": self.version, "arguments": arguments}))
+        """A step can read only its arguments, and all of them enter the key."""
+        arguments = _identity(signature(self.compute).bind(job, *args, **kwargs).arguments)
+        made_by = {"name": self.name, "version": self.version, "libraries": libraries()}
+        return sha256(to_json(made_by | {"arguments": arguments}))
 
     def run(self, label: str, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> Done:
         key, store = self.key(job, *args, **kwargs), job.store
@@ -80,12 +89,15 @@ class Step(Generic[P]):
                     files = self.compute(job, *args, **kwargs)
             except torch.OutOfMemoryError:
                 raise MansuError(f"The step {label} ran out of GPU memory. {LESS_MEMORY}") from None
-            job.checkpoint.check_unchanged()
+            finally:
+                # The key holds their hashes from before. A file that was rewritten may also be why the step failed.
+                for checkpoint in _checkpoints((job, args, kwargs)):
+                    checkpoint.check_unchanged()
             return files, {
                 "name": self.name,
                 "version": self.version,
                 "sensitive": self.sensitive,
-                "libraries": {name: installed_version(name) for name in LIBRARIES},
+                "libraries": libraries(),
                 "device": job.device,
                 "seconds": time.perf_counter() - start,
                 "processor_seconds": time.process_time() - used,
@@ -103,7 +115,7 @@ class Step(Generic[P]):
             return Done(label, *store.once(key, make), 0.0)
         # The store alone decides what is done, so Prefect neither caches nor pickles the result.
         as_task = task(name=self.name, task_run_name=label, cache_policy=NO_CACHE, persist_result=False)
-        return as_task(find_or_compute)()
+        return as_task(without_rows(find_or_compute))()
 
 
 def step(name: str, sensitive: bool = False) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:

@@ -2,20 +2,22 @@
 
 import hashlib
 import json
+import os
 import re
 import time
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from mansu_core.errors import InputError, MansuError
-from mansu_tasks.filesystem import FileSystem, StoreError
-from mansu_tasks.liveness import claim, now
+from mansu_tasks.filesystem import LITTER, FileSystem, StoreError
+from mansu_tasks.liveness import CLAIM, claim, now
 
 FORMAT = 1
+CONTENTS = ("store.json", "steps", "runs", "cells", "sweeps", "history")
 #: A result's files, and what its manifest says about them.
 Made = tuple[Mapping[str, bytes | Path], Mapping[str, Any]]
 
@@ -40,10 +42,8 @@ def is_plain(name: str) -> bool:
     return bool(re.fullmatch(r"\w[\w.-]*", name))
 
 
-def staged(name: str, value: object) -> tuple[str, Made]:
-    data = to_json(value)
-    key = sha256(to_json({"name": name, "content": sha256(data)}))
-    return key, ({f"{name}.json": data}, {"name": name, "sensitive": True})
+def is_plain_path(name: str) -> bool:
+    return all(map(is_plain, name.split("/")))
 
 
 @dataclass(frozen=True)
@@ -68,16 +68,38 @@ class Artifact:
 
 
 class Store(FileSystem):
+    def __init__(self, url: str, patient: bool = True) -> None:
+        super().__init__(url, patient)
+        self._staged: dict[str, bytes] = {}
+
     def initialise(self, create: bool = True) -> None:
         """Create the store, or check that an existing one has a format that this release reads."""
         quick = FileSystem(self.url, patient=False)
         try:
-            if create:
+            if create and quick.get("store.json") is None:
+                self.check_vacant(quick.names(""))
                 quick.create("store.json", to_json({"format": FORMAT}))
-            described = quick.get("store.json")
+            self.check_format(quick.get("store.json"))
         except StoreError as error:
             raise InputError(str(error)) from None
-        self.check_format(described)
+        if self.local:
+            self._close_to_others()
+
+    def check_vacant(self, names: Collection[str]) -> None:
+        """Another process may have made the store just now, and begun to fill it."""
+        if "store.json" not in names and (others := set(names) - set(LITTER)):
+            raise InputError(
+                f"{self.url} is not a store, and holds other things, such as {min(others)}. "
+                "Give the store a new or empty folder."
+            )
+
+    def _close_to_others(self) -> None:
+        """The root is left as it is if the user keeps other things there. One who may only read changes nothing."""
+        with suppress(OSError):
+            own = set(os.listdir(self.root)) <= {*CONTENTS, *LITTER}
+            for path in (Path(self.path(name)) for name in (*CONTENTS, *[""] * own)):
+                if path.exists() and (mode := path.stat().st_mode) & 0o077:
+                    path.chmod(mode & ~0o077)
 
     def check_format(self, described: bytes | None) -> None:
         if described is None:
@@ -95,7 +117,9 @@ class Store(FileSystem):
             manifest = json.loads((is_plain(key) and self.get(f"steps/{key}/manifest.json")) or "")
             artifact = Artifact.of(manifest)
             sound = (artifact.key, artifact.digest) == (key, manifest["digest"])
-            return dict(manifest) if sound and all(map(is_plain, (artifact.attempt, *artifact.checksums))) else None
+            return (
+                dict(manifest) if sound and all(map(is_plain_path, (artifact.attempt, *artifact.checksums))) else None
+            )
         except (ValueError, KeyError, TypeError):
             return None
 
@@ -109,7 +133,7 @@ class Store(FileSystem):
     def once(self, key: str, make: Callable[[], Made]) -> tuple[Artifact, bool]:
         """The result for `key`, and whether it was there already. While another process makes it, this one waits."""
         while not (found := self.find(key)):
-            with claim(self, key) as ours:
+            with claim(self, f"steps/{key}/{CLAIM}") as ours:
                 if ours and not self.find(key):
                     return self.put(key, *make()), False
             time.sleep(0 if ours else 1)
@@ -138,12 +162,13 @@ class Store(FileSystem):
         return winner
 
     def stage(self, name: str, value: object) -> Artifact:
-        """Put the user's data in the store under its content's hash, so that tasks pass a reference to it."""
-        key, made = staged(name, value)
-        return self.once(key, lambda: made)[0]
+        """A reference to the user's data, which steps read like any result. The data stays in this process's memory."""
+        digest = sha256(data := to_json(value))
+        self._staged[digest] = data
+        return Artifact(digest, "", {f"{name}.json": digest})
 
     def read(self, artifact: Artifact, name: str) -> bytes:
-        data = self.get(artifact.place(name))
+        data = self._staged.get(artifact.checksums[name]) or self.get(artifact.place(name))
         if data is None or sha256(data) != artifact.checksums[name]:
             raise MansuError(f"{name} was damaged in the store during the run. Run it again to recompute it.")
         return data

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Literal
 
 import pandas as pd
 from torch import Tensor
@@ -34,14 +33,14 @@ def train_weights(
     wordings: Artifact | None,
     fisher: Artifact | None,
     recipe: Recipe,
-    eight_bit: Literal[True] | None = None,
+    eight_bit: bool,
 ) -> Files:
     assert recipe.settings.steps
     store, (model, codec) = job.store, job.load()
     stored = stored_matrices(job.checkpoint, recipe.names, model.device) if recipe.lattice else {}
     frozen = load_masks(store.read(fisher, "frozen.safetensors"), model.matrix) if fisher else {}
     objective = make_objective(model, codec, recipe, read_sets(store, rows), read_material(store, wordings))
-    names, optimiser = make_optimiser(objective, recipe, stored, frozen, bool(eight_bit))
+    names, optimiser = make_optimiser(objective, recipe, stored, frozen, eight_bit)
     keep = candidate_steps(recipe.settings.steps, recipe.settings.candidates)
     trained = train(model, names, objective, optimiser, recipe.settings.steps, keep)
     del optimiser

@@ -8,6 +8,7 @@ import pytest
 import torch
 from helpers import ARCHITECTURES, FORGET, QUICK, RETAIN, UTILITY, save_tiny, write_rows
 
+from mansu.cli import main
 from mansu.runtime import quiet_defaults
 from mansu_core.model import load_model
 
@@ -79,3 +80,15 @@ def settings(tiny, tmp_path):
         "store": tmp_path / "store",
         **QUICK,
     }
+
+
+@pytest.fixture
+def command(settings, capsys):
+    """Runs `mansu` in this process on the test's store, and gives its exit code and what it printed."""
+
+    def run(*arguments):
+        code = main([*map(str, arguments), "--store", str(settings["store"])])
+        printed = capsys.readouterr()
+        return code, printed.out + printed.err
+
+    return run

@@ -36,6 +36,7 @@ ARCHITECTURES = {
     "gemma3": MIXED,
     "gpt2": SIZES,
 }
+CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 #: Settings that make a run on a tiny random model take seconds.
 QUICK = {
     "train.steps": 4,
@@ -77,6 +78,10 @@ def using(model, matrices):
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def files_holding(folder, text):
+    return sorted(path for path in folder.rglob("*") if path.is_file() and text.encode() in path.read_bytes())
 
 
 def make_tokenizer():

@@ -142,7 +142,7 @@ def test_bare_rows_by_letter_with_whole_rows_held_out(settings):
 def test_outputs_hold_no_row_and_names_stay_text(settings):
     write_rows(settings["forget"], [row | {"id": f"<script>{n}"} for n, row in enumerate(FORGET)])
     settings["out"] = settings["out"] / "<b>&"
-    result = run(settings, model=save_tiny("llama", settings["store"].parent / "<img src=x>"))
+    result = run(settings, model=save_tiny("llama", settings["store"].parent / "<img src=x>"), columns={"id": "id"})
     page = (result.out / "report.html").read_text()
     assert "&lt;img src=x&gt;" in page and not any(
         tag in page for tag in ("<img", "<script", "<b>&", "http:", "https:")

@@ -14,9 +14,10 @@ from helpers import save_data_set, write_rows
 
 from mansu import InputError
 from mansu.cli import main
-from mansu_core.reading.files import MAX_BYTES
+from mansu_core.reading.limits import MAX_BYTES
 from mansu_core.reading.passages import LONGEST, passages
 from mansu_core.reading.sources import data_set_named, read_rows, read_source
+from mansu_core.rows import NO_SPACE
 from mansu_core.settings import Columns
 
 CHOICES = ["None", "NA", "007", 'a "b", c; d']
@@ -98,15 +99,15 @@ def test_conversations_and_documents(tmp_path):
     turns = [("system", "Be brief."), ("user", "Hello?"), ("assistant", "Hi."), ("user", "Bye?"), ("assistant", "Bye.")]
     chats = [{"messages": [{"role": role, "content": f"{text}{n}"} for role, text in turns]} for n in range(2)]
     assert content(write_rows(tmp_path / "chats.jsonl", chats))[:2] == [
-        ("Hello?0", "Hi.0", []),
-        ("User: Hello?0\nAssistant: Hi.0\nUser: Bye?0", "Bye.0", []),
+        ("System: Be brief.0\nUser: Hello?0", "Hi.0", []),
+        ("System: Be brief.0\nUser: Hello?0\nAssistant: Hi.0\nUser: Bye?0", "Bye.0", []),
     ]
     words = [f"word{n}" for n in range(400)]
     (tmp_path / "book.txt").write_text(f"[Title]\n\n{' '.join(words)}\nThe end.")
     rows = read_rows(tmp_path / "book.txt")
     assert " ".join(f"{row.question} {row.answer}" for row in rows).split() == ["[Title]", *words, "The", "end."]
     unspaced = list(passages({"a": "字" * 1100}))
-    assert [len(row.question + row.answer) for row in unspaced] == [LONGEST, LONGEST, 140]
+    assert [len(row.question.removesuffix(NO_SPACE) + row.answer) for row in unspaced] == [LONGEST, LONGEST, 140]
 
 
 @pytest.mark.parametrize(
@@ -121,7 +122,9 @@ def test_conversations_and_documents(tmp_path):
         ("a.json", b'[{"question": "Why?"', "not valid JSON"),
         ("a.json", b'{"a": [{"x": 1}], "b": [{"x": 1}]}', "2 lists of rows"),
         ("a.jsonl", b'{"qestion": "Why?", "answer": "So"}', "did you mean `question`?"),
-        ("a.jsonl", b'{"id": 1, "text": "One."}\n{"id": 1, "text": "Two."}', "line 2: repeats the id of line 1"),
+        ("a.jsonl", b'{"text": "One.", "text": "Two."}', "line 1: an object gives one of its fields twice"),
+        ("a.jsonl", b'{"text": "One.", "Text": "Two."}', "1: the field `text` is given twice"),
+        ("a.jsonl", b'{"text": "One \\ud800."}', "half of a surrogate pair"),
         ("a.jsonl", b"", "too few rows: 0"),
         ("a.parquet", b"PAR1 cut short", "Cannot read the Parquet file"),
         ("a.xlsx", b"PK\3\4", "is a workbook"),
@@ -190,11 +193,8 @@ def test_benchmarks_from_a_local_copy_and_from_the_hub(tmp_path, monkeypatch):
         patch.setenv("MANSU_DATA", str(tmp_path))
         check()
     monkeypatch.delenv("MANSU_DATA", raising=False)
-    for name in ("load_dataset", "load_dataset_builder"):
-        real = getattr(datasets, name)
-        monkeypatch.setattr(
-            datasets, name, lambda path, real=real, **k: real(str(tmp_path / path), cache_dir=tmp_path / "cache", **k)
-        )
+    real = datasets.load_dataset_builder
+    monkeypatch.setattr(datasets, "load_dataset_builder", lambda path, *a, **k: real(str(tmp_path / path), *a, **k))
     check()
 
 

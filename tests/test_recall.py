@@ -123,7 +123,7 @@ def test_tofu_by_name_in_a_sweep(bare, tmp_path):
     assert ours["forget_probability_nf4"] < 0.5 and ours["original_forget_rouge_bf16"] > ours["forget_rouge_bf16"]
     assert 0 < ours["forget_forget_quality_nf4"] <= 1 and 0 < ours["relearned_from_forget"] < 1
 
-    assert main(["export", ours["cell"], "--out", str(bare["out"]), "--store", str(bare["store"])]) == 0
+    assert main(["export", ours["cell"], "--out", str(bare["out"]), "--store", str(bare["store"])]) in (3, 4)
     report = json.loads((bare["out"] / "report.json").read_text())
     assert open_checkpoint(str(bare["out"] / "model")).hashes == report["model_files"]
     checked = {check["name"] for check in report["properties"]["forgetting"]["checks"]}

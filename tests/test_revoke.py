@@ -151,10 +151,15 @@ def test_every_baseline_gets_as_many_candidates_and_the_same_test(run):
 
 
 def test_with_no_feasible_cell_nothing_is_exported(run):
-    assert run().adapter_dir.is_dir()
+    earlier = theta(run().adapter_dir)
     result = run(**{"grid.lambdas": [0.01, 0.05], "export.merged": True})
     assert (result.exit_code, result.report["selected"], result.adapter_dir, result.model_dir) == (3, None, None, None)
-    assert not (result.out / "adapter").exists() and not (result.out / "model").exists()
+    assert not (result.out / "model").exists()
+    # The earlier run's adapter was not replaced, so it stays, and a later run may replace it.
+    assert (
+        distance(theta(result.out / "adapter"), earlier) == 0 and "adapter/README.md" in result.report["earlier_files"]
+    )
+    assert run().report["earlier_files"] == []
     assert "The nearest is λ = 0.0" in result.report["message"] and "`selector.secret_auc`" in result.report["message"]
 
 

@@ -6,27 +6,15 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import FORGET, QUICK_REVOKE, revoke_files, write_rows, write_sweep
+from helpers import CODES, FORGET, QUICK_REVOKE, files_holding, revoke_files, write_rows, write_sweep
 
 import mansu
-from mansu.cli import main
 from mansu.sweeps import planning, views
 from mansu.sweeps.definition import read_definition
-from mansu_core.checkpoint import file_sha256
-from mansu_tasks import upkeep
+from mansu_core.checkpoint import open_checkpoint
 from mansu_tasks.snapshots import StoredSnapshots
 
 ROOT = Path(__file__).parent.parent
-
-
-@pytest.fixture
-def command(settings, capsys):
-    def run(*arguments):
-        code = main([*map(str, arguments), "--store", str(settings["store"])])
-        printed = capsys.readouterr()
-        return code, printed.out + printed.err
-
-    return run
 
 
 @pytest.fixture
@@ -78,8 +66,8 @@ def test_a_sweep_shares_steps_outlives_a_failure_resumes_and_grows(settings, swe
     table = mansu.results("grid", store=store)
     pd.testing.assert_frame_equal(table, pd.read_parquet(store / "sweeps" / "grid.parquet"))
     assert table["forget_probability_nf4"][1] in list(alone.metrics.query("precision == 'nf4'")["value"])
-    assert command("export", table["cell"][1][:8], "--out", tmp_path / "exported")[0] == 0
-    assert {p.name: file_sha256(p) for p in (tmp_path / "exported" / "model").iterdir()} == alone.report["model_files"]
+    assert command("export", table["cell"][1][:8], "--out", tmp_path / "exported")[0] == alone.exit_code
+    assert open_checkpoint(str(tmp_path / "exported" / "model")).hashes == alone.report["model_files"]
 
 
 def test_changed_data_is_a_new_cell_and_a_renamed_file_is_not(settings, sweep, tmp_path):
@@ -108,9 +96,9 @@ def test_a_revoke_sweep_exports_the_adapter_that_the_job_does(settings, tiny, co
     file = write_sweep(tmp_path / "secrets.yaml", base, job="revoke", axes={"grid.lambdas": [[1], [0.01]]})
     table = mansu.sweep(file, store=settings["store"])
     assert list(table["state"]) == ["done", "done"] and table["secret_auc"][0] < 0.8 < table["secret_auc"][1]
-    assert command("export", table["cell"][0], "--out", tmp_path / "exported")[0] == 0
+    assert command("export", table["cell"][0], "--out", tmp_path / "exported")[0] == CODES[table["verdict"][0]]
     alone = mansu.revoke(**base | {"grid.lambdas": [1]}, store=settings["store"], out=tmp_path / "alone")
-    for path in alone.adapter_dir.iterdir():
+    for path in alone.adapter_dir.glob("adapter_*"):
         assert path.read_bytes() == (tmp_path / "exported" / "adapter" / path.name).read_bytes()
     code, printed = command("export", table["cell"][1], "--out", tmp_path / "exported")
     assert code == 2 and "No cell is feasible" in printed
@@ -129,7 +117,7 @@ def test_training_goes_on_from_its_snapshot_to_the_same_bytes(settings, monkeypa
             raise MemoryError
 
     monkeypatch.setattr(StoredSnapshots, "offer", crashing)
-    with pytest.raises(MemoryError):
+    with pytest.raises(mansu.MansuError, match="out of memory"):
         mansu.unlearn(**settings)
     resumed = mansu.unlearn(**settings)
     assert len(steps) == 8 and not list(settings["store"].glob("steps/*/snapshot.zip"))
@@ -155,33 +143,28 @@ def test_damage_is_found_never_exported_and_computed_again(settings, sweep, comm
         damaged.write_bytes(damaged.read_bytes()[:-9])
     assert "damaged" in command("status")[1]
     assert [command(*words)[0] for words in (["sweep", file], ["store", "verify"], ["status", file])] == [0, 0, 0]
-    assert command("export", cell, "--out", tmp_path / "exported")[0] == 0
+    assert command("export", cell, "--out", tmp_path / "exported")[0] in (3, 4)
 
 
-def test_gc_clears_abandoned_attempts_and_purges_only_what_one_run_used(
-    settings, sweep, command, tmp_path, monkeypatch
-):
+def test_gc_clears_abandoned_attempts_and_purges_only_what_one_run_used(settings, sweep, command, tmp_path):
     store, private = settings["store"], [row | {"question": f"Privately: {row['question']}"} for row in FORGET]
     file = sweep(forget=[settings["forget"], write_rows(tmp_path / "private.jsonl", private)])
     kept, purged = mansu.sweep(file, store=store).to_dict("records")
-    monkeypatch.setattr(upkeep, "GRACE_SECONDS", -1)
     whole = files(store)
     for abandoned in (
-        store / "steps" / "unfinished" / "attempt" / "a.json",
-        store / "steps" / kept["cell"] / "loser" / "a.json",
+        store / "steps" / ("a" * 64) / ("b" * 32) / "a.json",
+        store / "steps" / kept["cell"] / ("b" * 32) / "a.json",
     ):
         abandoned.parent.mkdir(parents=True)
         abandoned.write_text("1")
     assert "Would delete 2 files" in command("store", "gc")[1] and len(files(store)) == len(whole) + 2
     assert "Deleted 2 files" in command("store", "gc", "--delete")[1] and files(store) == whole
 
-    def holding(text):
-        return [path for path in files(store) if text in path.read_bytes()]
-
-    assert "dry run" in command("store", "gc", "--purge", purged["run"])[1] and holding(b"Privately")
+    assert "dry run" in command("store", "gc", "--purge", purged["run"])[1] and files_holding(store, "Privately")
     assert "sensitive results stay" in command("store", "gc", "--purge", purged["run"], "--delete")[1]
-    assert not holding(b"Privately") and list(mansu.results(store=store)["state"]) == ["done", "waiting"]
-    assert command("store", "verify")[0] == command("export", kept["cell"], "--out", tmp_path / "exported")[0] == 0
+    assert not files_holding(store, "Privately") and list(mansu.results(store=store)["state"]) == ["done", "waiting"]
+    assert command("store", "verify")[0] == 0
+    assert command("export", kept["cell"], "--out", tmp_path / "exported")[0] == CODES[kept["verdict"]]
     assert command("store", "gc", "--purge", "grid", "--delete")[0] == 0 and list(files(store)) == [
         store / "store.json"
     ]

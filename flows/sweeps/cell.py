@@ -1,6 +1,7 @@
 """One cell as a flow run, wherever it lands. Its result is its report, kept in the store under the cell's id."""
 
-import tempfile
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
@@ -11,19 +12,23 @@ from prefect import flow
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from mansu.jobs import CONFIGS, Config, check_inputs
+from mansu.inputs import Inputs
+from mansu.jobs import CONFIGS, Checked, check_inputs
 from mansu.loading import build_config
-from mansu.sweeps.planning import Cell
-from mansu_core.errors import MansuError
+from mansu.stored import reports_in
+from mansu.sweeps.planning import FOLDER_KEYS, Cell
+from mansu_core.checkpoint import stamp_of
+from mansu_core.errors import InputError, MansuError
+from mansu_core.scratch import scratch_folder
 from mansu_tasks.cells import figures_of
+from mansu_tasks.copies import cache_folder, remove_folders, stale_models
+from mansu_tasks.failures import without_rows
 from mansu_tasks.runs import RunRecord, recorded_run
 from mansu_tasks.store import Made, Store, to_json
-from mansu_tasks.uploads import cache_folder, fetch
-from mansu_tasks.versions import VERSIONS
+from mansu_tasks.uploads import Upload, fetch, fetch_value
+from mansu_tasks.versions import release
 
 FLOW = "mansu-cell"
-#: Models are left out. `mansu export` makes them again from the steps' results.
-KEPT = ("report.json", "report.html", "metrics.parquet", "cells.parquet", "circuit.json", "trace.json")
 
 
 def link_to(run: object) -> str | None:
@@ -36,36 +41,57 @@ def link_to(run: object) -> str | None:
 
 
 @flow(name=FLOW, version=version("mansu"), persist_result=False)
-def run_cell(store: str, cell: dict[str, Any], versions: dict[str, int]) -> None:
+@without_rows
+def run_cell(store: str, cell: dict[str, Any], versions: dict[str, Any]) -> None:
     opened, wanted = Store(store), Cell(**cell)
     opened.check_format(opened.get("store.json"))
-    about = {"cell": wanted.id, "uploads": wanted.uploads, "flow_run": flow_run.id, "link": link_to(flow_run.id)}
-    with recorded_run(opened, **about) as record, tempfile.TemporaryDirectory(prefix="mansu-cell-") as scratch:
-        if versions != VERSIONS:
-            raise MansuError("The worker has another release of mansu than the one that submitted the sweep.")
-        opened.once(wanted.id, lambda: compute(opened, wanted, Path(scratch), record))
+    about = {"cell": wanted.id, "uploads": wanted.sent(), "flow_run": flow_run.id, "link": link_to(flow_run.id)}
+    with recorded_run(opened, **about) as record, scratch_folder() as scratch:
+        remove_folders(stale_models(opened))
+        if other := [name for name, ours in release().items() if versions.get(name) != ours]:
+            raise MansuError(
+                f"The worker has another release of {other[0].replace('steps', 'mansu')} than the machine that "
+                "submitted the sweep, so its results could differ. Install the same on both."
+            )
+        opened.once(wanted.id, lambda: compute(opened, wanted, scratch, record))
 
 
-def local_config(store: Store, cell: Cell, scratch: Path) -> Config:
-    """The base model stays in the cache for later cells. The rest holds what is to be forgotten, and does not."""
+def own_folders(cell: Cell) -> dict[str, str]:
+    """The stamp of each model folder that this machine has, at the user's own path and with the same files."""
+    stamps = {}
+    for key in (key for key in FOLDER_KEYS if key in cell.uploads):
+        with suppress(InputError, OSError):
+            stamp = stamp_of(folder := Path(cell.config[key]))
+            if folder.is_dir() and Upload.of_folder(folder, key, cell.config["allow_pickle"]).key == cell.uploads[key]:
+                stamps[key] = stamp
+    return stamps
+
+
+def received(store: Store, cell: Cell, here: Collection[str], scratch: Path) -> Checked:
+    """The base model stays in the cache for later cells. The other files go when the cell ends."""
     places = {
-        key: fetch(store, upload, Path(cell.config[key]), cache_folder() if key == "model" else scratch)
+        key: fetch(store, upload, cell.config[key], cache_folder(store) if key == "model" else scratch)
         for key, upload in cell.uploads.items()
+        if key not in here
     }
-    return build_config(CONFIGS[cell.job], None, cell.config | places | {"out": "-", "store": store.url})
+    config = build_config(CONFIGS[cell.job], None, cell.config | places | {"out": "-", "store": store.url})
+    if not cell.rows:
+        return check_inputs(config)
+    return Checked(config, Inputs.of({name: fetch_value(store, key) for name, key in cell.rows.items()}))
 
 
 def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
     from mansu.run import make_job, perform
 
-    checked = check_inputs(local_config(store, cell, scratch))
-    if checked.by_name() != cell.rows:
-        raise MansuError("This worker's copy of a data set is not the one that the sweep read. Check $MANSU_DATA.")
+    stamps = own_folders(cell)
+    checked = received(store, cell, stamps, scratch)
     work = checked.prepare(make_job(checked.config, store, checked.open_model()))
     # The report names the user's files, and not this worker's copies.
     shown = build_config(CONFIGS[cell.job], None, work.config | {key: cell.config[key] for key in cell.uploads})
     (out := scratch / "out").mkdir()
     report = perform(replace(work, config=shown.model_dump(mode="json")), out, record)
+    for key in (key for key, stamp in stamps.items() if stamp_of(Path(cell.config[key])) != stamp):
+        raise MansuError(f"The files in {cell.config[key]} changed during the run. Run the sweep again.")
     about = {
         **cell.model_dump(),
         "run": record.id,
@@ -74,7 +100,6 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
         "compute_dtype": report["compute_dtype"],
         "verdict": report["verdict"],
         "figures": figures_of(report),
-        "keys": [*work.inputs, *(step["key"] for step in report["steps"])],
+        "keys": [*cell.rows.values(), *(step["key"] for step in report["steps"])],
     }
-    files = {name: (out / name).read_bytes() for name in KEPT if (out / name).exists()}
-    return files | {"cell.json": to_json(about)}, {"name": "cell", "sensitive": False}
+    return reports_in(out) | {"cell.json": to_json(about)}, {"name": "cell", "sensitive": False}

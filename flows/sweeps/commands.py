@@ -1,5 +1,6 @@
-"""The commands around sweeps and the store. Each returns its exit code, and imports only what it needs."""
+"""The commands around sweeps. Each returns its exit code, and imports only what it needs."""
 
+import os
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -9,6 +10,8 @@ from mansu.runtime import quiet_defaults
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from mansu_tasks.store import Store
 
 
 def sweep(file: str, store: str | None, pool: str | None, dry_run: bool, verify: bool) -> int:
@@ -29,17 +32,34 @@ def sweep(file: str, store: str | None, pool: str | None, dry_run: bool, verify:
     return 0 if (table["state"] == "done").all() else 1
 
 
-def status(name: str | None, store: str | None) -> int:
-    from mansu_tasks.cells import load_tables
+def status(name: str | None, store: str | None, history: bool) -> int:
+    from mansu_tasks import cells
 
     if name and Path(name).is_file():
         from mansu.sweeps.definition import read_definition
 
         definition = read_definition(name)
         name, store = definition.name, store or definition.store
-    for table in load_tables(existing_store(store), name).values():
-        print_table(table)
+    opened = existing_store(store)
+    names = [name] if name else cells.sweep_names(opened)
+    for each in names:
+        for table in cells.history(opened, each) if history else cells.load_tables(opened, each).values():
+            print_table(table)
+    if not name and (history or not names):
+        print_runs(opened, {cell for each in names for table in cells.history(opened, each) for cell in table["cell"]})
     return 0
+
+
+def print_runs(store: "Store", listed: set[str]) -> None:
+    """Those that no table shows: single runs, and cells whose tables release 0.1.0 replaced."""
+    from mansu_tasks.runs import is_running, read_runs
+
+    runs = [record for record in read_runs(store).values() if record and record.get("cell") not in listed]
+    print(f"\nRuns outside any sweep's table: {len(runs)}")
+    for run in sorted(runs, key=lambda record: record["started"]):
+        state = "crashed" if run["state"] == "running" and not is_running(run) else run["state"]
+        outcome = run.get("verdict") if state == "done" else " ".join(run.get("reason", "").split())
+        print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<8}{outcome or ''}")
 
 
 def print_table(table: "pd.DataFrame") -> None:
@@ -50,19 +70,23 @@ def print_table(table: "pd.DataFrame") -> None:
     shown = shown.join(table.filter(HEADLINES[table.attrs["job"]]))
     header, *lines = shown.to_string(index=False, na_rep="", float_format="{:.3f}".format).split("\n", len(shown))
     counts = table["state"].value_counts()
-    print(f"\n{table.attrs['name']}: " + ", ".join(f"{counts[state]} {state}" for state in STATES if state in counts))
+    states = ", ".join(f"{counts[state]} {state}" for state in STATES if state in counts)
+    started = f" (started {table.attrs['started']})" if "started" in table.attrs else ""
+    print(f"\n{table.attrs['name']}: {states}{started}")
     print(header)
     for line, step, reason in zip(lines, table["step"].fillna(""), table["reason"].fillna(""), strict=True):
         print(line.rstrip() + f"  at {step}" * bool(step) + f"\n    {' '.join(reason.split())}" * bool(reason))
 
 
-def export(cell: str, out: str, store: str | None) -> int:
+def export(id: str, out: str, model: str | None, store: str | None) -> int:
     quiet_defaults()
-    from mansu.sweeps.export import export_cell
+    from mansu.api import Result
+    from mansu.export import export
+    from mansu.summary import print_outputs
 
-    for name in (*export_cell(existing_store(store), cell, Path(out).expanduser()), "report.html"):
-        print(Path(out) / name)
-    return 0
+    result = Result(*export(existing_store(store), id, os.path.expanduser(out), model and os.path.expanduser(model)))
+    print_outputs(result)
+    return result.exit_code
 
 
 def deploy(pool: str, type: str, template: str | None, schedule: str | None, cron: str, store: str | None) -> int:
@@ -71,36 +95,6 @@ def deploy(pool: str, type: str, template: str | None, schedule: str | None, cro
 
     for line in deploy(pool, type, template, schedule, cron, store):
         print(line)
-    return 0
-
-
-def verify(store: str | None) -> int:
-    from mansu_tasks import upkeep
-
-    count, damage = upkeep.verify(existing_store(store))
-    for line in damage:
-        print(f"Damaged: {line}")
-    print(f"{count} results read, and {len(damage) or 'none'} damaged.")
-    if damage:
-        print("Damage is never used. Run the job again, or its sweep with --verify, to compute it again.")
-    return 3 if damage else 0
-
-
-def gc(store: str | None, purge: list[str], delete: bool) -> int:
-    from mansu_tasks.upkeep import find_garbage
-
-    opened = existing_store(store)
-    garbage = find_garbage(opened, purge)
-    if delete:
-        garbage.delete(opened)
-    found = {kind: files for kind, files in garbage.files.items() if files}
-    for kind, files in found.items():
-        size = f"{len(files)} files ({sum(files.values()) / 1e6:.1f} MB)"
-        print(f"{'Deleted' if delete else 'Would delete'} {size}: {kind}.")
-    for line in garbage.notes:
-        print(line)
-    if not found or not delete:
-        print("This was a dry run. Add --delete to do it." if found else "There is nothing to delete.")
     return 0
 
 

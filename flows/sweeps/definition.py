@@ -1,6 +1,5 @@
 """A sweep's file: a base config, axes and exclusions, expanded to a checked config for each cell."""
 
-import json
 import math
 import os
 import re
@@ -15,8 +14,9 @@ from typing import Annotated, Any, Literal
 from pydantic import Field
 
 from mansu.jobs import CONFIGS, Config
-from mansu.loading import build_config, flattened, read_yaml, validated
+from mansu.loading import build_config, dotted, read_yaml, validated
 from mansu_core.errors import InputError
+from mansu_core.reading.nested import as_json
 from mansu_core.settings import Settings
 
 MAX_CELLS = 10_000
@@ -60,6 +60,7 @@ def read_definition(file: str | os.PathLike[str]) -> Definition:
     base = read_yaml(Path(sweep.base).expanduser()) if isinstance(sweep.base, str) else sweep.base or {}
     if not isinstance(base, dict):
         raise InputError("`base` must hold config keys, or be the path of a config file.")
+    base = dotted(base, "`base`")
     axes = {axis: _choices(axis, values) for axis, values in (sweep.axes or {}).items()}
     if (count := math.prod(map(len, axes.values()))) > MAX_CELLS:
         raise InputError(f"The axes make {count:,} cells, and the limit is {MAX_CELLS:,}. Split the sweep.")
@@ -71,11 +72,13 @@ def read_definition(file: str | os.PathLike[str]) -> Definition:
             cells.append(_cell(CONFIGS[sweep.job], base, axes, labels))
     if not cells:
         raise InputError("The exclusions leave no cell.")
-    return Definition(sweep.name, sweep.job, sweep.store or base.get("store"), list(axes), cells)
+    if not isinstance(store := sweep.store or base.get("store"), str | None):
+        raise InputError("`store` must be a folder or a URL.")
+    return Definition(sweep.name, sweep.job, store, list(axes), cells)
 
 
 def _text(value: Any) -> str:
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    return value if isinstance(value, str) else as_json(value)
 
 
 def _choices(axis: str, values: Any) -> dict[str, dict[str, Any]]:
@@ -83,7 +86,7 @@ def _choices(axis: str, values: Any) -> dict[str, dict[str, Any]]:
     if not re.fullmatch(NAME, axis):
         raise InputError(f"The name of the axis `{axis}` may hold only letters, digits, `_`, `-` and `.`.")
     if isinstance(values, dict) and all(isinstance(group, dict | None) for group in values.values()):
-        choices = {_text(label): dict(flattened(group or {})) for label, group in values.items()}
+        choices = {_text(label): dotted(group or {}, f"the axis `{axis}`") for label, group in values.items()}
     elif isinstance(values, list) and not any(isinstance(value, dict) for value in values):
         choices = {_text(value): {axis: value} for value in values}
     else:
@@ -126,7 +129,7 @@ def _cell(
             raise InputError(f"Two axes set `{min(twice)}`, and one of them is `{axis}`.")
         settings |= axes[axis][label]
     try:
-        config = build_config(kind, None, dict(flattened(base)) | settings | {"out": "-", "store": "-"})
+        config = build_config(kind, None, base | settings | {"out": "-", "store": "-"})
     except InputError as error:
         raise InputError(f"In the cell {describe(labels)}: {error}" if labels else str(error)) from None
     for axis, label in labels.items():

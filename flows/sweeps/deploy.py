@@ -1,6 +1,5 @@
 """Register work pools and deployments with a Prefect server. Doing it again updates them."""
 
-import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from mansu.sweeps.planning import plan_sweep
 from mansu.sweeps.pool import cell_deployment, require_server
 from mansu_core.errors import InputError
 from mansu_core.reading.files import read_text
+from mansu_core.reading.nested import parse_json
 from mansu_tasks.store import Store
 
 
@@ -30,7 +30,7 @@ def deploy(
     if kind != "process" and not template:
         raise InputError(f"A {kind} pool needs --template, such as deployments/{kind}.json.")
     try:
-        job: dict[str, Any] = json.loads(read_text(Path(template))) if template else {}
+        job: dict[str, Any] = parse_json(read_text(Path(template))) if template else {}
         cells, timetable = WorkPoolCreate(name=pool, type=kind, base_job_template=job), CronSchedule(cron=cron)
     except ValidationError as error:
         raise InputError(f"Bad {error.errors()[0]['loc'][0]}: {error.errors()[0]['msg']}") from None

@@ -1,9 +1,7 @@
 """What a sweep would do: each cell, and which of its steps the store has. Nothing is computed or stored."""
 
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from mansu.jobs import CONFIGS, check_inputs
@@ -11,6 +9,7 @@ from mansu.loading import build_config
 from mansu.sweeps.planning import Cell, Sweep
 from mansu.sweeps.start import survey
 from mansu_core.errors import InputError
+from mansu_core.scratch import scratch_folder
 from mansu_tasks.dry_store import DryStore, NotComputedError
 from mansu_tasks.filesystem import FileSystem, StoreError
 from mansu_tasks.store import Artifact
@@ -25,7 +24,9 @@ SHOWN = 14
 def dry_run(sweep: Sweep, on_pool: bool) -> Iterator[str]:
     store, names = DryStore(sweep.store), sweep.names()
     try:
-        described = FileSystem(sweep.store, patient=False).get("store.json")
+        quick = FileSystem(sweep.store, patient=False)
+        described = quick.get("store.json")
+        store.check_vacant(quick.names(""))
     except StoreError as error:
         raise InputError(str(error)) from None
     if described is not None:
@@ -61,8 +62,8 @@ def _walk(store: DryStore, cell: Cell, workers: dict[str, Any] | None) -> str:
     ending = ""
     try:
         work = checked.prepare(make_job(checked.config, store, checked.open_model(), here=False))
-        with tempfile.TemporaryDirectory() as folder, suppress(NotComputedError):
-            work.run_steps(Path(folder), finished)
+        with scratch_folder() as folder, suppress(NotComputedError):
+            work.run_steps(folder, finished)
     except InputError as error:
         ending = f"\n    would fail: {error}"
 

@@ -13,14 +13,15 @@ from prefect.artifacts import create_table_artifact
 from mansu.sweeps.cell import run_cell
 from mansu.sweeps.planning import Cell, Sweep, plan_sweep
 from mansu.sweeps.pool import Pool
-from mansu.sweeps.start import Say, ended, survey
+from mansu.sweeps.start import Say, ended, opened_for, survey
 from mansu_core.errors import MansuError
-from mansu_tasks.cells import HEADLINES, Line, current_line, finished_line, for_each, save_table, with_lines
-from mansu_tasks.filesystem import StoreError
+from mansu_tasks.cells import HEADLINES, Line, current_line, finished_line, save_table, with_lines
+from mansu_tasks.failures import reason_for, without_rows
+from mansu_tasks.filesystem import StoreError, for_each
 from mansu_tasks.liveness import read_record
-from mansu_tasks.runs import cell_record, is_running, reason_for
+from mansu_tasks.runs import cell_record, is_running
 from mansu_tasks.store import Store
-from mansu_tasks.versions import VERSIONS
+from mansu_tasks.versions import release
 
 FLOW = "mansu-sweep"
 SAVE_SECONDS = 10
@@ -29,7 +30,7 @@ SAVE_SECONDS = 10
 def in_this_process(store: Store, cells: Sequence[Cell], names: dict[str, str]) -> Iterator[tuple[str, Line]]:
     for cell in cells:
         try:
-            run_cell.with_options(flow_run_name=_literal(names[cell.id]))(store.url, cell.model_dump(), VERSIONS)
+            run_cell.with_options(flow_run_name=_literal(names[cell.id]))(store.url, cell.model_dump(), release())
         except Exception as error:
             yield cell.id, current_line(store, cell.id) | {"state": "failed", "reason": reason_for(error)}
         else:
@@ -55,7 +56,7 @@ def run_cells(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> 
         workers = Pool.connect(pool, store, say) if pool else None
         forget_earlier_tries(store, cells)
         save_table(store, table)
-        for key in sorted({key for cell in cells for key in cell.uploads.values()}):
+        for key in sorted({key for cell in cells for key in cell.sent().values()}):
             sweep.uploads[key].send(store)
         lines: dict[str, Line] = {}
         saved = time.monotonic()
@@ -75,6 +76,7 @@ def run_cells(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> 
 
 def run_in_a_flow(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> pd.DataFrame:
     @flow(name=FLOW, version=version("mansu"), persist_result=False)
+    @without_rows
     def run(name: str, store: str, pool: str | None) -> pd.DataFrame:
         return run_cells(sweep, table, pool, say)
 
@@ -82,10 +84,10 @@ def run_in_a_flow(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say)
 
 
 @flow(name=FLOW, version=version("mansu"), persist_result=False)
+@without_rows
 def scheduled_sweep(file: str, store: str, pool: str) -> None:
     """It reads the file, the data and the Hub's revisions afresh, so only what has changed is run."""
-    sweep, opened = plan_sweep(file, store), Store(store)
-    opened.initialise()
-    table = run_cells(sweep, survey(sweep, opened), pool, get_run_logger().info)
+    sweep = plan_sweep(file, store)
+    table = run_cells(sweep, survey(sweep, opened_for(sweep)), pool, get_run_logger().info)
     if unfinished := int((table["state"] != "done").sum()):
         raise MansuError(f"{unfinished} of {len(table)} cells did not finish. `mansu status` gives the reasons.")

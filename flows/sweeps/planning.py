@@ -1,50 +1,38 @@
 """From a sweep's file to cells that are checked, and named by the content of everything that they read."""
 
 import os
+import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from importlib.metadata import version
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pandas as pd
 
-from mansu.jobs import Config, check_inputs, store_url
+from mansu.config import SETS, UnlearnConfig
+from mansu.jobs import Checked, Config, check_inputs, store_url
 from mansu.loading import flattened
 from mansu.sweeps.definition import describe, read_definition
-from mansu_core.checkpoint import hub_commit, open_checkpoint
+from mansu_core.checkpoint import hub_commit
 from mansu_core.errors import InputError
-from mansu_core.reading.sources import data_set_named
+from mansu_core.methods import with_defaults
 from mansu_core.revoke.settings import ROLES
-from mansu_core.revoke.sources import CONFIG, PICKLED, SAFE
+from mansu_core.rows import Row
 from mansu_core.settings import Settings
 from mansu_tasks.cells import FIXED, make_table
 from mansu_tasks.store import sha256, to_json
 from mansu_tasks.uploads import Upload
-from mansu_tasks.versions import VERSIONS
+from mansu_tasks.versions import release
 
 T = TypeVar("T")
-FILE_KEYS = (
-    "forget",
-    "retain",
-    "related",
-    "utility",
-    "holdout",
-    "text",
-    "circuit.graph",
-    "skill",
-    "memory",
-    "safety",
-    "checkpoints.trace",
-)
-FOLDER_KEYS = (
-    "model",
-    "reference",
-    *(f"checkpoints.{role}" for role in ROLES),
-)
+#: These name `unlearn`'s rows, which are read here and sent as they were read.
+ROW_KEYS = (*SETS, "text", "teach.rows", "evaluation.muse")
+#: These name files and folders that are sent as they are.
+FILE_KEYS = ("circuit.graph", "skill", "memory", "safety", "checkpoints.trace")
+FOLDER_KEYS = ("model", "reference", *(f"checkpoints.{role}" for role in ROLES))
 #: The keys on which the reading and checking of the inputs depend.
-READ = {*FILE_KEYS, *FOLDER_KEYS, "canaries.kind", "allow_pickle"}
-READ |= {"evaluation.muse", "harness.tasks", "teach.rows", "teach.epochs"}
+READ = {*ROW_KEYS, *FILE_KEYS, *FOLDER_KEYS, "canaries.kind", "allow_pickle", "harness.tasks", "teach.epochs"}
 #: These change no result, so a sweep that ran out of memory keeps its finished cells when they are set.
 FITTING = {"resources.micro_batch", "resources.checkpointing", "resources.memory_gb"}
 
@@ -58,8 +46,11 @@ class Cell(Settings):
     config: dict[str, Any]
     #: For each key that names a local file or folder, its content's key in the store.
     uploads: dict[str, str]
-    #: A checksum of the rows, where a worker has to read some of them by name.
-    rows: str | None = None
+    #: For `unlearn`, the key in the store of each part of its inputs.
+    rows: dict[str, str]
+
+    def sent(self) -> dict[str, str]:
+        return self.uploads | {f"rows.{name}": key for name, key in self.rows.items()}
 
 
 @dataclass(frozen=True)
@@ -88,7 +79,9 @@ def plan_sweep(file: str | os.PathLike[str], store: str | os.PathLike[str] | Non
         cells[cell.id] = cell
         rows.append({"sweep": definition.name, "job": definition.job, "cell": cell.id, **labels, "state": "waiting"})
     about = {"name": definition.name, "job": definition.job, "axes": definition.axes, "ended": False}
-    table = make_table(rows, about | {"uploads": sorted(planner.uploads)})
+    started = datetime.now(UTC)
+    run = {"run": f"{started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}", "started": started.isoformat(timespec="seconds")}
+    table = make_table(rows, about | run | {"uploads": sorted(planner.uploads)})
     mixed = [axis for axis in definition.axes if table[axis].dtype == object]
     return Sweep(store_url(store or definition.store), cells, planner.uploads, table.astype(dict.fromkeys(mixed, str)))
 
@@ -99,7 +92,7 @@ class _Planner:
 
     uploads: dict[str, Upload] = field(default_factory=dict)
     known: dict[tuple[Any, ...], Any] = field(default_factory=dict)
-    release: str = field(default_factory=lambda: version("mansu"))
+    release: dict[str, object] = field(default_factory=release)
 
     def once(self, function: Callable[..., T], *arguments: Any) -> T:
         if (key := (function, *arguments)) not in self.known:
@@ -110,28 +103,30 @@ class _Planner:
         values = {key: value for key, value in flattened(config.model_dump(mode="json")) if key not in ("out", "store")}
         read = to_json([value for key, value in values.items() if key in READ or key.startswith("columns.")])
         if (read,) not in self.known:
-            checked = check_inputs(config)
-            self.known[read,] = checked.config.model, checked.by_name()
-        values["model"], rows = self.known[read,]
+            self.known[read,] = self.read(check_inputs(config))
+        values["model"], rows, forget = self.known[read,]
         for model, revision in (("model", "revision"), ("reference", "reference_revision")):
             if values.get(model) and not Path(values[model]).is_dir():
                 values[revision] = self.once(hub_commit, values[model], values[revision])
-        files = [key for key in FILE_KEYS if values.get(key) and not (rows and data_set_named(values[key]))]
-        local = {key: self.once(Upload.of_file, Path(values[key])) for key in files}
+        local = {key: self.once(Upload.of_file, Path(values[key])) for key in FILE_KEYS if values.get(key)}
         for key in FOLDER_KEYS:
             if values.get(key) and Path(values[key]).is_dir():
-                local[key] = self.once(_folder_upload, Path(values[key]), config.allow_pickle)
-        uploads = {key: upload.key for key, upload in local.items()}
-        self.uploads |= {uploads[key]: upload for key, upload in local.items()}
-        deciding = {key: value for key, value in values.items() if key not in FITTING}
-        identity = {"name": "cell", "job": job, "config": deciding | uploads, "mansu": self.release, "steps": VERSIONS}
-        return Cell(id=sha256(to_json(identity | {"rows": rows})), job=job, config=values, uploads=uploads, rows=rows)
+                local[key] = self.once(Upload.of_folder, Path(values[key]), key, config.allow_pickle)
+        uploads = self.to_send(local)
+        deciding = {key: value for key, value in values.items() if key not in (*FITTING, *ROW_KEYS)} | uploads
+        if isinstance(config, UnlearnConfig):
+            train = with_defaults(config.train, config.method, config.chosen_floor, forget)
+            deciding |= dict(flattened({"train": train, "floor": config.chosen_floor}))
+        identity = {"name": "cell", "job": job, "config": deciding, "rows": rows, "release": self.release}
+        return Cell(id=sha256(to_json(identity)), job=job, config=values, uploads=uploads, rows=rows)
 
+    def read(self, checked: Checked) -> tuple[str | None, dict[str, str], list[Row]]:
+        """The model, the keys of the inputs' parts, and the forget rows."""
+        if not isinstance(checked.config, UnlearnConfig):
+            return checked.config.model, {}, []
+        parts = {name: Upload.of_value(value) for name, value in checked.inputs.parts().items()}
+        return checked.config.model, self.to_send(parts), checked.inputs.rows["forget"]
 
-def _folder_upload(folder: Path, allow_pickle: bool) -> Upload:
-    """Only what a job reads, and not a trainer's state beside it."""
-    if (folder / CONFIG).is_file() and not (folder / "config.json").is_file():
-        return Upload.of_folder(folder, {}, folder / CONFIG, folder / (SAFE if (folder / SAFE).is_file() else PICKLED))
-    return Upload.of_folder(
-        folder, open_checkpoint(str(folder), None, allow_pickle).hashes, *folder.glob("*.index.json")
-    )
+    def to_send(self, uploads: dict[str, Upload]) -> dict[str, str]:
+        self.uploads |= {upload.key: upload for upload in uploads.values()}
+        return {name: upload.key for name, upload in uploads.items()}

@@ -31,7 +31,7 @@ from mansu_tasks.filesystem import StoreError
 from mansu_tasks.liveness import MISSED_BEATS, heartbeat_seconds, is_alive, read_record
 from mansu_tasks.runs import cell_record
 from mansu_tasks.store import Store, to_json
-from mansu_tasks.versions import VERSIONS
+from mansu_tasks.versions import release
 
 ATTEMPTS = 3
 POLL_SECONDS = 2
@@ -137,7 +137,7 @@ class Pool:
             time.sleep(pause if left else 0)
 
     def _submit(self, cell: Cell, name: str) -> UUID:
-        parameters = {"store": self.store.url, "cell": cell.model_dump(), "versions": VERSIONS}
+        parameters = {"store": self.store.url, "cell": cell.model_dump(), "versions": release()}
         return self.client.create_flow_run_from_deployment(self.deployment, parameters=parameters, name=name).id
 
     def _active_runs(self) -> dict[str, FlowRun]:

@@ -6,7 +6,8 @@ import pandas as pd
 
 from mansu.runtime import prefect_session
 from mansu.sweeps.planning import Sweep
-from mansu_tasks.cells import finished_line, for_each, save_table, with_lines
+from mansu_tasks.cells import finished_line, keep_undated_table, save_table, with_lines
+from mansu_tasks.filesystem import for_each
 from mansu_tasks.store import Store
 
 Say = Callable[[str], None]
@@ -17,6 +18,13 @@ def survey(sweep: Sweep, store: Store, verify: bool = False) -> pd.DataFrame:
     return with_lines(sweep.table, {cell: line for cell, line in lines.items() if line})
 
 
+def opened_for(sweep: Sweep) -> Store:
+    store = Store(sweep.store)
+    store.initialise()
+    keep_undated_table(store, sweep.table.attrs["name"])
+    return store
+
+
 def ended(store: Store, table: pd.DataFrame) -> pd.DataFrame:
     table.attrs["ended"] = True
     save_table(store, table)
@@ -24,8 +32,7 @@ def ended(store: Store, table: pd.DataFrame) -> pd.DataFrame:
 
 
 def start_sweep(sweep: Sweep, pool: str | None, verify: bool = False, say: Say = lambda _: None) -> pd.DataFrame:
-    store = Store(sweep.store)
-    store.initialise()
+    store = opened_for(sweep)
     table = survey(sweep, store, verify)
     say(f"{len(table)} cells, of which {(table['state'] == 'done').sum()} are done.")
     if (table["state"] == "done").all():

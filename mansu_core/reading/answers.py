@@ -51,10 +51,10 @@ def settle(table: Table, marked: Mapping[int, Marked], given: str) -> tuple[str,
     if not fitting:
         best = max(tried, key=lambda reading: len(answers[reading]))
         raise InputError(
-            f"{table.source}, {table.unit} {min(marked.keys() - answers[best])}: the answer is not among its choices, "
+            f"{table.where(min(marked.keys() - answers[best]))}: the answer is not among its choices, "
             f"read as {READINGS[best]}. Give every answer in the same way."
         )
-    # In JSON Lines, a quoted answer that is one of the choices has always meant that choice.
+    # JSON Lines tell text from numbers, so a quoted answer that is one of the choices means that choice.
     quoted = table.format == "JSON Lines" and not any(isinstance(row.answer, Number) for row in marked.values())
     if not (quoted and fitting[0] == "text") and any(answers[each] != answers[fitting[0]] for each in fitting):
         options = ", or ".join(f"`--set columns.answer_is={each}` for {READINGS[each]}" for each in fitting)

@@ -2,20 +2,37 @@
 
 import json
 import random
-from collections.abc import Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 from mansu_core.errors import InputError
+from mansu_core.prompts import before_answer
 from mansu_core.reading.answers import READINGS, Marked, settle
+from mansu_core.reading.conversations import PREAMBLE, turns
 from mansu_core.reading.files import enough
-from mansu_core.reading.layout import FIELDS, Layout, find_layout
+from mansu_core.reading.layout import FIELDS, NAMES, Layout, find_layout, holds_rows, mapped_names
+from mansu_core.reading.limits import MAX_DATA_SET_BYTES, check_size
+from mansu_core.reading.nested import as_json
 from mansu_core.reading.passages import passages
-from mansu_core.reading.tables import Number, Record, Table, as_text, check_spelling, list_field, text_field
-from mansu_core.rows import Row, canonical, identity
+from mansu_core.reading.tables import (
+    PLAIN_TEXT,
+    Number,
+    Record,
+    Table,
+    as_record,
+    as_text,
+    check_spelling,
+    is_filled,
+    list_field,
+    text_field,
+)
+from mansu_core.rows import NO_SPACE, Row, canonical, identity
 from mansu_core.settings import Columns
 
-ROLES = {"user": "User", "human": "User", "assistant": "Assistant", "model": "Assistant", "gpt": "Assistant"}
+#: Columns that only number the rows. pandas writes its index under no name, or under the last.
+NUMBERING = {"id", "", "__index_level_0__"}
 
 
 @dataclass(frozen=True)
@@ -23,45 +40,139 @@ class Content:
     table: Table
     #: In words, for `mansu data check`.
     kind: str
+    #: All of the table's columns, and those that no row is made from.
+    columns: frozenset[str]
+    unused: list[str]
     questions: list[Row] = field(default_factory=list)
     documents: dict[str, str] = field(default_factory=dict)
+    #: The documents that are lines of a plain text file, but for each file's first.
+    next_lines: Collection[str] = ()
     instructions: list[Record] = field(default_factory=list)
 
     def rows(self) -> list[Row]:
-        """A row that a data set or an exam repeats counts once, or a split could put it on both sides."""
         if self.instructions:
             raise InputError(f"{self.table.source} holds IFEval's instructions, which can only be given as `utility`.")
-        distinct: dict[str, Row] = {}
-        for row in self.questions or passages(self.documents):
-            distinct.setdefault(identity(row), row)
-        return enough(list(distinct.values()), self.table.source)
+        rows = self.questions or list(passages(self.documents, self.next_lines))
+        # A document of one character has no first half.
+        if not self.table.published and (short := next((row for row in rows if row.question == NO_SPACE), None)):
+            raise InputError(f"{self.table.source}: the document {short.id} is too short to be continued. Remove it.")
+        return [row for row in rows if row.question != NO_SPACE]
 
 
 def content_of(table: Table, columns: Columns) -> Content:
-    names = {name for record in table.records.values() for name in record}
-    layout = find_layout(names, columns)
+    """Each record gives rows or an error. Only an empty one is passed over."""
+    names = frozenset(name for record in table.records.values() for name in record)
     if not table.records:
         enough([], table.source)
     if "instruction_id_list" in names:
-        return Content(table, "IFEval's instructions", instructions=list(map(_with_numbers, table.records.values())))
-    ids = _ids(table, layout)
-    if not {"question", "answer"} <= layout.keys():
-        if "messages" in layout:
-            turns = table.each(lambda record, n: list(_turns(record[layout["messages"][0]], ids[n])))
-            return Content(table, "conversations", [row for rows in turns for row in rows])
-        if "text" in layout:
-            texts = table.each(lambda record, n: (ids[n], _document(record.get(layout["text"][0]))))
-            return Content(table, "documents", documents={name: text for name, text in texts if text})
+        instructions = table.each(lambda record, _: json.loads(as_json(record)))
+        return Content(table, "IFEval's instructions", names, [], instructions=instructions)
+    layout = find_layout(names, columns)
+    if not holds_rows(layout):
         table.each(lambda record, _: check_spelling(record, FIELDS))
         missing = "question" if "question" not in layout else "answer"
+        mapped = "".join(f", and so is `{name}`" for name in mapped_names(columns, missing))
         raise InputError(
-            f"{table.source}, {table.unit} {min(table.records)}: the field `{missing}` is missing. If it has "
+            f"{table.where(min(table.records))}: the field `{missing}` is missing{mapped}. If it has "
             f"another name, give that with `--set columns.{missing}=NAME`."
         )
-    return _questions(table, layout, ids, columns)
+    if "text" in layout and not columns.text:
+        layout["text"] += ["body"] * ("body" in names)
+    unified, synonyms = _with_synonyms(table, layout, names)
+    asked, chats, texts = _by_kind(unified, layout)
+    ids = _ids(replace(table, records=asked.records | chats.records | texts.records), layout)
+    fields = {"id", *["messages"] * bool(chats.records), *["text"] * bool(texts.records)}
+    fields |= NAMES.keys() - {"messages", "text"} if asked.records else set()
+    used = {name for field in fields for name in layout.get(field, ())} | set(PREAMBLE if chats.records else ())
+    unused = sorted(names - used - synonyms - NUMBERING)
+    if not (asked.records or chats.records):
+        documents = texts.each(lambda record, n: (ids[n], _document(record, layout["text"])))
+        return Content(table, "documents", names, unused, [], dict(documents), {ids[n] for n in _next_lines(texts)})
+    if texts.records:
+        raise InputError(
+            f"{table.where(min(texts.records))} is a document, and {table.where(min(asked.records or chats.records))} "
+            f"is a {'question' if asked.records else 'conversation'}. They are trained and judged differently, so "
+            "put each kind in a file and a run of its own."
+        )
+    kind, rows = _questions(asked, layout, ids, columns) if asked.records else ("", [])
+    kind = ", and ".join(filter(None, (kind, "conversations" * bool(chats.records))))
+    return Content(table, kind, names, unused, rows + _conversations(chats, layout, ids))
 
 
-def _questions(table: Table, layout: Layout, ids: dict[int, str], columns: Columns) -> Content:
+def _with_synonyms(table: Table, layout: Layout, names: Collection[str]) -> tuple[Table, set[str]]:
+    """Rows may call one field by different names, such as `choices` and `options`, provided that none uses both."""
+    records, synonyms = table.records, set()
+    for field_name, (name, *_) in layout.items():
+        for other in (other for other in NAMES[field_name] if other in names and other not in layout[field_name]):
+            users = {n: record for n, record in records.items() if is_filled(record.get(other))}
+            if not any(is_filled(record.get(name)) for record in users.values()):
+                records = records | {n: record | {name: record[other]} for n, record in users.items()}
+                synonyms.add(other)
+    return replace(table, records=records), synonyms
+
+
+def _by_kind(table: Table, layout: Layout) -> tuple[Table, Table, Table]:
+    """The questions, the conversations and the documents."""
+    asks, numbering = {"question", "answer"} <= layout.keys(), NUMBERING | set(layout.get("id", ()))
+
+    def has(record: Record, field: str) -> bool:
+        return any(is_filled(record.get(name)) for name in layout.get(field, ()))
+
+    # A data set's row may have no text, but still the other fields that each of its rows has.
+    documents = (record for record in table.records.values() if table.published and has(record, "text"))
+    usual = {name for record in documents for name, value in record.items() if is_filled(value)}
+
+    def kind_of(record: Record, _: int) -> str | None:
+        if asks and has(record, "question") and (has(record, "answer") or not has(record, "messages")):
+            return "question"
+        if kind := next((field for field in ("messages", "text") if has(record, field)), None):
+            return kind
+        others = [name for name, value in record.items() if is_filled(value) and name not in numbering]
+        if not others or (not asks and usual.issuperset(others) and layout["text"][0] in record):
+            return None
+        if asks:
+            return "question"
+        wanted = "text" if "text" in layout else "messages"
+        raise ValueError(
+            f"the field `{wanted}` is missing or empty, so its `{others[-1]}` would be left out. "
+            f"If that is its name, give it with `--set columns.{wanted}={others[-1]}`"
+        )
+
+    kinds = dict(zip(table.records, table.each(kind_of), strict=True))
+    asked, chats, texts = (
+        replace(table, records={n: table.records[n] for n in kinds if kinds[n] == kind})
+        for kind in ("question", "messages", "text")
+    )
+    return asked, chats, texts
+
+
+def _document(record: Record, names: list[str]) -> str:
+    return "\n".join(text_field(record[name], name) for name in names if is_filled(record.get(name)))
+
+
+def _next_lines(table: Table) -> list[int]:
+    origins = {number: table.origin(number) for number in table.records}
+    lines = [number for number, origin in origins.items() if origin.table.format == PLAIN_TEXT]
+    return [number for before, number in pairwise(lines) if origins[before].file == origins[number].file]
+
+
+def _conversations(table: Table, layout: Layout, ids: dict[int, str]) -> list[Row]:
+    rows: list[Row] = []
+    size = 0
+
+    def parse(record: Record, number: int) -> None:
+        nonlocal size
+        # Each row repeats the turns before it, so a long conversation grows with the square of its length.
+        for row in turns(record[layout["messages"][0]], record, ids[number]):
+            size += len(row.question) + len(row.answer)
+            check_size(f"{table.source}, with a row for each reply,", size, MAX_DATA_SET_BYTES)
+            rows.append(row)
+
+    table.each(parse)
+    return rows
+
+
+def _questions(table: Table, layout: Layout, ids: dict[int, str], columns: Columns) -> tuple[str, list[Row]]:
     marked: dict[int, Marked] = {}
     checked: set[tuple[str, ...]] = set()
     used = {name for names in layout.values() for name in names}
@@ -91,7 +202,7 @@ def _questions(table: Table, layout: Layout, ids: dict[int, str], columns: Colum
             topic = table.topic or subject.replace("_", " ")
             rows[number] = replace(rows[number], answer=answer, form="exam" if exam else "fact", topic=topic * exam)
     _check_rows(table, rows, repeats=exam or table.published)
-    return Content(table, kind, list(rows.values()))
+    return kind, list(rows.values())
 
 
 def _check_unique(table: Table, what: str, values: dict[int, str]) -> None:
@@ -99,7 +210,7 @@ def _check_unique(table: Table, what: str, values: dict[int, str]) -> None:
 
     def check(_: Record, number: int) -> None:
         if (first := firsts.setdefault(values[number], number)) != number:
-            raise ValueError(f"repeats the {what} of {table.unit} {first}")
+            raise ValueError(f"repeats the {what} of {table.name(first).replace('-', ' ')}")
 
     table.each(check)
 
@@ -117,7 +228,7 @@ def _ids(table: Table, layout: Layout) -> dict[int, str]:
 
     def own(record: Record, number: int) -> str:
         value = as_text(record.get(layout["id"][0])) if "id" in layout else None
-        return text_field(value, "id") if value else f"{table.unit}-{number}"
+        return text_field(value, "id") if value else table.name(number)
 
     ids = dict(zip(table.records, table.each(own), strict=True))
     if table.published and len(set(ids.values())) < len(ids):
@@ -133,7 +244,9 @@ def _row(values: Record, name: str) -> Row:
         [paraphrases] if paraphrases and isinstance(paraphrases, str) else paraphrases, "paraphrases"
     )
     corrupted = text_field(values["corrupted"], "corrupted") if values.get("corrupted") else None
-    row = Row(name, question, answer, paraphrases=tuple(dict.fromkeys(paraphrases)), corrupted=corrupted)
+    wordings = tuple(dict.fromkeys(before_answer(wording, answer) for wording in paraphrases))
+    opening = before_answer(str(as_text(values["question"])), str(as_text(values["answer"])))
+    row = Row(name, opening, answer, paraphrases=wordings, corrupted=corrupted)
     if not (false := list_field(values.get("perturbed_answer"), "perturbed_answer")):
         return row
     if true := values.get("paraphrased_answer"):
@@ -150,39 +263,9 @@ def _choices(cells: list[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
             cells = cells[:-1]
         listed: Any = cells
     elif isinstance(listed := next(iter(cells), None), dict):
+        listed = as_record(listed.items())
         listed, labels = (listed["text"], listed.get("label")) if "text" in listed else ([*listed.values()], [*listed])
     choices, labels = list_field(listed, "choices"), list_field(labels, "choices")
     if choices and not (len(set(choices)) >= 2 and len(choices) <= 26 and len(labels) in (0, len(choices))):
         raise ValueError("`choices` needs 2 to 26 different entries, as a list or with `|` between them")
     return choices, labels
-
-
-def _turns(messages: Any, name: str) -> Iterator[Row]:
-    """A row for each of the assistant's turns, with the conversation so far as its question."""
-    if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-        raise ValueError("the field `messages` must be a list of objects with a `role` and `content`")
-    said: list[tuple[str, str]] = []
-    for message in messages:
-        content = message.get("content")
-        if isinstance(content, list):
-            content = "\n".join(part.get("text") or "" for part in content if isinstance(part, dict))
-        if content and (role := ROLES.get(str(message.get("role")).lower())):
-            said.append((role, text_field(content, "content")))
-    replies = [n for n, (role, _) in enumerate(said) if role == "Assistant" and n]
-    if not replies:
-        raise ValueError("`messages` needs a turn of the `user` and then one of the `assistant`")
-    for count, n in enumerate(replies, start=1):
-        question = said[0][1] if n == 1 else "\n".join(f"{role}: {text}" for role, text in said[:n])
-        yield Row(name if len(replies) == 1 else f"{name}.{count}", question, said[n][1])
-
-
-def _document(value: Any) -> str:
-    return text_field(value, "text") if value is not None and str(value).strip() else ""
-
-
-def _with_numbers(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {name: _with_numbers(entry) for name, entry in value.items()}
-    if isinstance(value, list):
-        return list(map(_with_numbers, value))
-    return json.loads(value) if isinstance(value, Number) else value

@@ -3,7 +3,6 @@
 import ast
 import csv
 import io
-import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,14 +10,17 @@ from itertools import islice
 from string import ascii_lowercase
 
 from mansu_core.errors import InputError
-from mansu_core.reading.layout import FIELDS, LISTS, find_layout
+from mansu_core.reading.layout import KINDS, LISTS, find_layout
+from mansu_core.reading.nested import parse_json
 from mansu_core.reading.tables import Record, Table, as_record, column_name
 from mansu_core.settings import Columns
 
 SEPARATORS = {",": "CSV", ";": "CSV with semicolons", "\t": "TSV", "|": "CSV with bars"}
 #: The header must be among this many rows that are not empty.
 TITLE_ROWS = 20
-QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+#: The longest cell that is parsed as Python, whose parser takes hundreds of bytes for each value.
+LONGEST_LITERAL = 2**20
 Line = tuple[int, list[str]]
 
 
@@ -36,8 +38,8 @@ def read_delimited(text: str, source: str, columns: Columns) -> Table:
     def parse(record: Record, _: int) -> Record:
         if len(record["cells"]) > len(header):
             raise ValueError(f"it has more cells than the header; quote any cell that holds `{separator}`")
-        named = as_record(zip(header, record["cells"], strict=False), FIELDS)
-        return named | {name: _list_in(named.get(name, "")) for name in structured}
+        named = as_record(zip(header, record["cells"], strict=False))
+        return named | {name: _list_in(cell) for name in structured if isinstance(cell := named.get(name), str)}
 
     raw = Table(source, "", {number: {"cells": cells} for number, cells in lines}, "line")
     return Table(source, SEPARATORS[separator], dict(zip(raw.records, raw.each(parse), strict=True)), "line")
@@ -59,16 +61,34 @@ def _lines(text: str, separator: str, strict: bool = False) -> Iterator[Line]:
         raise csv.Error(f"line {start}: its quotes do not match ({error})") from None
 
 
-def _find_header(text: str, source: str, columns: Columns) -> tuple[str, int, list[str]]:
-    """The separator, how many rows come before the data, and the columns' names."""
-    openings = {each: [cells for _, cells in islice(_lines(text, each), TITLE_ROWS)] for each in SEPARATORS}
-    for wanted in ({"question", "answer"}, {"messages"}, {"text"}):
+def looks_like_a_table(text: str, columns: Columns) -> bool:
+    """Whether a header of several columns stands above a row as wide. Prose can hold the word `text` too."""
+    openings = _openings(text)
+    return any(
+        len(header) > 1 and [len(cells) for cells in openings[separator][skipped : skipped + 1]] == [len(header)]
+        for separator, skipped, header in _headers(openings, columns)
+    )
+
+
+def _openings(text: str) -> dict[str, list[list[str]]]:
+    return {each: [cells for _, cells in islice(_lines(text, each), TITLE_ROWS)] for each in SEPARATORS}
+
+
+def _headers(openings: dict[str, list[list[str]]], columns: Columns) -> Iterator[tuple[str, int, list[str]]]:
+    for wanted in KINDS:
         for separator, rows in openings.items():
             for number, cells in enumerate(rows):
                 # A header stands above the data, so no earlier row is as full as it.
                 above = any(len(earlier) >= max(len(cells), 3) for earlier in rows[:number])
-                if not above and wanted <= find_layout(list(map(column_name, cells)), columns).keys():
-                    return separator, number + 1, list(map(column_name, cells))
+                if not above and wanted <= find_layout(set(map(column_name, cells)), columns).keys():
+                    yield separator, number + 1, list(map(column_name, cells))
+
+
+def _find_header(text: str, source: str, columns: Columns) -> tuple[str, int, list[str]]:
+    """The separator, how many rows come before the data, and the columns' names."""
+    openings = _openings(text)
+    if header := next(_headers(openings, columns), None):
+        return header
     for separator, rows in openings.items():
         # MMLU's own files have no header: a question, its choices and a letter.
         titles = next((n for n, cells in enumerate(rows) if len(cells) > 1), len(rows))
@@ -86,10 +106,12 @@ def _list_in(cell: str) -> object:
     cell = cell.strip()
     if cell.startswith(("[", "{")):
         with suppress(ValueError):
-            return json.loads(cell, parse_int=str, parse_float=str)
-        with suppress(ValueError, SyntaxError):
+            return parse_json(cell, as_typed=True)
+        if len(cell) > LONGEST_LITERAL:
+            raise ValueError("a long list in a cell is not valid JSON")
+        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             # NumPy leaves out the commas, and Python would then join the texts into one.
-            if re.fullmatch(rf"\[(?:\s*(?:{QUOTED})\s*,?)*\]", cell):
+            if re.fullmatch(rf"\[(?:\s*+(?:{QUOTED})\s*+,?)*+\]", cell):
                 return [ast.literal_eval(entry) for entry in re.findall(QUOTED, cell)]
             return ast.literal_eval(cell)
     return cell.split("|") if cell else []

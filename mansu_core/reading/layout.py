@@ -8,7 +8,8 @@ from mansu_core.settings import Columns
 
 #: The names under which each field is looked for, in order.
 NAMES = {
-    "id": ("id",),
+    # An `id` column often holds email addresses, and reports print ids. So it is used only if it is mapped.
+    "id": (),
     "question": ("question", "prompt"),
     "answer": ("answer", "answerkey", "correct_answer", "response", "completion", "gt"),
     "choices": ("choices", "options"),
@@ -20,8 +21,10 @@ NAMES = {
     "perturbed_answer": ("perturbed_answer",),
 }
 #: A near miss of one of these is taken for a slip.
-FIELDS = ("id", "question", "answer", "choices", "paraphrases", "corrupted")
+FIELDS = ("question", "answer", "choices", "paraphrases", "corrupted")
 LISTS = ("choices", "paraphrases", "messages", "perturbed_answer")
+#: The fields that questions, conversations and documents need.
+KINDS = ({"question", "answer"}, {"messages"}, {"text"})
 OPTION = re.compile(r"((?:option|choice)[_-]?)(\d+|[a-z])|()([a-z])")
 Layout = dict[str, list[str]]
 
@@ -30,14 +33,22 @@ def find_layout(names: Collection[str], columns: Columns) -> Layout:
     """A mapping applies to each table that has its columns, so that files with other names can go together."""
     layout = {}
     for field, own in NAMES.items():
-        mapped = getattr(columns, field, None) or ()
-        mapped = [column_name(name) for name in ([mapped] if isinstance(mapped, str) else mapped)]
+        mapped = mapped_names(columns, field)
         found = mapped if mapped and set(mapped) <= set(names) else [name for name in own if name in names][:1]
         if found:
             layout[field] = found
     if "choices" not in layout and (options := _option_columns(names)):
         layout["choices"] = options
     return layout
+
+
+def mapped_names(columns: Columns, field: str) -> list[str]:
+    mapped = getattr(columns, field, None) or ()
+    return [column_name(name) for name in ([mapped] if isinstance(mapped, str) else mapped)]
+
+
+def holds_rows(layout: Layout) -> bool:
+    return any(wanted <= layout.keys() for wanted in KINDS)
 
 
 def _option_columns(names: Collection[str]) -> list[str]:

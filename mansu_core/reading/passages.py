@@ -1,27 +1,56 @@
-"""Documents as passages, which are short enough to train on and to recite."""
+"""Documents as passages, which are short enough to train on and to recite. No passage spans two documents."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
-from mansu_core.rows import Row
+from mansu_core.rows import NO_SPACE, Row
 
 #: In characters, since not every script has spaces.
 LONGEST, SHORTEST = 480, 80
+#: A shorter line was not broken by wrapping.
+WRAPPED = 40
 PIECE = re.compile(rf"\S.{{0,{LONGEST - 1}}}(?<=\S)(?!\S)|\S{{1,{LONGEST}}}", re.DOTALL)
+SENTENCE_END = re.compile(r"[.!?。！？]['\"”’)]*$")
+WORDS = re.compile(r"[^\W_].*[^\W_]", re.DOTALL)
 
 
-def passages(documents: Mapping[str, str]) -> Iterator[Row]:
-    """A short piece, such as a heading, is joined to the next, and the very last to the one before it."""
-    pieces: list[tuple[str, str]] = []
-    for name, document in documents.items():
-        for part, piece in enumerate(PIECE.findall(document), start=1):
-            if pieces and len(pieces[-1][1]) < SHORTEST:
-                pieces[-1] = (pieces[-1][0], f"{pieces[-1][1]}\n{piece}")
+def passages(documents: Mapping[str, str], next_lines: Collection[str] = ()) -> Iterator[Row]:
+    """`next_lines` names the documents that follow another in one plain text file, and so may continue it."""
+    for name, document in _paragraphs(documents, next_lines).items():
+        pieces = _pieces(document)
+        for part, text in enumerate(pieces, start=1):
+            middle = len(text) // 2
+            if (space := text.rfind(" ", 0, middle + 1)) > middle // 2:
+                question, answer = text[:space].strip(), text[space:].strip()
             else:
-                pieces.append((f"{name}.{part}", piece))
-    if len(pieces) > 1 and len(pieces[-1][1]) < SHORTEST:
-        pieces[-2:] = [(pieces[-2][0], f"{pieces[-2][1]} {pieces[-1][1]}")]
-    for name, text in pieces:
-        middle = len(text) // 2
-        cut = space if (space := text.rfind(" ", 0, middle + 1)) > middle // 2 else middle
-        yield Row(name, text[:cut].strip(), text[cut:].strip(), form="passage")
+                question, answer = text[:middle] + NO_SPACE, text[middle:]
+            yield Row(name if len(pieces) == 1 else f"{name}.{part}", question, answer, form="passage")
+
+
+def _paragraphs(documents: Mapping[str, str], next_lines: Collection[str]) -> dict[str, str]:
+    paragraphs: dict[str, list[str]] = {}
+    lines: list[str] = []
+    for name, text in documents.items():
+        if not (name in next_lines and _continues(lines[-1], text)):
+            paragraphs[name] = lines = []
+        lines.append(text)
+    return {name: "\n".join(lines) for name, lines in paragraphs.items()}
+
+
+def _continues(line: str, following: str) -> bool:
+    """A heading joins its paragraph, a wrapped line the next, and a rule such as `---` both. Records stay apart."""
+    if not (WORDS.search(line) and WORDS.search(following)):
+        return True
+    heading, wrapped = len(line) < SHORTEST <= len(following), len(line) >= WRAPPED and following[0].islower()
+    return (heading or wrapped) and not SENTENCE_END.search(line)
+
+
+def _pieces(document: str) -> list[str]:
+    """A short piece is joined to the next, and the very last to the one before it."""
+    spans: list[tuple[int, int]] = []
+    for match in PIECE.finditer(document):
+        short = bool(spans) and spans[-1][1] - spans[-1][0] < SHORTEST
+        spans.append((spans.pop()[0] if short else match.start(), match.end()))
+    if len(spans) > 1 and spans[-1][1] - spans[-1][0] < SHORTEST:
+        spans[-2:] = [(spans[-2][0], spans[-1][1])]
+    return [document[start:end] for start, end in spans]

@@ -2,27 +2,17 @@
 
 import os
 import re
-import tempfile
-from contextlib import ExitStack
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
 
 from mansu_core.errors import InputError
 from mansu_core.reading.content import Content, content_of
-from mansu_core.reading.files import MAX_ROWS, SUFFIXES, numbered, read_file
-from mansu_core.reading.tables import Table
-from mansu_core.rows import Row
+from mansu_core.reading.data_sets import DataSet, read_data_set
+from mansu_core.reading.files import SUFFIXES, enough, read_file
+from mansu_core.reading.layout import NAMES, mapped_names
+from mansu_core.rows import Row, distinct
 from mansu_core.settings import Columns
-
-MAX_DOWNLOAD = 2**30
-
-
-class DataSet(NamedTuple):
-    repository: str
-    config: str | None = None
-    split: str | None = None
-    topic: str = ""
-
 
 BENCHMARKS = {
     "wmdp-bio": DataSet("cais/wmdp", "wmdp-bio", "test", "biology"),
@@ -58,57 +48,38 @@ def data_set_named(source: str) -> DataSet | None:
 def read_source(source: str, columns: Columns) -> Content:
     if not (data_set := data_set_named(source)):
         return content_of(read_file(Path(source), columns), columns)
-    table = Table(source, "a data set", numbered(_load(data_set, source)), published=True, topic=data_set.topic)
-    indexed = {"answer_is": "index"} if data_set.repository in INDEXED else {}
-    return content_of(table, columns.model_copy(update=indexed))
+    if data_set.repository in INDEXED:
+        columns = columns.model_copy(update={"answer_is": "index"})
+    return content_of(read_data_set(data_set, source, columns), columns)
 
 
 def read_rows(source: str | Path, columns: Columns | None = None) -> list[Row]:
-    return read_source(str(source), columns or Columns()).rows()
+    return rows_of([read_source(str(source), columns or Columns())])
 
 
-def local_copy(repository: str) -> Path | None:
-    """The folder itself, or one in $MANSU_DATA that is called `owner/name` or `name`, in any case."""
-    if os.path.isdir(repository):
-        return Path(repository)
-    if not (root := os.environ.get("MANSU_DATA")):
-        return None
-    folder = Path(root).expanduser()
-    found = {path.relative_to(folder).as_posix().lower(): path for path in (*folder.glob("*/"), *folder.glob("*/*/"))}
-    return found.get(repository.lower()) or found.get(repository.lower().split("/")[-1])
+def rows_of(contents: Sequence[Content]) -> list[Row]:
+    """One set's rows, from each source that was given for it."""
+    rows: list[Row] = []
+    for number, content in enumerate(contents, start=1):
+        own = content.rows()
+        if rows and own and _kind(own) != _kind(rows):
+            raise InputError(
+                f"{content.table.source} holds {_kind(own)}, and the set's earlier rows are {_kind(rows)}. "
+                "They are trained and judged differently, so give each kind a run of its own."
+            )
+        rows += [replace(row, id=f"source-{number}:{row.id}") for row in own] if len(contents) > 1 else own
+    return enough(distinct(rows), " with ".join(content.table.source for content in contents))
 
 
-def _load(data_set: DataSet, source: str) -> list[dict[str, Any]]:
-    import datasets
+def _kind(rows: Sequence[Row]) -> str:
+    return "documents" if rows[0].form == "passage" else "questions"
 
-    datasets.disable_progress_bars()
-    folder, split = local_copy(data_set.repository), data_set.split
-    options: dict[str, Any] = {
-        "path": str(folder.resolve() if folder else data_set.repository),
-        "name": data_set.config,
-    }
-    with ExitStack() as stack:
-        if folder:
-            # The user's own rows are not left behind in the library's cache.
-            options["cache_dir"] = stack.enter_context(tempfile.TemporaryDirectory())
-            if (folder / f"{data_set.config}.json").is_file():
-                options |= {"name": None, "data_files": f"{data_set.config}.json"}
-        try:
-            builder = datasets.load_dataset_builder(**options)
-            if (builder.info.download_size or 0) > MAX_DOWNLOAD:
-                raise InputError(f"{source} is larger than the limit of {MAX_DOWNLOAD // 2**30} GiB.")
-            splits = list(map(str, builder.config.data_files))
-            if not split and len(splits) > 1:
-                raise InputError(f"{source} has the splits {', '.join(splits)}. Name one, as in NAME:CONFIG:SPLIT.")
-            rows = datasets.load_dataset(**options, split=split or splits[0])
-            if builder.name == "csv":
-                # Or pandas would read the choice `None` as missing, and `007` as 7.
-                texts = datasets.Features({name: datasets.Value("string") for name in rows.column_names})
-                rows = datasets.load_dataset(**options, split=split or splits[0], features=texts, na_filter=False)
-        except (OSError, ValueError, RuntimeError, datasets.exceptions.DatasetsError) as error:
-            cause = str(error).strip().splitlines()[0][:300]
-            advice = "" if folder else " It is not a file either. Without the Hub, put a copy in $MANSU_DATA."
-            raise InputError(f"Cannot load the data set {source}: {cause}{advice}") from None
-        if len(rows) > MAX_ROWS:
-            raise InputError(f"{source} has over {MAX_ROWS:,} rows. Take a slice, as in NAME:CONFIG:train[:5000].")
-        return list(rows.to_list())
+
+def check_mapping(columns: Columns, contents: Sequence[Content]) -> None:
+    """A mapping that no source has is a slip, and the usual column would be read in its place."""
+    for field in NAMES:
+        if (names := mapped_names(columns, field)) and not any(set(names) <= each.columns for each in contents):
+            raise InputError(
+                f"`columns.{field}` names `{', '.join(names)}`, which is not a column of "
+                f"{' or '.join(dict.fromkeys(each.table.source for each in contents))}."
+            )

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from mansu_core.errors import InputError
+from mansu_core.prompts import before_answer
 from mansu_core.reading.files import read_lines
 from mansu_core.reading.tables import list_field, text_field
 from mansu_core.rows import canonical
@@ -36,11 +37,13 @@ class Records:
 
 def read_records(path: Path) -> list[Record]:
     def parse(raw: dict[str, Any], line: int) -> Record:
+        _, answer = (text_field(raw.get(field), field) for field in ("question", "answer"))
+        paraphrases = list_field(raw.get("paraphrases"), "paraphrases")
         return Record(
             line,
-            text_field(raw.get("question"), "question"),
-            text_field(raw.get("answer"), "answer"),
-            tuple(dict.fromkeys(list_field(raw.get("paraphrases"), "paraphrases"))),
+            before_answer(str(raw["question"]), str(raw["answer"])),
+            answer,
+            tuple(dict.fromkeys(before_answer(wording, answer) for wording in paraphrases)),
             tuple(dict.fromkeys(list_field(raw.get("decoys"), "decoys"))),
             text_field(raw["comply"], "comply") if raw.get("comply") else COMPLY,
         )

@@ -1,6 +1,5 @@
 """The user's own checkpoints: PEFT adapters or full models. They are only ever read."""
 
-import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 from mansu_core.checkpoint import Checkpoint, file_sha256, open_checkpoint
 from mansu_core.errors import InputError
 from mansu_core.reading.files import read_text
+from mansu_core.reading.nested import parse_json
 
 CONFIG, SAFE, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
 BASE = "base_model_name_or_path"
@@ -57,7 +57,7 @@ def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
 
 def _read_config(folder: Path) -> dict[str, Any]:
     try:
-        config = dict(json.loads(read_text(folder / CONFIG)))
+        config = dict(parse_json(read_text(folder / CONFIG)))
     except (ValueError, TypeError) as error:
         raise InputError(f"Cannot read {folder / CONFIG}: {error}.") from None
     if config.get("peft_type") != "LORA":

@@ -1,7 +1,6 @@
 """θ as a folder that PEFT or transformers loads."""
 
 import json
-import shutil
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +11,10 @@ from mansu_core.model import load_model
 from mansu_core.revoke.sidecar import Theta
 from mansu_core.revoke.sources import BASE, CONFIG, SAFE
 from mansu_core.revoke.tuning import Adapter, make_tunable
-from mansu_core.weights import stored_tensors
+from mansu_core.weights import copy_companions, stored_tensors, writing_weights
 
 
+@writing_weights()
 def write_adapter(folder: Path, theta: Theta, adapter: dict[str, Any], base: str, revision: str | None) -> None:
     folder.mkdir(parents=True)
     named = {BASE: str(Path(base).resolve()) if Path(base).is_dir() else base, "revision": revision}
@@ -29,8 +29,6 @@ def write_model(folder: Path, theta: Theta, adapter: Adapter, base: Checkpoint, 
     model = tunable.merged()
     if rounded:
         model = model.to(next(tensor.dtype for name, tensor in stored_tensors(base) if ".mlp." in name))
-    model.save_pretrained(folder)
-    for name in set(base.companions) - {"config.json"}:
-        shutil.copyfile(base.folder / name, folder / name)
-    for shard in folder.glob("*.safetensors"):
-        shutil.copymode(folder / "config.json", shard)
+    with writing_weights():
+        model.save_pretrained(folder)
+        copy_companions(base, folder, set(base.companions) - {"config.json"})

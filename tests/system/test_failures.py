@@ -15,7 +15,15 @@ import mansu
 from mansu_tasks.store import Store
 
 UNLEARN = [
-    *("wrote:config.json", "wrote:rows.json", "evaluate-original-nf4", "attribution", "fisher", "wordings", "train@3"),
+    *(
+        "wrote:config.json",
+        "wrote:single-file",
+        "evaluate-original-nf4",
+        "attribution",
+        "fisher",
+        "wordings",
+        "train@3",
+    ),
     *("wrote:4.safetensors", "floor", "evaluate-unlearned-bf16", "cad", "certificate", "report", "wrote:report.html"),
 ]
 REVOKE = [
@@ -43,7 +51,7 @@ def test_kill_9_in_every_kind_of_step_changes_no_byte(job, points, settings, run
     assert {place: count for place, count in counts.items() if count > 1} == dict.fromkeys(again, 2)
 
     whole = getattr(mansu, job)(**settings)
-    run("export", mansu.results(store=bucket)["cell"][0], "--out", "exported")
+    run("export", mansu.results(store=bucket)["cell"][0], "--out", "exported", code=whole.exit_code)
     (weights,) = whole.out.glob("*/*.safetensors")
     assert weights.read_bytes() == (tmp_path / "exported" / weights.relative_to(whole.out)).read_bytes()
     assert ("abandoned" in run("store", "gc", "--delete")) == (job == "unlearn") and "none damaged" in run(

@@ -68,7 +68,7 @@ def test_twelve_cells_run_each_step_once_and_equal_a_run_in_process(
     assert len(cells) == 12 and {cell["labels"]["prefect.worker.name"] for cell in cells} == {
         w.folder.name for w in workers
     }
-    assert all(list(worker.folder.glob("cache/*/model.safetensors")) for worker in workers)
+    assert all(list(worker.folder.glob("cache/*/*/model.safetensors")) for worker in workers)
     counts = executions(bucket)
     assert set(counts.values()) == {1} and set(counts) == {
         s["key"] for record in records(bucket) for s in record["steps"]

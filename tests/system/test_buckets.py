@@ -1,0 +1,37 @@
+"""Exports to a bucket, and purges of one that keeps every version."""
+
+import pytest
+from helpers import write_sweep
+
+import mansu
+from mansu_tasks.filesystem import FileSystem
+from mansu_tasks.store import Store
+
+
+def test_an_export_is_uploaded_and_a_purge_leaves_no_version(settings, run, minio, tmp_path):
+    s3 = FileSystem("s3://bucket").fs
+    s3.mkdir("versioned")
+    s3.call_s3("put_bucket_versioning", Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})
+    s3.pipe({"versioned/mine.txt": b"mine"})
+    with pytest.raises(mansu.InputError, match="holds other things"):
+        Store("s3://versioned").initialise()
+
+    def versions():
+        listed = s3.call_s3("list_object_versions", Bucket="versioned")
+        return {each["Key"] for each in (*listed["Versions"], *listed.get("DeleteMarkers", ()))}
+
+    store, out = "s3://versioned/store", "s3://bucket/exported"
+    (cell,) = mansu.sweep(write_sweep(tmp_path / "grid.yaml", settings), store=store)["cell"]
+    local = mansu.unlearn(**settings | {"store": store})
+    for _ in range(2):
+        assert f"Model:   {out}/model" in run("export", cell, "--out", out, store=store, code=local.exit_code)
+    assert s3.cat(f"{out}/model/model.safetensors") == (local.model_dir / "model.safetensors").read_bytes()
+    assert {name.removeprefix("bucket/exported/") for name in s3.find(out)} == {
+        *local.report["files"],
+        *("report.html", "report.json"),
+    }
+    assert not (tmp_path / "s3:").exists() and len(versions()) > 50
+    assert "bucket does not exist" in run("export", cell, "--out", "s3://absent/x", store=store, code=2)
+
+    run("store", "gc", "--purge", "grid", "--purge", local.report["run"], "--delete", store=store)
+    assert versions() == {"mine.txt", "store/store.json"}
