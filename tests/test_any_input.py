@@ -132,6 +132,20 @@ def test_any_config(tmp_path, kind):
     assert 0 < accepted < ROUNDS
 
 
+def test_a_parquet_file_with_any_byte_of_its_footer_changed(tmp_path):
+    path = tmp_path / "rows.parquet"
+    parquet.write_table(pa.table({"text": [row["question"] for row in FORGET]}), path, store_schema=False)
+    whole, refused = path.read_bytes(), 0
+    for at in range(len(whole) - int.from_bytes(whole[-8:-4], "little") - 8, len(whole)):
+        for byte in (0, 2, 255):
+            path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
+            try:
+                assert len(read_rows(path)) >= 4
+            except mansu.InputError:
+                refused += 1
+    assert refused
+
+
 CAPPED = """
 import json, resource, sys
 import datasets.data_files, psutil, pyarrow.compute, pyarrow.parquet

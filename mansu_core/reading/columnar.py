@@ -46,10 +46,12 @@ def read_columnar(data: bytes, source: str, limit: int, rows: int | None = None)
 
 def _parquet_batches(data: bytes, source: str, limit: int, rows: int | None) -> Iterator[pa.RecordBatch]:
     """Repeated texts stay dictionary-encoded, so that they can be measured without being unpacked."""
-    about = parquet.read_metadata(pa.BufferReader(data))
+    about = (plain := parquet.ParquetFile(pa.BufferReader(data))).metadata
     check_counts(source, about.num_rows if rows is None else 0)
     size = values = 0
-    for number in range(about.num_row_groups):
+    for number in range(about.num_row_groups if about.num_columns else 0):
+        # `group.column` aborts the process if a chunk's metadata is damaged. Reading no rows raises an error instead.
+        next(plain.reader.iter_batches(0, [number], use_threads=False), None)
         group = about.row_group(number)
         chunks = [(about.schema.column(n), group.column(n)) for n in range(group.num_columns)]
         # A slice of a flat column is unpacked a page at a time. One row can hold the whole of a column of lists.
