@@ -37,7 +37,9 @@ def before_answer(wording: str, answer: str) -> str:
     """A wording as it is stored: trimmed, and marked if no space comes between it and its answer.
 
     Both are given as they were typed, since a space at the end of one or the start of the other settles it.
+    Spaces at both ends of either are only padding.
     """
+    wording, answer = (each.strip() if each[0].isspace() and each[-1].isspace() else each for each in (wording, answer))
     joined = not answer[0].isspace() and RUNS_ON.search(wording[-2:].replace("\n", " ")) and not is_question(wording)
     return wording.strip() + NO_SPACE * bool(joined)
 

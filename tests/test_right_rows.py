@@ -134,8 +134,9 @@ def test_every_part_of_a_conversation_is_in_some_row(tmp_path):
     assert 'Tool: {"owner": "the owl", "code": "5820"}' in rows[1].question and "a mouse" in rows[2].question
 
 
-@pytest.mark.parametrize("split", ["", "::train"])
-def test_a_folder_is_all_of_its_files(tmp_path, split):
+@pytest.mark.parametrize(("folder", "split"), [("notes", ""), ("notes", "::train"), ("notes [1]", "")])
+def test_a_folder_is_all_of_its_files(tmp_path, folder, split):
+    tmp_path /= folder
     names = ["README.md", "a.txt", "b.TXT", "deep/c.txt.gz", "z.text" if split else "z_test_results.txt"]
     for name, note in zip(names, NOTES, strict=True):
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -186,6 +187,7 @@ def test_short_records_stay_apart(tmp_path):
     ("opening", "rest", "whole"),
     [
         ("Sender: The cow <", "cow@example.org", "Sender: The cow <cow@example.org"),
+        (" Sender: The cow < ", " cow@example.org ", "Sender: The cow <cow@example.org"),
         ('password="', "moo", 'password="moo'),
         ("See example.org/", "cow", "See example.org/cow"),
         ("It costs $", "12", "It costs $12"),

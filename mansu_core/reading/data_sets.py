@@ -123,7 +123,11 @@ def _local_splits(folder: Path, data_set: DataSet) -> Splits:
         return _declared_splits(str(folder), data_set)
     labels = _declared_splits(str(folder), data_set).labels if "dataset_info" in card else {}
     files = _files_in(folder, has_card=bool(card))
-    patterns: Any = get_data_patterns(str(folder))
+    try:
+        patterns: Any = get_data_patterns(str(folder))
+    except FileNotFoundError:
+        # `datasets` sees no file behind a link, or in a folder whose name has brackets.
+        return Splits({"train": files}, labels)
     named = {str(split): set(own) for split, own in DataFilesDict.from_patterns(patterns, str(folder)).items()}
     divided = {split: [file for file in files if file in own] for split, own in named.items()}
     whole = patterns.get("train") == ["**"] or (not data_set.split and not set(files) <= set().union(*named.values()))
