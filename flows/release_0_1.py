@@ -61,7 +61,10 @@ class Run01(Stored):
         rows = [found.digest for key in self.inputs if (found := self.store.find(key))]
         if self.report["job"] == "revoke":
             start = self.result("export").checksums["weights.safetensors"]
-            fixed = {"adapter": self.adapter(base), "point": {"start": start, "moves": [], "noise": None}}
+            fixed: dict[str, Any] = {
+                "adapter": self.adapter(base),
+                "point": {"start": start, "moves": [], "noise": None},
+            }
             return self._is_key("test-sidecar", base, (fixed | {"paper": paper} for paper in rows))
         # A taught model is checked by `is_result`, once it has been made.
         return bool(self.report["teaching"]) or self._is_key(

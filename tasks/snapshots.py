@@ -16,7 +16,9 @@ NAME = "snapshot.zip"
 
 
 class StoredSnapshots:
-    def __init__(self, files: FileSystem, key: str) -> None:
+    def __init__(self, files: FileSystem, key: str, check: Callable[[], None] = lambda: None) -> None:
+        """`check` raises an error if the step's inputs are no longer those of its key."""
+        self.check = check
         self.files, self.name, self.taken = files, f"steps/{key}/{NAME}", time.monotonic()
 
     def last(self) -> Snapshot | None:
@@ -39,6 +41,7 @@ class StoredSnapshots:
                 archive.writestr("values.json", json.dumps([snapshot.values, list(snapshot.parts)]))
                 for name, part in snapshot.parts.items():
                     archive.writestr(f"{name}.safetensors", part)
+            self.check()
             self.files.write(self.name, Path(folder, NAME))
         self.taken = time.monotonic()
 

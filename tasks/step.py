@@ -82,17 +82,20 @@ class Step(Generic[P]):
     def run(self, label: str, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> Done:
         key, store = self.key(job, *args, **kwargs), job.store
 
+        def check_unchanged() -> None:
+            for checkpoint in _checkpoints((job, args, kwargs)):
+                checkpoint.check_unchanged()
+
         def make() -> Made:
-            start, used, snapshots = time.perf_counter(), time.process_time(), StoredSnapshots(store, key)
+            start, used = time.perf_counter(), time.process_time()
             try:
-                with running(label, snapshots):
+                with running(label, StoredSnapshots(store, key, check_unchanged)):
                     files = self.compute(job, *args, **kwargs)
             except torch.OutOfMemoryError:
                 raise MansuError(f"The step {label} ran out of GPU memory. {LESS_MEMORY}") from None
             finally:
                 # The key holds their hashes from before. A file that was rewritten may also be why the step failed.
-                for checkpoint in _checkpoints((job, args, kwargs)):
-                    checkpoint.check_unchanged()
+                check_unchanged()
             return files, {
                 "name": self.name,
                 "version": self.version,

@@ -120,6 +120,17 @@ def test_a_model_that_is_overwritten_during_a_step_leaves_no_result(settings, co
     assert "evaluate" in stored and name not in stored
 
 
+def test_nor_does_it_leave_a_snapshot_for_the_next_run_to_go_on_from(settings, copy, monkeypatch):
+    def overwrite(step):
+        if step["name"] == "wordings":
+            rewrite(copy, lambda _, tensor: -tensor)
+
+    monkeypatch.setenv("MANSU_CHECKPOINT_SECONDS", "0")
+    with pytest.raises(mansu.MansuError, match="changed during the run"):
+        mansu.unlearn(**settings | {"model": copy}, on_step=overwrite)
+    assert not list(settings["store"].glob("steps/*/snapshot.zip"))
+
+
 def test_what_decides_a_result_is_in_its_key(settings, tmp_path, monkeypatch):
     def cell(**changes):
         return next(iter(plan_sweep(write_sweep(tmp_path / "grid.yaml", settings | changes), "store").cells))

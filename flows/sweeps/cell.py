@@ -70,7 +70,7 @@ def own_folders(cell: Cell) -> dict[str, str]:
 def received(store: Store, cell: Cell, here: Collection[str], scratch: Path) -> Checked:
     """The base model stays in the cache for later cells. The other files go when the cell ends."""
     places = {
-        key: fetch(store, upload, cell.config[key], cache_folder(store) if key == "model" else scratch)
+        key: str(fetch(store, upload, cell.config[key], cache_folder(store) if key == "model" else scratch))
         for key, upload in cell.uploads.items()
         if key not in here
     }
