@@ -15,15 +15,7 @@ import mansu
 from mansu_tasks.store import Store
 
 UNLEARN = [
-    *(
-        "wrote:config.json",
-        "wrote:single-file",
-        "evaluate-original-nf4",
-        "attribution",
-        "fisher",
-        "wordings",
-        "train@3",
-    ),
+    *("wrote:config.json", "evaluate-original-nf4", "attribution", "fisher", "wordings", "train@3"),
     *("wrote:4.safetensors", "floor", "evaluate-unlearned-bf16", "cad", "certificate", "report", "wrote:report.html"),
 ]
 REVOKE = [
