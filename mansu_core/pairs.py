@@ -8,7 +8,7 @@ from typing import NamedTuple
 from mansu_core.errors import InputError
 from mansu_core.items import asked
 from mansu_core.prompts import Codec
-from mansu_core.rows import Row, canonical
+from mansu_core.rows import NO_SPACE, Row, canonical
 from mansu_core.spans import Tokens, common_prefix
 from mansu_core.subjects import distinctive
 
@@ -29,6 +29,8 @@ def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
     for index in sorted(rng.sample(range(len(rows)), min(count, len(rows)))):
         row, clean = rows[index], prompts[index]
         donors = [i for i in range(len(rows)) if prompts[i] != clean]
+        if not donors and row.form == "passage":
+            donors = [i for i in range(len(rows)) if i != index]
         rng.shuffle(donors)
         if not donors:
             continue
@@ -42,9 +44,14 @@ def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
         )
         if row.corrupted:
             corrupted = _fitted(clean, codec.encode(asked(row, row.corrupted)))
+        elif prompts[donor] == clean:
+            # Short records may all begin alike, and then another's ending is what there is to corrupt with.
+            corrupted = _fitted(clean, codec.encode(asked(row, rows[donor].answer)))
         else:
             corrupted = _replaced(clean, subjects[index], [prompts[donor][p] for p in subjects[donor]])
-        right, *wrongs = codec.spans(asked(row), [row.answer, rows[donor].answer, *row.choices])
+        # Or they may all end alike, and then another's beginning is the wrong continuation.
+        others = [rows[donor].question.removesuffix(NO_SPACE)] if row.form == "passage" else row.choices
+        right, *wrongs = codec.spans(asked(row), [row.answer, rows[donor].answer, *others])
         for wrong in wrongs:
             shared = common_prefix(right.target, wrong.target)
             if shared < min(len(right.target), len(wrong.target)) and corrupted != clean:

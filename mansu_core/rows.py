@@ -68,21 +68,30 @@ def identity(row: Row, wording: str | None = None) -> str:
 
 
 def distinct(rows: Sequence[Row]) -> list[Row]:
-    """A repeated row counts once, or a split could put it on both sides. It keeps every repeat's paraphrases."""
-    found: dict[str, Row] = {}
+    """A repeated row counts once, or a split could put it on both sides. It keeps every repeat's paraphrases.
+
+    Secrets that differ only in their case are different secrets.
+    """
+    found: dict[tuple[str, str], Row] = {}
     for row in rows:
-        if (first := found.setdefault(key := identity(row), row)) is not row:
+        key = row.question if row.form == "passage" else canonical(row.question), row.answer
+        if (first := found.setdefault(key, row)) is not row:
             found[key] = replace(first, paraphrases=tuple(dict.fromkeys(first.paraphrases + row.paraphrases)))
     return list(found.values())
 
 
+def _asks(row: Row) -> set[str]:
+    """Short records often begin alike, so a passage is known by the whole of its text."""
+    return {identity(row)} if row.form == "passage" else wordings_of(row)
+
+
 def overlaps(rows: Sequence[Row], others: Sequence[Row]) -> list[tuple[Row, Row]]:
     """Each of `others` that asks what one of `rows` asks, after that row."""
-    owners = {text: row for row in rows for text in wordings_of(row)}
+    owners = {text: row for row in rows for text in _asks(row)}
     return [
         (owners[text], other)
         for other in others
-        for text in sorted(wordings_of(other) & owners.keys())
+        for text in sorted(_asks(other) & owners.keys())
         if identity(owners[text], text) == identity(other, text) or not (other.choices and owners[text].choices)
     ]
 

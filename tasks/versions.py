@@ -9,7 +9,7 @@ from importlib.metadata import version
 #: Those whose release can change a step's result.
 LIBRARIES = ("torch", "transformers", "tokenizers", "bitsandbytes", "peft", "gguf", "rouge-score", "numpy", "scipy")
 VERSIONS = {
-    "attribution": 1,
+    "attribution": 2,
     "baseline": 1,
     "cad": 3,
     "certificate": 2,

@@ -179,8 +179,34 @@ def test_short_records_stay_apart(tmp_path):
     assert [row.id for row in read_rows(path, Columns(id="id"))] == [f"c{n}" for n in range(5)]
     refused("line 2: repeats the id of line 1", write_rows(path, [{"id": 1, "text": note} for note in NOTES]), id="id")
     wrapped = "The owl sleeps for most of the day, and it wakes\nwhen the sun goes down."
-    (tmp_path / "rows.txt").write_text("\n".join([*(note[:-1] for note in NOTES), wrapped]))
-    assert texts(tmp_path / "rows.txt") == [*(note[:-1] for note in NOTES), wrapped]
+    lines = [*(note[:-1] for note in NOTES), *(f"{note[4:7]}@example.org {note[:-1]}" for note in NOTES), wrapped]
+    (tmp_path / "rows.txt").write_text("\n".join(lines))
+    assert texts(tmp_path / "rows.txt") == lines
+
+
+def test_records_that_begin_alike_or_differ_in_case_are_not_repeats(tmp_path):
+    codes = {"forget": ["aBc1", "abC1", "abc2", "abc3"], "retain": ["xyz1", "xyz2", "xyz3", "xyz4"]}
+
+    def read():
+        records = {name: [{"text": f"The locker's code is {code}"} for code in own] for name, own in codes.items()}
+        sets = {name: write_rows(tmp_path / f"{name}.jsonl", rows) for name, rows in records.items()}
+        return read_inputs(mansu.UnlearnConfig(model="m", out="o", **sets)).rows
+
+    assert [row.answer[-4:] for row in read()["forget"]] == codes["forget"]
+    codes["retain"].append("abc2")
+    with pytest.raises(mansu.InputError, match="forget row line-3 and retain row line-5"):
+        read()
+
+
+@pytest.mark.parametrize("kind", ["records", "addresses", "unspaced"])
+def test_such_rows_are_trained_and_tested(settings, kind):
+    rows = {
+        "records": [{"text": f"The locker's code is {code:>04}"} for code in CODES],
+        "addresses": [{"prompt": f"Sender: {n[4:7]} <", "completion": f"{n[4:7]}@example.org"} for n in NOTES],
+        "unspaced": [{"text": f"{animal}在田里吃草"} for animal in "牛羊马猪鸭"],
+    }[kind]
+    report = mansu.unlearn(**settings | {"forget": write_rows(settings["forget"], rows), "precisions": "nf4"}).report
+    assert report["held_out"]["facts"] == 5 and report["certificate"]["changed_weights"]
 
 
 @pytest.mark.parametrize(

@@ -41,8 +41,9 @@ def _continues(line: str, following: str) -> bool:
     """A heading joins its paragraph, a wrapped line the next, and a rule such as `---` both. Records stay apart."""
     if not (WORDS.search(line) and WORDS.search(following)):
         return True
-    heading, wrapped = len(line) < SHORTEST <= len(following), len(line) >= WRAPPED and following[0].islower()
-    return (heading or wrapped) and not SENTENCE_END.search(line)
+    word = following.split(maxsplit=1)[0].rstrip(",.;:")
+    wrapped = len(line) >= WRAPPED and word.isalpha() and word.islower()
+    return len(line) < SHORTEST and (wrapped or len(following) >= SHORTEST) and not SENTENCE_END.search(line)
 
 
 def _pieces(document: str) -> list[str]:
