@@ -129,7 +129,7 @@ class Output:
     @contextmanager
     def _hidden_folder(self) -> Iterator[Path]:
         """Inside the output folder, so that its files need only be renamed. Any other is a killed run's."""
-        for abandoned in Path(self.root).glob(f"{STAGING}run-*"):
+        for abandoned in Path(self.root).glob(f"{STAGING}*/"):
             shutil.rmtree(abandoned)
         make_private_folder(folder := Path(self.root, f"{STAGING}run-{uuid.uuid4().hex}"))
         try:
@@ -160,7 +160,7 @@ class Output:
             self._move_in(folder / name, name)
         for name in files.names(""):
             if name.startswith(STAGING) and not name.startswith((f"{STAGING}{CLAIM}", folder.name)):
-                shutil.rmtree(path) if files.local and (path := Path(files.path(name))).is_dir() else files.remove(name)
+                files.remove(name)
         return report
 
     def _move_in(self, path: Path, name: str) -> None:

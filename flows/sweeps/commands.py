@@ -42,11 +42,13 @@ def status(name: str | None, store: str | None, history: bool) -> int:
         name, store = definition.name, store or definition.store
     opened = existing_store(store)
     names = [name] if name else cells.sweep_names(opened)
+    listed: set[str] = set()
     for each in names:
         for table in cells.history(opened, each) if history else cells.load_tables(opened, each).values():
             print_table(table)
+            listed.update(table["cell"])
     if not name and (history or not names):
-        print_runs(opened, {cell for each in names for table in cells.history(opened, each) for cell in table["cell"]})
+        print_runs(opened, listed)
     return 0
 
 
