@@ -48,6 +48,7 @@ def measure(folder: Path, base: dict[str, object], files: dict[str, bytes], size
         folder / "grid.yaml", base, axes={"train.steps": list(range(1, size // 10 + 1)), "seed": list(range(10))}
     )
     store = Store(url)
+    store.initialise()
     for_each(lambda cell: store.put(cell, files, {"name": "cell"}), plan_sweep(file, url).cells)
     resume, status = timed("sweep", file, "--store", url), timed("status", "--store", url)
     return [f"{size:,}", *(f"{seconds:.1f} s" for seconds in (status, first_view(folder / "page", url, size), resume))]
