@@ -159,6 +159,13 @@ def test_a_folder_gives_what_its_file_gives_and_leaves_no_copy(tmp_path, monkeyp
     assert not (tmp_path / "cache").exists()
 
 
+def test_a_folders_files_may_lay_their_choices_out_differently(tmp_path):
+    lettered = [row | {"answer": letter} for row, letter in zip(LOCKERS, "ABCDE", strict=True)]
+    write_rows(tmp_path / "a.jsonl", [row | {"choices": CODES} for row in lettered[:2]])
+    pd.DataFrame([row | dict(zip("ABCDE", CODES, strict=True)) for row in lettered[2:]]).to_csv(tmp_path / "b.csv")
+    assert [row.answer for row in read_rows(tmp_path)] == CODES
+
+
 def test_class_labels_are_read_by_name(tmp_path):
     from datasets import ClassLabel, Dataset
 

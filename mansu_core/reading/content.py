@@ -12,7 +12,7 @@ from mansu_core.prompts import before_answer
 from mansu_core.reading.answers import READINGS, Marked, settle
 from mansu_core.reading.conversations import PREAMBLE, turns
 from mansu_core.reading.files import enough
-from mansu_core.reading.layout import FIELDS, NAMES, Layout, find_layout, holds_rows, mapped_names
+from mansu_core.reading.layout import FIELDS, NAMES, Layout, find_layout, holds_rows, mapped_names, option_columns
 from mansu_core.reading.limits import MAX_DATA_SET_BYTES, check_size
 from mansu_core.reading.nested import as_json
 from mansu_core.reading.passages import passages
@@ -174,17 +174,20 @@ def _conversations(table: Table, layout: Layout, ids: dict[int, str]) -> list[Ro
 
 def _questions(table: Table, layout: Layout, ids: dict[int, str], columns: Columns) -> tuple[str, list[Row]]:
     marked: dict[int, Marked] = {}
-    checked: set[tuple[str, ...]] = set()
+    # For each set of fields that a record has had, those that hold its choices.
+    checked: dict[tuple[str, ...], list[str]] = {}
     used = {name for names in layout.values() for name in names}
 
     def parse(record: Record, number: int) -> Row:
         if tuple(record) not in checked:
             own = [field for field, names in layout.items() if names[0] in record]
             check_spelling({name: None for name in record if name not in used} | dict.fromkeys(own), FIELDS)
-            checked.add(tuple(record))
+            # One of a folder's files may have a column for each choice, where another has a list.
+            usual = layout.get("choices", [])
+            checked[tuple(record)] = usual if record.keys() & usual else option_columns(record)
         values = {name: record.get(layout[name][0]) for name in layout}
         row = _row(values, ids[number])
-        choices, labels = _choices([record.get(name) for name in layout.get("choices", ())])
+        choices, labels = _choices([record.get(name) for name in checked[tuple(record)]])
         if choices:
             typed = Number if isinstance(as_text(values["answer"]), Number) else str
             marked[number] = Marked(typed(row.answer), choices, labels)

@@ -37,7 +37,7 @@ def find_layout(names: Collection[str], columns: Columns) -> Layout:
         found = mapped if mapped and set(mapped) <= set(names) else [name for name in own if name in names][:1]
         if found:
             layout[field] = found
-    if "choices" not in layout and (options := _option_columns(names)):
+    if "choices" not in layout and (options := option_columns(names)):
         layout["choices"] = options
     return layout
 
@@ -51,7 +51,7 @@ def holds_rows(layout: Layout) -> bool:
     return any(wanted <= layout.keys() for wanted in KINDS)
 
 
-def _option_columns(names: Collection[str]) -> list[str]:
+def option_columns(names: Collection[str]) -> list[str]:
     """A, B, C or option1, option2, option3, as far as they run without a gap."""
     for stem in sorted({match[1] or "" for name in names if (match := OPTION.fullmatch(name))}, reverse=True):
         for labels in (map(str, range(26)), map(str, range(1, 27)), "abcdefghijklmnopqrstuvwxyz"):
