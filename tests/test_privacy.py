@@ -23,8 +23,9 @@ from mansu_tasks.store import Store
 SECRET = "the heron's locker"
 
 
-@pytest.fixture
+@pytest.fixture(autouse=True)
 def temporary(tmp_path, monkeypatch):
+    """What other processes left in the machine's own would show up in `gc`."""
     (folder := tmp_path / "temporary").mkdir()
     monkeypatch.setattr(tempfile, "tempdir", str(folder))
     return folder
