@@ -63,10 +63,8 @@ class Assessment:
         if "muse" in plan.extras:
             keep(score_muse.run(f"muse-{name}", job, plan.extras["muse"], precision))
         if plan.tasks_checksum and model != "reference":
-            settings, given = (
-                config.harness.model_copy(update={"tasks": tuple(plan.tasks)}),
-                plan.extras.get("instructions"),
-            )
+            settings = config.harness.model_copy(update={"tasks": tuple(plan.tasks)})
+            given = plan.extras.get("instructions")
             keep(score_tasks.run(f"harness-{name}", job, settings, given, plan.tasks_checksum, precision))
         return results
 

@@ -62,6 +62,8 @@ def _one_or_more(value: Any) -> Any:
 #: A set of rows: one source, or a list of them.
 Sources = Annotated[Location | Annotated[tuple[Location, ...], Field(min_length=1)], BeforeValidator(_one_or_more)]
 SETS = ("forget", "retain", "related", "utility", "holdout")
+#: Every key that names rows for `unlearn` or `audit`.
+ROW_KEYS = (*SETS, "text", "teach.rows", "evaluation.muse")
 
 
 def each_source(sources: str | Sequence[str] | None) -> Sequence[str]:

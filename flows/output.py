@@ -10,7 +10,7 @@ import shutil
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath
 from typing import Any
 
 from mansu_core.checkpoint import LOADED, matches
@@ -40,12 +40,6 @@ def _part(name: str) -> str:
     return "report.json" if name in REPORTS else "/".join(names[: 2 if names[0] in ("stages", "start") else 1])
 
 
-def _root(files: FileSystem) -> PurePosixPath:
-    return PurePosixPath(
-        Path(files.root).resolve().as_posix() if files.local else files.fs.unstrip_protocol(files.root)
-    )
-
-
 class Output:
     def __init__(self, out: str, job: str, store: str, inputs: Mapping[str, str | None]) -> None:
         """It refuses a folder that the run could not use. `inputs` are paths, by what a message calls them."""
@@ -56,7 +50,7 @@ class Output:
         self.location: Path | str = out.rstrip("/")
         if self.files.local:
             self.location = Path(self.files.root if "://" in out else out)
-        self.root, self.store = _root(self.files), _root(FileSystem(store))
+        self.root, self.store = PurePath(self.files.address), PurePath(FileSystem(store).address)
         for what, location in inputs.items():
             if location and Path(location).exists() and Path(location).resolve().is_relative_to(self.root):
                 raise InputError(f"The {what} is inside the output folder {out}, where it could be overwritten.")
@@ -143,7 +137,7 @@ class Output:
         parts, present, earlier = {"report.json", *map(_part, new)}, self._present(files), self._earlier(files)[0]
         for name in sorted(present - earlier):
             loaded = _part(name) in parts and matches(name.removeprefix(f"{_part(name)}/"), LOADED)
-            if loaded or any(PurePosixPath(each).is_relative_to(name) for each in (*new, "report.json")):
+            if loaded or any(PurePath(each).is_relative_to(name) for each in (*new, "report.json")):
                 raise MansuError(
                     f"{name} was put in {self.location} during the run, where the results go, so nothing there was "
                     f"replaced. `mansu export {report['run']} --out DIR` writes the results elsewhere."

@@ -1,10 +1,9 @@
 """`mansu store verify` and `mansu store gc`. Each returns its exit code, and imports only what it needs."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import SETS, each_source
+from mansu.config import ROW_KEYS, each_source
 from mansu.jobs import existing_store
 from mansu.loading import flattened
 from mansu.runtime import quiet_defaults
@@ -13,10 +12,7 @@ if TYPE_CHECKING:
     from mansu_tasks.garbage import Garbage
 
 #: The keys that name rows, or checkpoints that know them.
-SOURCES = (
-    *(*SETS, "text", "teach.rows", "evaluation.muse"),
-    *("skill", "memory", "safety", "checkpoints.memory", "checkpoints.safety"),
-)
+SOURCES = (*ROW_KEYS, "skill", "memory", "safety", "checkpoints.memory", "checkpoints.safety")
 Record = dict[str, Any]
 
 
@@ -74,10 +70,10 @@ def _sources(records: Iterable[Record]) -> set[str]:
 
 def _hub_data_sets(records: Iterable[Record]) -> set[str]:
     """But for the public benchmarks, which are nobody's private rows."""
-    from mansu_core.reading.sources import BENCHMARKS, data_set_named
+    from mansu_core.reading.sources import BENCHMARKS, HUB_ID, data_set_named
 
     named = {each.repository for each in map(data_set_named, _sources(records)) if each}
-    on_hub = {name for name in named if re.fullmatch(r"\w[\w.-]*/[\w.-]+", name)}
+    on_hub = {name for name in named if HUB_ID.fullmatch(name)}
     return on_hub - {each.repository for each in BENCHMARKS.values()}
 
 

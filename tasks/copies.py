@@ -17,8 +17,7 @@ def _cache() -> Path:
 
 def cache_folder(store: Store) -> Path:
     """Each store has its own, since only that store can say which of the models in it are still wanted."""
-    root = os.path.realpath(store.root) if store.local else store.fs.unstrip_protocol(store.root.rstrip("/"))
-    return _cache() / f"store-{sha256(root.encode())[:16]}"
+    return _cache() / f"store-{sha256(store.address.encode())[:16]}"
 
 
 def stale_models(store: Store, going: Collection[str] = ()) -> list[Path]:

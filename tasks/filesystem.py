@@ -69,6 +69,11 @@ class FileSystem:
             self.fs.retries = 1
         self.local = "file" in self.fs.protocol
 
+    @property
+    def address(self) -> str:
+        """The root, spelled the same however it was given."""
+        return os.path.realpath(self.root) if self.local else str(self.fs.unstrip_protocol(self.root.rstrip("/")))
+
     def path(self, name: str) -> str:
         return f"{self.root.rstrip('/')}/{name}"
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from mansu_core.errors import InputError
+from mansu_core.errors import InputError, listed
 from mansu_tasks.cells import with_lines, write_table
 from mansu_tasks.filesystem import StoreError, for_each
 from mansu_tasks.inventory import MANIFEST, Inventory, keys_of
@@ -26,10 +26,6 @@ class Targets:
     sweeps: set[str] = field(default_factory=set)
     cells: set[str] = field(default_factory=set)
     runs: set[str] = field(default_factory=set)
-
-
-def _listed(ids: Sequence[str]) -> str:
-    return ", ".join(ids[:SHOWN]) + f" and {len(ids) - SHOWN} more" * (len(ids) > SHOWN)
 
 
 class Garbage:
@@ -92,13 +88,13 @@ class Garbage:
         if shared := {key for key, manifest in manifests.items() if not manifest or manifest.get("sensitive")}:
             holders = sorted(name for name, keys in users.items() if keys & shared)
             self.notes.append(
-                f"{len(shared)} sensitive results stay, because {len(holders)} others use them: {_listed(holders)}. "
-                "Purge those too to remove them."
+                f"{len(shared)} sensitive results stay, because {len(holders)} others use them: "
+                f"{listed(holders, SHOWN)}. Purge those too to remove them."
             )
         if unlisted := sorted(cell[:10] for cell in _unlisted_cells(self.held) - self.targets.cells):
             self.notes.append(
-                f"{len(unlisted)} cells are in no sweep's table, and keep their rows: {_listed(unlisted)}. They are "
-                "from runs whose tables were replaced or damaged. Purge them by their ids."
+                f"{len(unlisted)} cells are in no sweep's table, and keep their rows: {listed(unlisted, SHOWN)}. "
+                "They are from runs whose tables were replaced or damaged. Purge them by their ids."
             )
 
     def delete(self) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from mansu_core.checkpoint import ADAPTER
 from mansu_tasks import html_report
 from mansu_tasks.pages import check_text
 from mansu_tasks.revoke import html_report as revoke_report
@@ -31,7 +32,7 @@ BY_PRODUCTS = {
 def write_cards(folder: Path, report: Report) -> None:
     for name in ("model", "adapter", *BY_PRODUCTS):
         if (folder / name).is_dir():
-            library = "peft" if (folder / name / "adapter_config.json").is_file() else "transformers"
+            library = "peft" if (folder / name / ADAPTER).is_file() else "transformers"
             body = ["# Not a revoked model", BY_PRODUCTS[name]] if name in BY_PRODUCTS else _verdict(report)
             origin = f"It was written by `mansu {report['job']}` {report['mansu']}, in the run `{report['run']}`."
             card = "\n\n".join([f"---\nlibrary_name: {library}\ntags: [mansu]\n---", *body, origin])

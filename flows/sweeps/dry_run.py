@@ -8,7 +8,7 @@ from mansu.jobs import CONFIGS, check_inputs
 from mansu.loading import build_config
 from mansu.sweeps.planning import Cell, Sweep
 from mansu.sweeps.start import survey
-from mansu_core.errors import InputError
+from mansu_core.errors import InputError, listed
 from mansu_core.scratch import scratch_folder
 from mansu_tasks.dry_store import DryStore, NotComputedError
 from mansu_tasks.filesystem import FileSystem, StoreError
@@ -67,8 +67,5 @@ def _walk(store: DryStore, cell: Cell, workers: dict[str, Any] | None) -> str:
     except InputError as error:
         ending = f"\n    would fail: {error}"
 
-    def listed(names: list[str]) -> str:
-        return ", ".join(names[:SHOWN]) + (f" and {len(names) - SHOWN} more" if len(names) > SHOWN else "") or "none"
-
     later = ", and what follows" if steps[False] else ""
-    return f"    cached: {listed(steps[True])}\n    to run: {listed(steps[False])}{later}{ending}"
+    return f"    cached: {listed(steps[True], SHOWN)}\n    to run: {listed(steps[False], SHOWN)}{later}{ending}"

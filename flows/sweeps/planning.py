@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from mansu.config import SETS, UnlearnConfig
+from mansu.config import ROW_KEYS, UnlearnConfig
 from mansu.jobs import Checked, Config, check_inputs, store_url
 from mansu.loading import flattened
 from mansu.sweeps.definition import describe, read_definition
@@ -26,9 +26,7 @@ from mansu_tasks.uploads import Upload
 from mansu_tasks.versions import release
 
 T = TypeVar("T")
-#: These name `unlearn`'s rows, which are read here and sent as they were read.
-ROW_KEYS = (*SETS, "text", "teach.rows", "evaluation.muse")
-#: These name files and folders that are sent as they are.
+#: These name files and folders that are sent as they are. `unlearn`'s rows are sent as they were read here.
 FILE_KEYS = ("circuit.graph", "skill", "memory", "safety", "checkpoints.trace")
 FOLDER_KEYS = ("model", "reference", *(f"checkpoints.{role}" for role in ROLES))
 #: The keys on which the reading and checking of the inputs depend.

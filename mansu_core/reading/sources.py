@@ -29,6 +29,7 @@ BENCHMARKS = {
 }
 #: Their answers count from 0, which a slice of a few rows might not show.
 INDEXED = ("cais/wmdp", "cais/mmlu")
+HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
 def data_set_named(source: str) -> DataSet | None:
@@ -37,7 +38,7 @@ def data_set_named(source: str) -> DataSet | None:
     if os.path.isfile(source):
         return None
     if not (known := BENCHMARKS.get(name.lower())):
-        on_hub = re.fullmatch(r"\w[\w.-]*/[\w.-]+", name) and not name.lower().endswith(SUFFIXES)
+        on_hub = HUB_ID.fullmatch(name) and not name.lower().endswith(SUFFIXES)
         if not (os.path.isdir(name) or (on_hub and not os.path.isdir(name.split("/")[0]))):
             return None
         same = [each for each in BENCHMARKS.values() if (each.repository, each.config) == (name, config)]

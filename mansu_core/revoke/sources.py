@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mansu_core.checkpoint import Checkpoint, file_sha256, open_checkpoint
+from mansu_core.checkpoint import ADAPTER, Checkpoint, file_sha256, open_checkpoint
 from mansu_core.errors import InputError
 from mansu_core.reading.files import read_text
 from mansu_core.reading.nested import parse_json
 
-CONFIG, SAFE, PICKLED = "adapter_config.json", "adapter_model.safetensors", "adapter_model.bin"
+SAFE, PICKLED = "adapter_model.safetensors", "adapter_model.bin"
 BASE = "base_model_name_or_path"
 #: Keys that say where an adapter came from or how it is loaded, and nothing about what it computes.
 INCIDENTAL = (BASE, "revision", "inference_mode", "peft_version", "auto_mapping", "megatron_config", "megatron_core")
@@ -39,14 +39,14 @@ def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
     for role, folder in folders.items():
         if not Path(folder).is_dir():
             raise InputError(f"`checkpoints.{role}` is not a folder: {folder}.")
-    configs = {role: _read_config(Path(f)) for role, f in folders.items() if (Path(f) / CONFIG).is_file()}
+    configs = {role: _read_config(Path(f)) for role, f in folders.items() if (Path(f) / ADAPTER).is_file()}
     weights: dict[str, Source]
     if not configs:
         weights = {role: open_checkpoint(folder, None, allow_pickle) for role, folder in folders.items()}
         return Sources(weights, None, folders["skill"])
     for role in sorted(folders.keys() - configs.keys()):
         raise InputError(
-            f"`checkpoints.{role}` has no {CONFIG}, though others do. Give all adapters or all full models."
+            f"`checkpoints.{role}` has no {ADAPTER}, though others do. Give all adapters or all full models."
         )
     for role, config in configs.items():
         _check_alike(role, config, configs["safety"])
@@ -57,9 +57,9 @@ def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
 
 def _read_config(folder: Path) -> dict[str, Any]:
     try:
-        config = dict(parse_json(read_text(folder / CONFIG)))
+        config = dict(parse_json(read_text(folder / ADAPTER)))
     except (ValueError, TypeError) as error:
-        raise InputError(f"Cannot read {folder / CONFIG}: {error}.") from None
+        raise InputError(f"Cannot read {folder / ADAPTER}: {error}.") from None
     if config.get("peft_type") != "LORA":
         raise InputError(f"{folder} is a {config.get('peft_type')} adapter. Only LoRA is supported.")
     if (start := config.pop("init_lora_weights", True)) not in (True, False, "gaussian", "eva", "orthogonal"):

@@ -6,10 +6,10 @@ from typing import Any
 
 from safetensors.torch import save
 
-from mansu_core.checkpoint import Checkpoint
+from mansu_core.checkpoint import ADAPTER, Checkpoint
 from mansu_core.model import load_model
 from mansu_core.revoke.sidecar import Theta
-from mansu_core.revoke.sources import BASE, CONFIG, SAFE
+from mansu_core.revoke.sources import BASE, SAFE
 from mansu_core.revoke.tuning import Adapter, make_tunable
 from mansu_core.weights import copy_companions, stored_tensors, writing_weights
 
@@ -18,7 +18,7 @@ from mansu_core.weights import copy_companions, stored_tensors, writing_weights
 def write_adapter(folder: Path, theta: Theta, adapter: dict[str, Any], base: str, revision: str | None) -> None:
     folder.mkdir(parents=True)
     named = {BASE: str(Path(base).resolve()) if Path(base).is_dir() else base, "revision": revision}
-    (folder / CONFIG).write_text(json.dumps({**adapter, **named, "inference_mode": True}, indent=2, sort_keys=True))
+    (folder / ADAPTER).write_text(json.dumps({**adapter, **named, "inference_mode": True}, indent=2, sort_keys=True))
     (folder / SAFE).write_bytes(save(theta, metadata={"format": "pt"}))
 
 
