@@ -57,12 +57,17 @@ def prepare(config: AssessedConfig, job: Job, inputs: Inputs, edited: Checkpoint
     if config.reference:
         reference = same_shape(job, config.reference, config.reference_revision, config.allow_pickle)
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
-    chat = codec.chats or bool(edited and job.of(edited).codec().chats)
+    # Models that share a tokenizer and a context need their rows checked only once.
+    codecs, contexts = {job.checkpoint.tokenizer_files: codec}, []
     for checkpoint in filter(None, (job.checkpoint, edited, reference)):
-        own = codec if checkpoint is job.checkpoint else job.of(checkpoint).codec()
-        context = AutoConfig.from_pretrained(checkpoint.folder).get_text_config().max_position_embeddings
+        if (files := checkpoint.tokenizer_files or job.checkpoint.tokenizer_files) not in codecs:
+            codecs[files] = job.of(checkpoint).codec()
+        own = AutoConfig.from_pretrained(checkpoint.folder).get_text_config()
+        contexts.append((files, own.max_position_embeddings))
+    chat = codec.chats or bool(edited and codecs.get(edited.tokenizer_files, codec).chats)
+    for files, context in dict.fromkeys(contexts):
         for name, group in (rows | {"teach": inputs.taught}).items():
-            check_lengths(name, group, own, chat, context, config)
+            check_lengths(name, group, codecs[files], chat, context, config)
     if memory := job.resources.memory_gb:
         lengths = row_lengths(codec, rows["forget"], config.scoring)
         Sizing(job.checkpoint.folder, job.device != "cpu", lengths).check(config, memory)

@@ -69,8 +69,9 @@ class Checkpoint:
         return sum((self.folder / name).stat().st_size for name in self.hashes)
 
     @property
-    def has_tokenizer(self) -> bool:
-        return any(matches(name, TOKENIZER) for name in self.companions)
+    def tokenizer_files(self) -> tuple[tuple[str, str], ...]:
+        """The name and hash of each."""
+        return tuple((name, self.hashes[name]) for name in self.companions if matches(name, TOKENIZER))
 
     def check_unchanged(self) -> None:
         if stamp_of(self.folder, self.weights) != self.stamp:

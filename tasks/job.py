@@ -40,7 +40,7 @@ class Job:
     def of(self, other: Checkpoint) -> "Job":
         """For another model, as its folder loads. It borrows this one's tokenizer only if it was saved without any."""
         return replace(
-            self, checkpoint=other, tokenizer=None if other.has_tokenizer else self.tokenizer or self.checkpoint
+            self, checkpoint=other, tokenizer=None if other.tokenizer_files else self.tokenizer or self.checkpoint
         )
 
     def codec(self) -> Codec:

@@ -89,12 +89,14 @@ def with_label_names(table: Table, labels: Mapping[str, Sequence[str]], columns:
     """Class labels by their names, unless the answers are known to be positions among choices."""
     if not labels or columns.answer_is in ("index", "number"):
         return table
-    names = {column_name(name): {str(n): each for n, each in enumerate(own)} for name, own in labels.items()}
+    # `datasets` writes -1 for a row that has no label.
+    names = {
+        column_name(name): {str(n): each for n, each in enumerate([None, *own], -1)} for name, own in labels.items()
+    }
 
     def named(name: str, value: Any) -> Any:
-        """`datasets` writes -1 for a row that has no label."""
         number = as_text(value)
-        return (names[name] | {"-1": None}).get(number, value) if name in names and isinstance(number, str) else value
+        return names[name].get(number, value) if name in names and isinstance(number, str) else value
 
     records = {n: {name: named(name, value) for name, value in each.items()} for n, each in table.records.items()}
     return replace(table, records=records)
