@@ -117,9 +117,8 @@ class Store(FileSystem):
             manifest = json.loads((is_plain(key) and self.get(f"steps/{key}/manifest.json")) or "")
             artifact = Artifact.of(manifest)
             sound = (artifact.key, artifact.digest) == (key, manifest["digest"])
-            return (
-                dict(manifest) if sound and all(map(is_plain_path, (artifact.attempt, *artifact.checksums))) else None
-            )
+            inside = is_plain(artifact.attempt) and all(map(is_plain_path, artifact.checksums))
+            return dict(manifest) if sound and inside else None
         except (ValueError, KeyError, TypeError):
             return None
 
