@@ -104,12 +104,19 @@ class Run01(Stored):
 def rebuilt_run(store: Store, record: dict[str, Any]) -> Run01:
     """Its report.json has the verdict, the figures, the config and the steps. There is no report.html."""
     config, steps = record["config"], [step["name"] for step in record["steps"]]
-    report = {"schema_version": 1, "mansu": "0.1.0", "run": record["id"], "selected": "export" in steps, "message": ""}
+    report = {"schema_version": 1, "mansu": "0.1.0", "run": record["id"], "message": ""}
     report |= {key: record[key] for key in ("job", "verdict", "config", "steps")}
     run = Run01(store, report, {}, config["model"], config["revision"], inputs=record["inputs"])
     if "report" in steps:
         report |= store.read_json(summary := run.result("report"), "summary.json")
         run.files["metrics.parquet"] = store.read(summary, "metrics.parquet")
+    if record["job"] == "revoke":
+        report["selected"] = None
+        if "export" in steps:
+            cells = list(product(*(sorted(config["grid"][axis]) for axis in ("lambdas", "gammas"))))
+            selection = store.read_json(run.result("select"), "selection.json")
+            at = dict(zip(("lambda", "gamma"), cells[selection["best"]], strict=True))
+            report["selected"] = at | selection["candidates"][selection["best"]]
     if record["job"] == "unlearn":
         floors = [name for name in steps if name.startswith("floor")]
         chosen = (store.read_json(run.result(name), "selection.json")["validation"] for name in floors)

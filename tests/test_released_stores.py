@@ -45,6 +45,10 @@ def test_each_run_exports_the_same_weights(runs, command, name):
     assert code == CODES[run["verdict"]] and f"Verdict: {run['verdict']}" in printed
     assert {str(p.relative_to("out")): file_sha256(p) for p in Path("out").glob("*/*.safetensors")} == run["weights"]
     assert json.loads(Path("out/report.json").read_text())["metrics"] and Path("out/metrics.parquet").is_file()
+    if name == "revoke":
+        report = json.loads(Path("out/report.json").read_text())
+        scored = "cell({lambda:g},{gamma:g})-auc".format(**report["selected"])
+        assert report["selected"]["lambda"] == 1 and scored in [step["name"] for step in report["steps"]]
     if name != "audit":
         assert Path("out/model/additional_chat_templates/tool_use.jinja").is_file()
         assert f"# Verdict: {run['verdict']}" in Path("out/model/README.md").read_text()
