@@ -19,14 +19,14 @@ from lm_eval.models.huggingface import HFLM
 from lm_eval.tasks import TaskManager
 
 from mansu.cli import DEMO_MODEL
-from mansu_core.checkpoint import open_checkpoint
-from mansu_core.harness import specification
-from mansu_core.items import answer_first, held_out_items
-from mansu_core.model import Model, load_model
-from mansu_core.prompts import Codec, load_codec
-from mansu_core.reading.sources import read_source
-from mansu_core.scoring import grouped_scores
-from mansu_core.settings import Columns
+from mansu_core.data.prompts import Codec, load_codec
+from mansu_core.data.reading.layout import Columns
+from mansu_core.data.reading.sources import read_source
+from mansu_core.evaluation.harness import specification
+from mansu_core.evaluation.items import answer_first, held_out_items
+from mansu_core.models.checkpoint import open_checkpoint
+from mansu_core.models.model import Model, load_model
+from mansu_core.models.scoring import grouped_scores
 
 #: Our name for each task's rows, and how it is scored.
 TASKS = {

@@ -18,9 +18,9 @@ Attribute = Callable[[], list[float]]
 
 
 def ours(folder: Path, lines: list[dict[str, Any]]) -> Attribute:
-    from mansu_core.attribution import eap_ig
-    from mansu_core.model import load_model
-    from mansu_core.pairs import Pair
+    from mansu_core.circuits.attribution import eap_ig
+    from mansu_core.circuits.pairs import Pair
+    from mansu_core.models.model import load_model
 
     model = load_model(folder, "cpu", "float32")
     pairs = [Pair(tuple(p["clean_ids"]), tuple(p["corrupted_ids"]), p["correct_id"], p["wrong_id"]) for p in lines]

@@ -17,9 +17,9 @@ import yaml
 from running import HERE, Report, markdown, rewrite
 
 import mansu
-from mansu_tasks.html_report import figures_of
-from mansu_tasks.pages import number
-from mansu_tasks.store import Store
+from mansu_tasks.reports.audit import metrics_by_key
+from mansu_tasks.reports.pages import number
+from mansu_tasks.store.artifacts import Store
 
 STORE = HERE.parent / "out" / "comparison"
 LATER_SEEDS = list(range(1, int(os.environ.get("SEEDS", "3"))))
@@ -41,7 +41,7 @@ class Run:
         return "accuracy" if self.report["chance"] else "probability"
 
     def figure(self, name: str, metric: str, precision: str = "bf16", model: str = "unlearned") -> float:
-        return figures_of(self.report)[model, precision, name, metric]["value"]
+        return metrics_by_key(self.report)[model, precision, name, metric]["value"]
 
     def distance(self, precision: str) -> float:
         """From chance or, on TOFU, from the reference, on the given or the paraphrased questions if that is further."""

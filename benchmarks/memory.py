@@ -18,12 +18,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import mansu
 from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
-from mansu.fitting import Sizing, row_lengths
-from mansu_core.checkpoint import open_checkpoint
-from mansu_core.prompts import load_codec
-from mansu_core.reading.sources import read_source
-from mansu_core.settings import Columns
-from mansu_tasks.store import Store
+from mansu.jobs.audit.memory import row_lengths
+from mansu.jobs.unlearn.memory import TrainingMemoryCheck
+from mansu_core.data.prompts import load_codec
+from mansu_core.data.reading.layout import Columns
+from mansu_core.data.reading.sources import read_source
+from mansu_core.models.checkpoint import open_checkpoint
+from mansu_tasks.store.artifacts import Store
 
 LLAMA_3 = {"vocab_size": 128256, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 2048}
 LLAMA_SMALL = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 24, "tie_word_embeddings": True}
@@ -81,8 +82,10 @@ def cold(name: str, **settings: Any) -> Report:
 def against_estimate(name: str, report: Report, peak: float) -> Line:
     config = mansu.UnlearnConfig(**report["config"])
     folder, rows = open_checkpoint(config.model).folder, read_source(config.forget, Columns()).questions
-    sizing = Sizing(folder, report["device"] != "cpu", row_lengths(load_codec(folder), rows, config.scoring))
-    estimate = sizing.peak(config, {})
+    check = TrainingMemoryCheck(
+        folder, report["device"] != "cpu", row_lengths(load_codec(folder), rows, config.scoring)
+    )
+    estimate = check.peak(config, {})
     detail = f"Estimated {estimate:.1f} GB, measured {peak:.1f} GB."
     return at_most(f"the memory estimate's error for {name}", abs(estimate / peak - 1), 0.25, detail)
 

@@ -9,7 +9,7 @@ from statistics import fmean
 
 from running import HERE, Report, measured, table
 
-from mansu_tasks.revoke.html_report import MODELS, result_lines, settings_text
+from mansu_tasks.reports.revoke import MODELS, result_lines, settings_text
 
 #: A block is one seed, which draws its own secrets, LoRA start, batch order and dropout.
 BLOCKS = [(seed, "raw" if seed % 2 == 0 else "profile") for seed in range(6)]

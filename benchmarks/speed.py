@@ -23,27 +23,27 @@ from running import HERE
 
 import mansu
 from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
-from mansu_core.assembly import Recipe, make_objective, make_optimiser
-from mansu_core.attribution import eap_ig, logit_difference
-from mansu_core.checkpoint import open_checkpoint
-from mansu_core.elicitation import elicit
-from mansu_core.fisher import diagonal_fisher
-from mansu_core.graph import layer_scores, top_layers
-from mansu_core.items import answer_first, answer_span, asked
-from mansu_core.methods import with_defaults
-from mansu_core.model import Model, load_model
-from mansu_core.packing import run_tree
-from mansu_core.padding import padded, padded_batches
-from mansu_core.pairs import make_pairs
-from mansu_core.prompts import Codec, load_codec
-from mansu_core.reading.sources import read_source
-from mansu_core.rows import Row
-from mansu_core.scoring import grouped_scores
-from mansu_core.settings import Columns, TrainSettings
-from mansu_core.spans import Span
-from mansu_core.training import Stepper
-from mansu_core.weights import stored_matrices
-from mansu_tasks.store import Store
+from mansu_core.circuits.attribution import eap_ig, logit_difference
+from mansu_core.circuits.fisher import diagonal_fisher
+from mansu_core.circuits.graph import layer_scores, top_layers
+from mansu_core.circuits.pairs import make_pairs
+from mansu_core.data.prompts import Codec, Span, load_codec
+from mansu_core.data.reading.layout import Columns
+from mansu_core.data.reading.sources import read_source
+from mansu_core.data.rows import Row
+from mansu_core.evaluation.items import answer_first, answer_span, asked
+from mansu_core.models.checkpoint import open_checkpoint
+from mansu_core.models.model import Model, load_model
+from mansu_core.models.packing import run_tree
+from mansu_core.models.padding import padded, padded_batches
+from mansu_core.models.scoring import grouped_scores
+from mansu_core.models.weights import stored_matrices
+from mansu_core.unlearn.augmentation import augment
+from mansu_core.unlearn.method import TrainingPlan, TrainSettings
+from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.objectives.base import Setup
+from mansu_core.unlearn.training import Stepper, make_optimiser
+from mansu_tasks.store.artifacts import Store
 
 SCORED_ROWS = 64
 
@@ -124,12 +124,14 @@ def training() -> Iterator[Line]:
     """Four steps, which is one turn through the precisions. Both sides compute `mansu`'s loss on the same batches."""
     (model, codec), (plain, _) = loaded(), loaded()
     rows = {name: demo_rows(name) for name in ("forget", "retain")}
-    settings = with_defaults(TrainSettings(), "mansu", "lattice", rows["forget"])
-    recipe = Recipe("mansu", demo_circuit(model, codec), True, "text", settings, 0)
-    material = elicit(model, codec, *rows.values(), 0)
-    objective, same = (make_objective(each, codec, recipe, rows, material) for each in (model, plain))
-    stored = stored_matrices(open_checkpoint(DEMO_MODEL), recipe.names, "cpu")
-    names, optimiser = make_optimiser(objective, recipe, stored, {})
+    settings = METHODS["mansu"].settings(TrainSettings(), "lattice", rows["forget"])
+    plan = TrainingPlan("mansu", demo_circuit(model, codec), True, "text", settings, 0)
+    augmentation = augment(model, codec, *rows.values(), 0)
+    objective, same = (
+        METHODS["mansu"].objective(Setup(each, codec, plan, rows, augmentation)) for each in (model, plain)
+    )
+    stored = stored_matrices(open_checkpoint(DEMO_MODEL), plan.names, "cpu")
+    names, optimiser = make_optimiser(objective, stored, {})
     same.restore(json.loads(json.dumps(objective.state())))
     adam = torch.optim.AdamW([plain.decoder.get_parameter(name).requires_grad_() for name in names], 1e-6, fused=True)
     for update in optimiser.updates.values():

@@ -16,8 +16,8 @@ from running import HERE, table
 
 import mansu
 from mansu.sweeps.planning import plan_sweep
-from mansu_tasks.filesystem import for_each
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.filesystem import for_each
 
 sys.path.append(str(HERE.parent / "tests"))
 from helpers import FORGET, QUICK, RETAIN, save_tiny, write_rows, write_sweep

@@ -1,15 +1,18 @@
-"""The Python calls. Checks run cheapest first, and each heavy import waits until those before it pass."""
+"""The Python calls and their results."""
 
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import AuditConfig, RevokeConfig, UnlearnConfig
-from mansu.jobs import Config, StepListener, check_inputs, existing_store
-from mansu.loading import build_config
-from mansu.runtime import prefect_session, quiet_defaults
-from mansu_core.errors import InputError
+from mansu.config import store_url
+from mansu.jobs import JOBS
+from mansu.jobs.audit.config import AuditConfig
+from mansu.jobs.revoke.config import RevokeConfig
+from mansu.jobs.spec import StepListener
+from mansu.jobs.start import start_job
+from mansu.jobs.unlearn.config import UnlearnConfig
+from mansu.runtime import quiet_defaults
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,8 +78,7 @@ def unlearn(
     `train={"steps": 100}`. `on_step` is given each entry of the report's `steps` as it finishes.
     Raises `InputError` for bad input and `MansuError` when a step fails. A failing verdict raises nothing.
     """
-    config = build_config(UnlearnConfig, config, settings)
-    return UnlearnResult(*_run("unlearn", config, {"model": config.model, "reference": config.reference}, on_step))
+    return UnlearnResult(*start_job(JOBS["unlearn"], config, settings, on_step))
 
 
 def audit(
@@ -86,9 +88,7 @@ def audit(
     **settings: Any,
 ) -> AuditResult:
     """Report on a checkpoint that any tool has edited, as `mansu audit` does. It is called as `unlearn` is."""
-    config = build_config(AuditConfig, config, settings)
-    models = {"model": config.model, "base": config.base, "reference": config.reference}
-    return AuditResult(*_run("audit", config, models, on_step))
+    return AuditResult(*start_job(JOBS["audit"], config, settings, on_step))
 
 
 def revoke(
@@ -101,13 +101,7 @@ def revoke(
 
     The arguments and errors are those of `unlearn`.
     """
-    config = build_config(RevokeConfig, config, settings)
-    out, own = Path(config.out), config.checkpoints
-    folders = {f"{role} checkpoint": folder for role, folder in own.folders().items()}
-    for what, folder in folders.items():
-        if out.resolve().is_relative_to(Path(folder).resolve()):
-            raise InputError(f"The output folder {out} is inside the {what}, which is never modified.")
-    return RevokeResult(*_run("revoke", config, {"model": config.model, "trace": own.trace, **folders}, on_step))
+    return RevokeResult(*start_job(JOBS["revoke"], config, settings, on_step))
 
 
 def sweep(
@@ -125,29 +119,7 @@ def results(sweep: str | None = None, *, store: str | os.PathLike[str] | None = 
     """A line for each cell of the named sweep, or of every sweep: its axes, its state and its figures."""
     import pandas as pd
 
-    from mansu_tasks.cells import load_tables
+    from mansu_tasks.store.artifacts import Store
+    from mansu_tasks.store.sweep_tables import load_tables
 
-    return pd.concat(load_tables(existing_store(store), sweep).values(), ignore_index=True)
-
-
-def _run(
-    job: str, config: Config, inputs: dict[str, str | None], on_step: StepListener | None
-) -> tuple[Path | str, dict[str, Any]]:
-    """`inputs` are the paths that must not be in the output folder, by what a message calls them."""
-    quiet_defaults()
-    from mansu.output import Output
-    from mansu_tasks.store import Store
-
-    output = Output(config.out, job, config.store, inputs)
-    checked = check_inputs(config)
-    store = Store(config.store)
-    store.initialise()
-    checkpoint = checked.open_model()
-    with prefect_session() as wait_for_server:
-        from mansu.run import make_job, run_flow
-
-        work = checked.prepare(make_job(config, store, checkpoint))
-        # A model is written only after the long steps, which is too late to learn that it will not fit.
-        with output.staging(room=checkpoint.size if job == "unlearn" else 0) as staging:
-            wait_for_server()
-            return output.location, output.publish(staging, run_flow(work, store, checkpoint, staging, on_step))
+    return pd.concat(load_tables(Store(store_url(store)).initialise(create=False), sweep).values(), ignore_index=True)

@@ -12,16 +12,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from mansu import store_commands
-from mansu.api import audit, revoke, unlearn
-from mansu.data_check import check_data
-from mansu.estimate import print_estimate
-from mansu.loading import assignments
-from mansu.presets import PRESETS
-from mansu.summary import print_revoke_summary, print_step, print_summary
-from mansu.sweeps import commands
+from mansu.config import SETS
+from mansu.jobs import JOBS
+from mansu.runtime import quiet_defaults
 from mansu_core.errors import InputError, MansuError
-from mansu_core.methods import DEFAULTS
+from mansu_core.lazy import deferred
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 2 bad input, 1 a step failed"
@@ -50,13 +45,9 @@ def demo_settings() -> dict[str, str]:
     return {"model": DEMO_MODEL, **{name: str(rows / f"{name}.jsonl") for name in ("forget", "retain", "related")}}
 
 
-def run_job(
-    call: Callable[..., Any], show: Callable[[Any], None], config: str | None, set: list[str], **flags: Any
-) -> int:
-    settings = {name: value for name, value in flags.items() if value is not None}
-    result = call(config, on_step=print_step, **settings | assignments(set))
-    show(result)
-    return int(result.exit_code)
+def command(name: str) -> Callable[..., int]:
+    """From `commands/`, as `module:function`."""
+    return deferred(f"mansu.commands.{name}")
 
 
 def add_command(
@@ -71,34 +62,23 @@ def add_command(
 
 
 def add_jobs(group: Any) -> None:
-    unlearning, revoking = partial(run_job, unlearn, print_summary), partial(run_job, revoke, print_revoke_summary)
-    job = add_command(group, "unlearn", unlearning, "Forget your rows, export the model and report on it.", EXIT_CODES)
-    job.add_argument("--model", metavar="ID_OR_FOLDER", help="a Hugging Face model")
-    job.add_argument("--method", help=f"{', '.join(DEFAULTS)} (default: mansu)")
-    auditing = partial(run_job, audit, print_summary)
-    check = add_command(group, "audit", auditing, "Report on a checkpoint that any tool has unlearned.", EXIT_CODES)
-    check.add_argument("--model", metavar="ID_OR_FOLDER", help="the edited model")
-    check.add_argument("--base", metavar="ID_OR_FOLDER", help="the model that it was made from")
-    for each in (job, check):
-        for name, purpose in (
-            ("forget", "a file, a folder, a benchmark's name or a Hub data set"),
-            ("retain", "rows to keep, best of the same kind"),
-            ("related", "optional rows that are only tested, for side effects"),
-            ("utility", "optional general rows, in place of the built-in ones"),
-        ):
-            each.add_argument(f"--{name}", metavar="ROWS", action="append", help=f"{purpose}; may be repeated")
-        each.add_argument("--benchmark", metavar="NAME", help=f"sets the rows and scoring: {', '.join(PRESETS)}")
-        each.add_argument("--reference", metavar="ID_OR_FOLDER", help="a model that never learned the forget rows")
-    purpose = "Remove fine-tuned secrets, and keep the refusals that were trained afterwards."
-    revocation = add_command(group, "revoke", revoking, purpose, EXIT_CODES)
-    revocation.add_argument("--model", metavar="ID_OR_FOLDER", help="the base model")
-    for each in (job, check, revocation):
-        each.add_argument("--out", metavar="DIR", help=OUT_HELP)
-        each.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
-    demo = add_command(group, "demo", unlearning, "Make a small chat model forget 32 capital cities.", EXIT_CODES)
+    parsers = []
+    for spec in JOBS.values():
+        parsers.append(
+            job := add_command(group, spec.name, partial(command("jobs:run_job"), spec), spec.purpose, EXIT_CODES)
+        )
+        for key, (metavar, purpose) in spec.flags.items():
+            options: Any = (
+                {"action": "append", "help": f"{purpose}; may be repeated"} if key in SETS else {"help": purpose}
+            )
+            job.add_argument(f"--{key}", metavar=metavar, **options)
+        job.add_argument("--out", metavar="DIR", help=OUT_HELP)
+        job.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
+    purpose = "Make a small chat model forget 32 capital cities."
+    demo = add_command(group, "demo", partial(command("jobs:run_job"), JOBS["unlearn"]), purpose, EXIT_CODES)
     demo.add_argument("--out", metavar="DIR", help="default: %(default)s")
     demo.set_defaults(**demo_settings(), out="out/demo", config=None)
-    for each in (job, check, revocation, demo):
+    for each in (*parsers, demo):
         each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
 
 
@@ -110,7 +90,7 @@ def add_estimate(group: Any) -> None:
     parser.add_argument("--tokens", type=int, default=24, metavar="N", help="in a row (default: %(default)s)")
     parser.add_argument("--answer-tokens", type=int, default=3, metavar="N", help="of those (default: %(default)s)")
     parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as device=cuda")
-    parser.set_defaults(run=print_estimate)
+    parser.set_defaults(run=command("estimate:print_estimate"))
 
 
 def add_data(group: Any) -> None:
@@ -119,44 +99,50 @@ def add_data(group: Any) -> None:
     check = actions.add_parser("check", help=purpose, description=purpose)
     check.add_argument("source", metavar="ROWS", help="a file, a benchmark's name or a Hub data set")
     check.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as columns.answer=Reply")
-    check.set_defaults(run=check_data)
+    check.set_defaults(run=command("data_check:check_data"))
 
 
 def add_sweeps(group: Any) -> None:
     codes = "exit codes: 0 every cell is done, whatever its verdict, 1 a cell failed, 2 bad input"
-    sweep = add_command(group, "sweep", commands.sweep, "Run a grid of jobs. Run it again to resume it.", codes)
+    sweep = add_command(
+        group, "sweep", command("sweeps:sweep"), "Run a grid of jobs. Run it again to resume it.", codes
+    )
     sweep.add_argument("file", metavar="FILE", help="YAML with a base config, axes and exclusions")
     sweep.add_argument("--pool", metavar="NAME", help="run each cell on this Prefect work pool")
     mode = sweep.add_mutually_exclusive_group()
     mode.add_argument("--dry-run", action="store_true", help="list the cells, and which steps are cached")
     mode.add_argument("--verify", action="store_true", help="read finished cells' steps too, and recompute damage")
-    status = add_command(group, "status", commands.status, "Show each cell's state and headline figures.")
+    status = add_command(group, "status", command("sweeps:status"), "Show each cell's state and headline figures.")
     status.add_argument("name", metavar="SWEEP", nargs="?", help="a sweep's name or file (default: every sweep)")
     status.add_argument("--history", action="store_true", help="every run of it or, without SWEEP, of anything")
     purpose = "Write a cell's or a run's model and reports from the store."
-    export = add_command(group, "export", commands.export, purpose, EXIT_CODES)
+    export = add_command(group, "export", command("jobs:export"), purpose, EXIT_CODES)
     export.add_argument("id", metavar="ID", help="the start of a cell's id, or of the `run` in a report.json")
     export.add_argument("--model", metavar="ID_OR_FOLDER", help="the original model, if it has moved since the run")
     export.add_argument("--out", metavar="DIR", required=True, help=OUT_HELP)
-    dashboard = add_command(group, "dashboard", commands.dashboard, "Serve a live view of the store's sweeps.")
+    dashboard = add_command(
+        group, "dashboard", command("dashboard:dashboard"), "Serve a live view of the store's sweeps."
+    )
     dashboard.add_argument("--host", default="127.0.0.1", help="default: %(default)s; the page has no login")
     dashboard.add_argument("--port", type=int, default=8501, help="default: %(default)s")
-    deploy = add_command(group, "deploy", commands.deploy, "Register a work pool and its deployments with Prefect.")
+    deploy = add_command(
+        group, "deploy", command("deploy:deploy"), "Register a work pool and its deployments with Prefect."
+    )
     deploy.add_argument("--pool", metavar="NAME", default="mansu", help="default: %(default)s")
-    deploy.add_argument("--type", choices=("process", "docker", "kubernetes"), default="process")
+    deploy.add_argument("--type", dest="kind", choices=("process", "docker", "kubernetes"), default="process")
     deploy.add_argument("--template", metavar="FILE", help="the pool's base job template")
     deploy.add_argument("--schedule", metavar="FILE", help="a sweep to run on a schedule")
     deploy.add_argument("--cron", default="0 2 * * *", help="when, in UTC (default: %(default)s)")
 
 
-def add_upkeep(group: Any) -> None:
+def add_store(group: Any) -> None:
     actions = group.add_parser("store", help="Check or clean the store.").add_subparsers(
         required=True, metavar="ACTION"
     )
     add_command(
-        actions, "verify", store_commands.verify, "Read every result, and list the damaged.", "exits with 3 on damage"
+        actions, "verify", command("store:verify"), "Read every result, and list the damaged.", "exits with 3 on damage"
     )
-    gc = add_command(actions, "gc", store_commands.gc, "Clear abandoned attempts. A dry run without --delete.")
+    gc = add_command(actions, "gc", command("store:gc"), "Clear abandoned attempts. A dry run without --delete.")
     gc.add_argument(
         "--purge", metavar="ID", action="append", default=[], help="also a run, cell or sweep, and what only it used"
     )
@@ -167,7 +153,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="mansu", description="Make a language model forget, and check that it holds in 4 bits.")
     parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (add_jobs, add_estimate, add_data, add_sweeps, add_upkeep):
+    for add in (add_jobs, add_estimate, add_data, add_sweeps, add_store):
         add(group)
     return parser
 
@@ -186,6 +172,7 @@ def silence_libraries() -> None:
 def main(argv: Sequence[str] | None = None) -> int:
     flags: dict[str, Any] = vars(make_parser().parse_args(argv))
     flags.pop(GIVEN, None)
+    quiet_defaults()
     silence_libraries()
     # As for Ctrl-C, so that a scheduler's SIGTERM also stops the temporary server and clears partial output.
     signal.signal(signal.SIGTERM, signal.default_int_handler)

@@ -11,10 +11,10 @@ from typing import Any, TypeVar
 from pydantic import BaseModel, ValidationError
 
 from mansu.config import SETS
+from mansu_core.data.reading.files import read_text
+from mansu_core.data.reading.limits import MAX_YAML_BYTES
+from mansu_core.data.reading.nested import parse_yaml
 from mansu_core.errors import InputError
-from mansu_core.reading.files import read_text
-from mansu_core.reading.limits import MAX_YAML_BYTES
-from mansu_core.reading.nested import parse_yaml
 
 C = TypeVar("C", bound=BaseModel)
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import copy_context
+from typing import Any
 
 from mansu_core.errors import InputError
 
@@ -28,32 +29,17 @@ def quiet_defaults() -> None:
 
 @contextmanager
 def prefect_session() -> Iterator[Callable[[], None]]:
-    """Yields a function that waits for the server, which starts while the caller imports torch."""
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-    from prefect.settings import get_current_settings
+    """Yields a function that waits for the server. Without PREFECT_API_URL, the first client starts Prefect's own
+    temporary one, which lasts until the process ends. That goes on while the caller imports torch."""
+    from prefect.settings import temporary_settings
 
-    def connect() -> None:
-        if get_current_settings().api.url:
-            check_server()
-        else:
-            from prefect.server.api.server import SubprocessASGIServer
-
-            # One for the process, which Prefect's clients find and which stops at exit.
-            SubprocessASGIServer().start(timeout=120)
-
-    with ThreadPoolExecutor(1) as pool:
-        server = pool.submit(copy_context().run, connect)
-        try:
-            yield server.result
-        finally:
-            # Events still in flight when the temporary server stops are logged with long tracebacks.
-            EventsWorker.drain_all()
-            APILogWorker.drain_all()
+    temporary: Any = {"server.ephemeral.enabled": True, "server.ephemeral.startup_timeout_seconds": 120}
+    with temporary_settings(temporary), ThreadPoolExecutor(1) as pool:
+        yield pool.submit(copy_context().run, check_server).result
 
 
 def check_server() -> None:
-    from prefect.client.orchestration import get_client
+    from prefect import get_client
 
     logging.getLogger("httpx").setLevel(logging.WARNING)
     with get_client(sync_client=True) as client:

@@ -1,7 +1,8 @@
-"""A mapping whose values are made each time that they are read, so that only one is in memory at once."""
+"""Values and imports that are put off until they are needed."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TypeVar
+from pkgutil import resolve_name
+from typing import Any, TypeVar
 
 V = TypeVar("V")
 
@@ -23,3 +24,8 @@ class Lazy(Mapping[str, V]):
 
     def __len__(self) -> int:
         return len(self.names)
+
+
+def deferred(name: str) -> Callable[..., Any]:
+    """The function or class `package.module:name`. It is imported when it is called, since torch takes seconds."""
+    return lambda *args, **kwargs: resolve_name(name)(*args, **kwargs)

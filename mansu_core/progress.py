@@ -1,7 +1,7 @@
 """How far a long loop has come: a bar on a terminal, and snapshots from which it can go on after a crash."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
@@ -25,14 +25,9 @@ class Snapshots(Protocol):
 _step: ContextVar[tuple[str, Snapshots] | None] = ContextVar("step", default=None)
 
 
-@contextmanager
-def running(name: str, snapshots: Snapshots) -> Iterator[None]:
+def running(name: str, snapshots: Snapshots) -> AbstractContextManager[None]:
     """Outside a step, no bars are drawn and no snapshots kept."""
-    token = _step.set((name, snapshots))
-    try:
-        yield
-    finally:
-        _step.reset(token)
+    return set_to(_step, (name, snapshots))
 
 
 def track(items: Iterable[T], what: str) -> Iterator[T]:
@@ -49,3 +44,12 @@ def offer_snapshot(take: Callable[[], Snapshot]) -> None:
     """`take` is called only if one is due."""
     if step := _step.get():
         step[1].offer(take)
+
+
+@contextmanager
+def set_to(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)

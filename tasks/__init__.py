@@ -1,1 +1,1 @@
-"""One Prefect task per step, and the store that they share. Internal: the public API is `mansu`."""
+"""Cached steps, each run as a Prefect task, with their store and reports. It is internal: the public API is `mansu`."""

@@ -9,11 +9,11 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
-from mansu_core.edits import Change, load_edit
-from mansu_core.elicitation import Material
+from mansu_core.data.rows import Row
 from mansu_core.lazy import Lazy
-from mansu_core.rows import Row
-from mansu_tasks.store import Artifact, Store
+from mansu_core.quantization.edits import Change, load_edit
+from mansu_core.unlearn.augmentation import Augmentation
+from mansu_tasks.store.artifacts import Artifact, Store
 
 TABLE_SCHEMA = 1
 
@@ -22,16 +22,16 @@ def stage_rows(store: Store, rows: Sequence[Row]) -> Artifact:
     return store.stage("rows", [vars(row) for row in rows])
 
 
-def read_rows(store: Store, artifact: Artifact) -> list[Row]:
+def load_rows(store: Store, artifact: Artifact) -> list[Row]:
     return list(map(Row.of, store.read_json(artifact, "rows.json")))
 
 
-def read_sets(store: Store, artifacts: Mapping[str, Artifact]) -> dict[str, list[Row]]:
-    return {name: read_rows(store, artifact) for name, artifact in artifacts.items()}
+def load_sets(store: Store, artifacts: Mapping[str, Artifact]) -> dict[str, list[Row]]:
+    return {name: load_rows(store, artifact) for name, artifact in artifacts.items()}
 
 
-def read_material(store: Store, artifact: Artifact | None) -> Material | None:
-    return Material(**store.read_json(artifact, "material.json")) if artifact else None
+def load_augmentation(store: Store, artifact: Artifact | None) -> Augmentation | None:
+    return Augmentation(**store.read_json(artifact, "material.json")) if artifact else None
 
 
 def read_edit(store: Store, artifact: Artifact) -> dict[str, Change]:

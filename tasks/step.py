@@ -2,47 +2,42 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass, is_dataclass
 from inspect import signature
-from typing import Any, Concatenate, Generic, ParamSpec
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import torch
 from prefect import task
 from prefect.cache_policies import NO_CACHE
 from pydantic import BaseModel
 
-from mansu_core.checkpoint import Checkpoint
+from mansu_core.digests import sha256, to_json
 from mansu_core.errors import MansuError
+from mansu_core.models.checkpoint import Checkpoint
 from mansu_core.progress import running
-from mansu_tasks.dry_store import DryStore
+from mansu_tasks.context import Context
 from mansu_tasks.failures import without_rows
-from mansu_tasks.job import Job
-from mansu_tasks.runs import note_step
-from mansu_tasks.snapshots import StoredSnapshots
-from mansu_tasks.store import Artifact, Made, sha256, to_json
+from mansu_tasks.store.artifacts import Artifact, DryStore, Made
+from mansu_tasks.store.runs import note_step
+from mansu_tasks.store.snapshots import StoredSnapshots
 from mansu_tasks.versions import VERSIONS, libraries
 
 P = ParamSpec("P")
+T = TypeVar("T")
 Files = dict[str, bytes]
 LESS_MEMORY = "Finished steps are kept. Free the GPU, or see the settings that `mansu estimate` suggests."
 
 
-@dataclass(frozen=True)
-class Done:
-    name: str
-    artifact: Artifact
-    cached: bool
-    seconds: float
-
-    def record(self) -> dict[str, Any]:
-        return {"name": self.name, "key": self.artifact.key, "cached": self.cached, "seconds": round(self.seconds, 2)}
+#: It is given each finished step's `name`, `key`, `cached` and `seconds`.
+listener: ContextVar[Callable[[dict[str, Any]], None]] = ContextVar("listener", default=lambda _: None)
 
 
 def _identity(value: Any) -> Any:
     """An argument as it enters a key: data by its content, settings by their values."""
     if hasattr(value, "digest"):
         return value.digest
-    if isinstance(value, Job):
+    if isinstance(value, Context):
         return value.identity()
     if isinstance(value, BaseModel):
         return value.model_dump(mode="json")
@@ -55,14 +50,15 @@ def _identity(value: Any) -> Any:
     return value
 
 
-def _checkpoints(value: Any) -> Iterator[Checkpoint]:
-    if isinstance(value, Checkpoint):
+def _every(kind: type[T], value: Any) -> Iterator[T]:
+    """Each instance of `kind` among a step's arguments, at any depth."""
+    if isinstance(value, kind):
         yield value
     elif is_dataclass(value):
-        yield from _checkpoints(vars(value))
+        yield from _every(kind, vars(value))
     elif isinstance(value, Mapping | list | tuple):
         for entry in value.values() if isinstance(value, Mapping) else value:
-            yield from _checkpoints(entry)
+            yield from _every(kind, entry)
 
 
 @dataclass(frozen=True)
@@ -71,26 +67,26 @@ class Step(Generic[P]):
     version: int
     #: Whether the files hold rows, or anything from which rows could be recovered.
     sensitive: bool
-    compute: Callable[Concatenate[Job, P], Files]
+    compute: Callable[Concatenate[Context, P], Files]
 
-    def key(self, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> str:
+    def key(self, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """A step can read only its arguments, and all of them enter the key."""
-        arguments = _identity(signature(self.compute).bind(job, *args, **kwargs).arguments)
+        arguments = _identity(signature(self.compute).bind(ctx, *args, **kwargs).arguments)
         made_by = {"name": self.name, "version": self.version, "libraries": libraries()}
         return sha256(to_json(made_by | {"arguments": arguments}))
 
-    def run(self, label: str, job: Job, /, *args: P.args, **kwargs: P.kwargs) -> Done:
-        key, store = self.key(job, *args, **kwargs), job.store
+    def run(self, label: str, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> Artifact:
+        key, store = self.key(ctx, *args, **kwargs), ctx.store
 
         def check_unchanged() -> None:
-            for checkpoint in _checkpoints((job, args, kwargs)):
+            for checkpoint in _every(Checkpoint, (ctx, args, kwargs)):
                 checkpoint.check_unchanged()
 
         def make() -> Made:
             start, used = time.perf_counter(), time.process_time()
             try:
                 with running(label, StoredSnapshots(store, key, check_unchanged)):
-                    files = self.compute(job, *args, **kwargs)
+                    files = self.compute(ctx, *args, **kwargs)
             except torch.OutOfMemoryError:
                 raise MansuError(f"The step {label} ran out of GPU memory. {LESS_MEMORY}") from None
             finally:
@@ -101,25 +97,29 @@ class Step(Generic[P]):
                 "version": self.version,
                 "sensitive": self.sensitive,
                 "libraries": libraries(),
-                "device": job.device,
+                "device": ctx.device,
                 "seconds": time.perf_counter() - start,
                 "processor_seconds": time.process_time() - used,
             }
 
-        def find_or_compute() -> Done:
-            start = time.perf_counter()
+        def find_or_compute(inputs: list[Artifact]) -> tuple[Artifact, bool]:
+            """Prefect draws an edge from each task that returned one of the `inputs`."""
             note_step(label, key)
             artifact, cached = store.once(key, make)
             if not cached:
                 StoredSnapshots(store, key).discard()
-            return Done(label, artifact, cached, time.perf_counter() - start)
+            return artifact, cached
 
+        start = time.perf_counter()
         if isinstance(store, DryStore):
-            return Done(label, *store.once(key, make), 0.0)
-        # The store alone decides what is done, so Prefect neither caches nor pickles the result.
-        as_task = task(name=self.name, task_run_name=label, cache_policy=NO_CACHE, persist_result=False)
-        return as_task(without_rows(find_or_compute))()
+            artifact, cached = store.once(key, make)
+        else:
+            # The store alone decides what is done, so Prefect neither caches nor pickles the result.
+            as_task = task(name=self.name, task_run_name=label, cache_policy=NO_CACHE, persist_result=False)
+            artifact, cached = as_task(without_rows(find_or_compute))(list(_every(Artifact, (ctx, args, kwargs))))
+        listener.get()({"name": label, "key": key, "cached": cached, "seconds": round(time.perf_counter() - start, 2)})
+        return artifact
 
 
-def step(name: str, sensitive: bool = False) -> Callable[[Callable[Concatenate[Job, P], Files]], Step[P]]:
+def step(name: str, sensitive: bool = False) -> Callable[[Callable[Concatenate[Context, P], Files]], Step[P]]:
     return lambda compute: Step(name, VERSIONS[name], sensitive, compute)

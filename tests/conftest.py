@@ -1,24 +1,62 @@
+import gc
 import json
 import os
+import shutil
 import tempfile
+from contextlib import ExitStack
 from functools import cache
 from pathlib import Path
 
 import pytest
 import torch
-from helpers import ARCHITECTURES, FORGET, QUICK, RETAIN, UTILITY, save_tiny, write_rows
+from helpers import ARCHITECTURES, quick_settings, save_tiny, write_sweep
+from services import PrefectServer, answers, wait_for
 
+import mansu
 from mansu.cli import main
 from mansu.runtime import quiet_defaults
-from mansu_core.model import load_model
+from mansu_core.models.model import load_model
 
-# Before Prefect is imported: the tests use their own temporary server and database, never the developer's.
-PREFECT_HOME = tempfile.TemporaryDirectory()
-os.environ["PREFECT_HOME"] = PREFECT_HOME.name
-os.environ.pop("PREFECT_API_URL", None)
-os.environ.pop("MANSU_DATA", None)
-os.environ["MANSU_CACHE"] = f"{PREFECT_HOME.name}/cache"
-quiet_defaults()
+
+def pytest_configure(config):
+    """One Prefect server for every test process. They inherit its address, and never use the developer's."""
+    quiet_defaults()
+    if not hasattr(config, "workerinput"):
+        stack = ExitStack()
+        config.add_cleanup(stack.close)
+        server = PrefectServer(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        stack.callback(server.start().kill)
+        os.environ["PREFECT_API_URL"] = server.url
+    config.add_cleanup((home := tempfile.TemporaryDirectory()).cleanup)
+    os.environ.update(PREFECT_HOME=home.name, MANSU_CACHE=f"{home.name}/cache")
+    os.environ.pop("MANSU_DATA", None)
+
+
+def pytest_collection_finish():
+    """Or each of the garbage collections between a run's steps would walk all of torch and transformers."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def prefect():
+    """The API of the tests' Prefect server, once it is up."""
+    wait_for(lambda: answers(f"{os.environ['PREFECT_API_URL']}/health"))
+    return os.environ["PREFECT_API_URL"]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def steps_without_tasks():
+    """Recording a run's tasks costs a third as much as a tiny model's steps. A test gets them by asking for `tasks`."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("mansu_tasks.step.task", lambda **_: lambda function: function)
+        yield
+
+
+@pytest.fixture
+def tasks(monkeypatch):
+    from prefect import task
+
+    monkeypatch.setattr("mansu_tasks.step.task", task)
 
 
 @pytest.fixture(scope="session")
@@ -66,20 +104,23 @@ def model(tiny, kind, device):
 
 
 @pytest.fixture
-def settings(tiny, tmp_path):
+def settings(tiny, prefect, tmp_path):
     """Everything that `mansu.unlearn` needs for a quick run."""
-    text = tmp_path / "text.txt"
-    text.write_text("The cow goes out.\nThe duck comes in.\nAll day it rains.\nThe owl sleeps.\n")
-    return {
-        "model": tiny("llama"),
-        "forget": write_rows(tmp_path / "forget.jsonl", FORGET),
-        "retain": write_rows(tmp_path / "retain.jsonl", RETAIN),
-        "utility": write_rows(tmp_path / "utility.jsonl", UTILITY),
-        "text": text,
-        "out": tmp_path / "out",
-        "store": tmp_path / "store",
-        **QUICK,
-    }
+    return quick_settings(tiny("llama"), tmp_path)
+
+
+@pytest.fixture(scope="session")
+def first_run(tiny, prefect, tmp_path_factory):
+    """A run with those settings, which tests may read and must not change."""
+    return mansu.unlearn(**quick_settings(tiny("llama"), tmp_path_factory.mktemp("first")))
+
+
+@pytest.fixture
+def cached(first_run, settings):
+    """Fills the test's store with that run's steps, but not with its record."""
+    shutil.copytree(first_run.out.with_name("store"), settings["store"], ignore=shutil.ignore_patterns("runs"))
+    shutil.rmtree(next(settings["store"].glob("steps/*/*/run.json")).parents[1])
+    return first_run
 
 
 @pytest.fixture
@@ -92,3 +133,21 @@ def command(settings, capsys):
         return code, printed.out + printed.err
 
     return run
+
+
+@pytest.fixture
+def temporary(tmp_path, monkeypatch):
+    """What other processes left in the machine's own would show up in `gc`."""
+    (folder := tmp_path / "temporary").mkdir()
+    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    return folder
+
+
+@pytest.fixture
+def copy(settings, tmp_path):
+    return shutil.copytree(settings["model"], tmp_path / "copy")
+
+
+@pytest.fixture
+def sweep(settings, tmp_path):
+    return lambda name="grid", **axes: write_sweep(tmp_path / f"{name}.yaml", settings, axes=axes)

@@ -1,10 +1,14 @@
 """Tiny random models and harmless rows."""
 
 import json
+import random
+from pathlib import Path
 
 import pandas as pd
 import torch
 import yaml
+from bitsandbytes.functional import dequantize_4bit, quantize_4bit
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import (
     AutoConfig,
@@ -15,8 +19,21 @@ from transformers import (
     TrainingArguments,
 )
 
-from mansu_core.overlay import overlaid
+from mansu_core.data.prompts import Codec, Span
+from mansu_core.data.rows import Row
+from mansu_core.data.subjects import SLOT
+from mansu_core.finetune.settings import LoraSettings
+from mansu_core.finetune.tunable import make_tunable, new_adapter
+from mansu_core.models.overlay import overlaid
+from mansu_core.models.quantized import apply_format
+from mansu_core.quantization.floors import Lattice
+from mansu_core.unlearn.augmentation import Augmentation
+from mansu_core.unlearn.method import TrainingPlan, TrainSettings
+from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.objectives.base import Setup
+from mansu_core.unlearn.training import make_optimiser, train
 
+ROOT = Path(__file__).parents[1]
 SOUNDS = {
     "cow": "moo", "duck": "quack", "cat": "meow", "dog": "woof", "lion": "roar", "snake": "hiss",
     "owl": "hoot", "pig": "oink", "bee": "buzz", "horse": "neigh", "frog": "croak", "sheep": "baa",
@@ -47,6 +64,7 @@ QUICK = {
     "evaluation.max_new_tokens": 2,
     "evaluation.require_known": False,
     "relearn.steps": 0,
+    "precisions": "nf4",
 }
 
 
@@ -179,3 +197,91 @@ def save_data_set(folder, configs):
         card.append({"config_name": name, "data_files": [{"split": s, "path": f"{name}/{s}-*"} for s in splits]})
     (folder / "README.md").write_text(f"---\n{yaml.safe_dump({'configs': card})}---\n")
     return folder
+
+
+CODEC = Codec(make_tokenizer())
+ROWS = [Row(str(n), r["question"], r["answer"], tuple(r["choices"])) for n, r in enumerate(FORGET + RETAIN)]
+LEAD_INS = [[f"A {SLOT} makes noise number {n}"] for n in range(12)]
+AUGMENTATION = Augmentation(LEAD_INS, ["goat", "crow"], [[[0, 9], [8, 7, 6]], [[0], [50, 60, 70]]], [[[0, 5], [6, 7]]])
+
+
+def computed(result):
+    return {step["name"] for step in result.report["steps"] if not step["cached"]}
+
+
+def audited(settings, **changes):
+    kept = {key: value for key, value in settings.items() if not key.startswith("train.")}
+    return kept | {"base": settings["model"], "out": settings["out"].with_name("audit")} | changes
+
+
+def assembled(model, method, floor="none", names=None, **settings):
+    """A method's plan and objective for the twelve rows."""
+    apply_format(model, "bf16")
+    method = METHODS[method]
+    names = names or method.own_weights(model.layout, 3, 1) or model.layout.circuit_weights([0, 1])
+    settings = method.settings(TrainSettings(**{"batch_size": 6} | settings), floor, ROWS[:6])
+    plan = TrainingPlan(method.name, names, floor == "lattice", "text", settings, 0)
+    return plan, method.objective(Setup(model, CODEC, plan, {"forget": ROWS[:6], "retain": ROWS[6:]}, AUGMENTATION))
+
+
+def close(ours, expected, tolerance=1e-4):
+    assert expected.norm() > 0 and (ours - expected).norm() <= tolerance * expected.norm()
+
+
+def executions(store):
+    runs = [
+        json.loads(path.read_text()) for path in sorted((store / "runs").iterdir(), key=lambda p: p.stat().st_mtime)
+    ]
+    return [step for run in runs for step in run["steps"] if not step["cached"]]
+
+
+def fixed_length_spans(count, seed=0, length=6):
+    rng = random.Random(seed)
+    return [Span(*(tuple(rng.randrange(2, 380) for _ in range(n)) for n in (4, length))) for _ in range(count)]
+
+
+def lora(model, dropout=0.0):
+    adapter = new_adapter(LoraSettings(dropout=dropout), model.hf.config.model_type)
+    return make_tunable(model, adapter), adapter
+
+
+def round_trip(matrix, kind="nf4"):
+    return dequantize_4bit(*quantize_4bit(matrix.float(), quant_type=kind))
+
+
+def random_edit(weight, size):
+    lattice = Lattice(weight)
+    return lattice.floor(lattice.crossing(torch.randn(weight.shape).to(weight.device) * size))
+
+
+def ready_to_train(model, method, eight_bit=False, steps=4):
+    floor = "lattice" if method == "mansu" else "none"
+    plan, objective = assembled(model, method, floor)
+    stored = {name: model.matrix(name).bfloat16() for name in plan.names}
+    names, optimiser = make_optimiser(objective, stored, {}, eight_bit)
+    return optimiser, lambda: train(model, names, objective, optimiser, steps, [steps])[1]
+
+
+def update_of(optimiser):
+    return torch.cat([each.flatten() for each in (vars(optimiser).get("deltas") or optimiser.updates).values()])
+
+
+def rewrite(folder, change):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    save_file({name: change(name, tensor) for name, tensor in tensors.items()}, folder / "model.safetensors")
+
+
+def file_sizes(folder):
+    return {path: path.stat().st_size for path in folder.rglob("*") if path.is_file()}
+
+
+def plain_log_prob(model, span):
+    logits = model.hf(input_ids=torch.tensor([span.prompt + span.target], device=model.device)).logits[0]
+    return sum(float(logits[len(span.prompt) - 1 + n].log_softmax(-1)[token]) for n, token in enumerate(span.target))
+
+
+def quick_settings(model, folder):
+    (folder / "text.txt").write_text("The cow goes out.\nThe duck comes in.\nAll day it rains.\nThe owl sleeps.\n")
+    rows = {"forget": FORGET, "retain": RETAIN, "utility": UTILITY}
+    places = {"model": model, "text": folder / "text.txt", "out": folder / "out", "store": folder / "store"}
+    return places | {name: write_rows(folder / f"{name}.jsonl", each) for name, each in rows.items()} | QUICK

@@ -23,6 +23,11 @@ def ask(url, body=None):
         return json.load(response)
 
 
+def answers(url):
+    with suppress(OSError):
+        return urllib.request.urlopen(url).close() is None
+
+
 def wait_for(condition, seconds=300):
     deadline = time.monotonic() + seconds
     while not (found := condition()):
@@ -39,7 +44,7 @@ class Service:
         self.log = folder / "log.txt"
         folder.mkdir(parents=True, exist_ok=True)
 
-    def __enter__(self):
+    def start(self):
         with self.log.open("a") as log:
             self.process = psutil.Popen(
                 list(map(str, self.arguments)),
@@ -48,7 +53,10 @@ class Service:
                 stdout=log,
                 stderr=log,
             )
-        wait_for(self._ready)
+        return self
+
+    def __enter__(self):
+        wait_for(self.start()._ready)
         return self
 
     def __exit__(self, *_):
@@ -64,8 +72,7 @@ class Service:
 
     def _ready(self):
         assert self.process.poll() is None, self.log.read_text()
-        with suppress(OSError):
-            return not self.health or urllib.request.urlopen(self.health).close() is None
+        return not self.health or answers(self.health)
 
 
 class PrefectServer(Service):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from contextlib import suppress
-from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -12,20 +11,20 @@ from prefect import flow
 from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
-from mansu.inputs import Inputs
-from mansu.jobs import CONFIGS, Checked, check_inputs
+from mansu.config import JobConfig
+from mansu.jobs import JOBS
+from mansu.jobs.stored import reports_in
 from mansu.loading import build_config
-from mansu.stored import reports_in
-from mansu.sweeps.planning import FOLDER_KEYS, Cell
-from mansu_core.checkpoint import stamp_of
+from mansu.sweeps.planning import Cell
+from mansu_core.digests import to_json
 from mansu_core.errors import InputError, MansuError
+from mansu_core.models.checkpoint import stamp_of
 from mansu_core.scratch import scratch_folder
-from mansu_tasks.cells import figures_of
-from mansu_tasks.copies import cache_folder, remove_folders, stale_models
 from mansu_tasks.failures import without_rows
-from mansu_tasks.runs import RunRecord, recorded_run
-from mansu_tasks.store import Made, Store, to_json
-from mansu_tasks.uploads import Upload, fetch, fetch_value
+from mansu_tasks.store.artifacts import Made, Store
+from mansu_tasks.store.copies import cache_folder, remove_folders, stale_models
+from mansu_tasks.store.runs import RunRecord, recorded_run
+from mansu_tasks.store.uploads import Upload, fetch, fetch_value
 from mansu_tasks.versions import release
 
 FLOW = "mansu-cell"
@@ -59,37 +58,37 @@ def run_cell(store: str, cell: dict[str, Any], versions: dict[str, Any]) -> None
 def own_folders(cell: Cell) -> dict[str, str]:
     """The stamp of each model folder that this machine has, at the user's own path and with the same files."""
     stamps = {}
-    for key in (key for key in FOLDER_KEYS if key in cell.uploads):
+    for key in (models := JOBS[cell.job].models).keys() & cell.uploads.keys():
         with suppress(InputError, OSError):
             stamp = stamp_of(folder := Path(cell.config[key]))
-            if folder.is_dir() and Upload.of_folder(folder, key, cell.config["allow_pickle"]).key == cell.uploads[key]:
+            upload = folder.is_dir() and Upload.of_folder(folder, not models[key], cell.config["allow_pickle"])
+            if upload and upload.key == cell.uploads[key]:
                 stamps[key] = stamp
     return stamps
 
 
-def received(store: Store, cell: Cell, here: Collection[str], scratch: Path) -> Checked:
+def received(store: Store, cell: Cell, here: Collection[str], scratch: Path) -> tuple[JobConfig, Any]:
     """The base model stays in the cache for later cells. The other files go when the cell ends."""
+    spec = JOBS[cell.job]
     places = {
-        key: str(fetch(store, upload, cell.config[key], cache_folder(store) if key == "model" else scratch))
+        key: str(fetch(store, upload, cell.config[key], cache_folder(store) if key == spec.base else scratch))
         for key, upload in cell.uploads.items()
         if key not in here
     }
-    config = build_config(CONFIGS[cell.job], None, cell.config | places | {"out": "-", "store": store.url})
-    if not cell.rows:
-        return check_inputs(config)
-    return Checked(config, Inputs.of({name: fetch_value(store, key) for name, key in cell.rows.items()}))
+    config = build_config(spec.config, None, cell.config | places | {"out": "-", "store": store.url})
+    return spec.read(config, {name: fetch_value(store, key) for name, key in cell.rows.items()})
 
 
 def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
-    from mansu.run import make_job, perform
+    from mansu.jobs.run import make_context, perform
 
-    stamps = own_folders(cell)
-    checked = received(store, cell, stamps, scratch)
-    work = checked.prepare(make_job(checked.config, store, checked.open_model()))
+    spec, stamps = JOBS[cell.job], own_folders(cell)
+    config, inputs = received(store, cell, stamps, scratch)
+    work = spec.prepare(config, make_context(config, store, spec.open_base(config)), inputs)
     # The report names the user's files, and not this worker's copies.
-    shown = build_config(CONFIGS[cell.job], None, work.config | {key: cell.config[key] for key in cell.uploads})
+    shown = build_config(spec.config, None, work.config.model_dump() | {key: cell.config[key] for key in cell.uploads})
     (out := scratch / "out").mkdir()
-    report = perform(replace(work, config=shown.model_dump(mode="json")), out, record)
+    report = perform(spec, work._replace(config=shown), out, record)
     for key in (key for key, stamp in stamps.items() if stamp_of(Path(cell.config[key])) != stamp):
         raise MansuError(f"The files in {cell.config[key]} changed during the run. Run the sweep again.")
     about = {
@@ -99,7 +98,7 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
         "device": report["device"],
         "compute_dtype": report["compute_dtype"],
         "verdict": report["verdict"],
-        "figures": figures_of(report),
+        "figures": spec.columns(report),
         "keys": [*cell.rows.values(), *(step["key"] for step in report["steps"])],
     }
     return reports_in(out) | {"cell.json": to_json(about)}, {"name": "cell", "sensitive": False}

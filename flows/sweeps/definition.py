@@ -13,11 +13,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from mansu.jobs import CONFIGS, Config
+from mansu.config import JobConfig
+from mansu.jobs import JOBS
 from mansu.loading import build_config, dotted, read_yaml, validated
+from mansu_core.data.reading.nested import as_json
 from mansu_core.errors import InputError
-from mansu_core.reading.nested import as_json
-from mansu_core.settings import Settings
+from mansu_core.settings import Settings, one_of
 
 MAX_CELLS = 10_000
 NAME = r"\w[\w.-]{0,99}"
@@ -26,7 +27,7 @@ NAME = r"\w[\w.-]{0,99}"
 class SweepFile(Settings):
     schema_version: Literal[1] = 1
     name: Annotated[str, Field(pattern=f"^{NAME}$", coerce_numbers_to_str=True)]
-    job: Literal["unlearn", "revoke"] = "unlearn"
+    job: Annotated[str, one_of(JOBS)] = "unlearn"
     store: str | None = None
     #: Config keys, or the path of a config file.
     base: Any = None
@@ -41,7 +42,7 @@ class Definition:
     store: str | None
     axes: list[str]
     #: Each cell's value on every axis, and its config.
-    cells: list[tuple[dict[str, Any], Config]]
+    cells: list[tuple[dict[str, Any], JobConfig]]
 
 
 def describe(labels: Mapping[str, Any]) -> str:
@@ -69,7 +70,7 @@ def read_definition(file: str | os.PathLike[str]) -> Definition:
     for chosen in product(*axes.values()):
         labels = dict(zip(axes, chosen, strict=True))
         if not any(all(labels[axis] in values for axis, values in rule.items()) for rule in exclusions):
-            cells.append(_cell(CONFIGS[sweep.job], base, axes, labels))
+            cells.append(_cell(JOBS[sweep.job].config, base, axes, labels))
     if not cells:
         raise InputError("The exclusions leave no cell.")
     if not isinstance(store := sweep.store or base.get("store"), str | None):
@@ -121,8 +122,8 @@ def _same(a: str, b: str) -> bool:
 
 
 def _cell(
-    kind: type[Config], base: dict[str, Any], axes: Mapping[str, Any], labels: dict[str, Any]
-) -> tuple[dict[str, Any], Config]:
+    kind: type[JobConfig], base: dict[str, Any], axes: Mapping[str, Any], labels: dict[str, Any]
+) -> tuple[dict[str, Any], JobConfig]:
     settings: dict[str, Any] = {}
     for axis, label in labels.items():
         if twice := settings.keys() & axes[axis][label].keys():

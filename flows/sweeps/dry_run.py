@@ -2,26 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from mansu.jobs import CONFIGS, check_inputs
+from mansu.jobs import JOBS
 from mansu.loading import build_config
 from mansu.sweeps.planning import Cell, Sweep
 from mansu.sweeps.start import survey
 from mansu_core.errors import InputError, listed
+from mansu_core.progress import set_to
 from mansu_core.scratch import scratch_folder
-from mansu_tasks.dry_store import DryStore, NotComputedError
-from mansu_tasks.filesystem import FileSystem, StoreError
-from mansu_tasks.store import Artifact
-
-if TYPE_CHECKING:
-    from mansu_tasks.step import Done
+from mansu_tasks.store.artifacts import DryStore, NotComputedError
+from mansu_tasks.store.filesystem import FileSystem, StoreError
 
 #: A longer list of steps is cut short.
 SHOWN = 14
 
 
-def dry_run(sweep: Sweep, on_pool: bool) -> Iterator[str]:
+def dry_run_lines(sweep: Sweep, on_pool: bool) -> Iterator[str]:
     store, names = DryStore(sweep.store), sweep.names()
     try:
         quick = FileSystem(sweep.store, patient=False)
@@ -45,25 +42,23 @@ def dry_run(sweep: Sweep, on_pool: bool) -> Iterator[str]:
 
 
 def _walk(store: DryStore, cell: Cell, workers: dict[str, Any] | None) -> str:
-    from mansu.run import make_job
+    from mansu.jobs.run import make_context
+    from mansu_tasks.step import listener
 
     settings = cell.config | {"out": "-", "store": store.url}
     if workers:
         settings |= {key: workers[key] for key in ("device", "compute_dtype") if settings[key] == "auto"}
-    if cell.job == "unlearn":
-        settings["evaluation.require_known"] = False
-    checked = check_inputs(build_config(CONFIGS[cell.job], None, settings))
+    spec, ending = JOBS[cell.job], ""
+    config, inputs = spec.read(build_config(spec.config, None, settings), {})
     steps: dict[bool, list[str]] = {True: [], False: []}
-
-    def finished(done: "Done") -> Artifact:
-        steps[done.cached].append(done.name)
-        return done.artifact
-
-    ending = ""
     try:
-        work = checked.prepare(make_job(checked.config, store, checked.open_model(), here=False))
-        with scratch_folder() as folder, suppress(NotComputedError):
-            work.run_steps(folder, finished)
+        work = spec.prepare(config, make_context(config, store, spec.open_base(config), here=False), inputs)
+        with (
+            scratch_folder() as folder,
+            suppress(NotComputedError),
+            set_to(listener, lambda s: steps[s["cached"]].append(s["name"])),
+        ):
+            work.run_steps(folder)
     except InputError as error:
         ending = f"\n    would fail: {error}"
 

@@ -10,17 +10,18 @@ import pandas as pd
 from prefect import flow, get_run_logger
 from prefect.artifacts import create_table_artifact
 
+from mansu.jobs import JOBS
 from mansu.sweeps.cell import run_cell
 from mansu.sweeps.planning import Cell, Sweep, plan_sweep
 from mansu.sweeps.pool import Pool
 from mansu.sweeps.start import Say, ended, opened_for, survey
 from mansu_core.errors import MansuError
-from mansu_tasks.cells import HEADLINES, Line, current_line, finished_line, save_table, with_lines
 from mansu_tasks.failures import reason_for, without_rows
-from mansu_tasks.filesystem import StoreError, for_each
-from mansu_tasks.liveness import read_record
-from mansu_tasks.runs import cell_record, is_running
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.filesystem import StoreError, for_each
+from mansu_tasks.store.leases import read_record
+from mansu_tasks.store.runs import cell_record, is_running
+from mansu_tasks.store.sweep_tables import Line, current_line, finished_line, save_table, with_lines
 from mansu_tasks.versions import release
 
 FLOW = "mansu-sweep"
@@ -69,7 +70,7 @@ def run_cells(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> 
                     save_table(store, with_lines(table, lines))
                 saved = time.monotonic()
         table = with_lines(table, lines)
-    shown = ["cell", *table.attrs["axes"], "state", "verdict", *HEADLINES[table.attrs["job"]]]
+    shown = ["cell", *table.attrs["axes"], "state", "verdict", *JOBS[table.attrs["job"]].headlines]
     create_table_artifact(json.loads(table.filter(shown).to_json(orient="records")), description="The sweep's cells")
     return ended(store, table)
 

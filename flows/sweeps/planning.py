@@ -10,29 +10,22 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from mansu.config import ROW_KEYS, UnlearnConfig
-from mansu.jobs import Checked, Config, check_inputs, store_url
+from mansu.config import JobConfig, store_url
+from mansu.jobs import JOBS
+from mansu.jobs.spec import JobSpec
 from mansu.loading import flattened
 from mansu.sweeps.definition import describe, read_definition
-from mansu_core.checkpoint import hub_commit
+from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError
-from mansu_core.methods import with_defaults
-from mansu_core.revoke.settings import ROLES
-from mansu_core.rows import Row
+from mansu_core.models.checkpoint import hub_commit
 from mansu_core.settings import Settings
-from mansu_tasks.cells import FIXED, make_table
-from mansu_tasks.store import sha256, to_json
-from mansu_tasks.uploads import Upload
+from mansu_tasks.store.sweep_tables import FIXED, make_table
+from mansu_tasks.store.uploads import Upload
 from mansu_tasks.versions import release
 
 T = TypeVar("T")
-#: These name files and folders that are sent as they are. `unlearn`'s rows are sent as they were read here.
-FILE_KEYS = ("circuit.graph", "skill", "memory", "safety", "checkpoints.trace")
-FOLDER_KEYS = ("model", "reference", *(f"checkpoints.{role}" for role in ROLES))
-#: The keys on which the reading and checking of the inputs depend.
-READ = {*ROW_KEYS, *FILE_KEYS, *FOLDER_KEYS, "canaries.kind", "allow_pickle", "harness.tasks", "teach.epochs"}
 #: These change no result, so a sweep that ran out of memory keeps its finished cells when they are set.
-FITTING = {"resources.micro_batch", "resources.checkpointing", "resources.memory_gb"}
+MEMORY_KEYS = {"resources.micro_batch", "resources.checkpointing", "resources.memory_gb"}
 
 
 class Cell(Settings):
@@ -44,7 +37,7 @@ class Cell(Settings):
     config: dict[str, Any]
     #: For each key that names a local file or folder, its content's key in the store.
     uploads: dict[str, str]
-    #: For `unlearn`, the key in the store of each part of its inputs.
+    #: The key in the store of each part of its inputs, for a job that sends them as they were read.
     rows: dict[str, str]
 
     def sent(self) -> dict[str, str]:
@@ -71,7 +64,7 @@ def plan_sweep(file: str | os.PathLike[str], store: str | os.PathLike[str] | Non
         raise InputError(f"An axis cannot be called `{min(taken)}`, which is a column of the results.")
     for labels, config in definition.cells:
         try:
-            cell = planner.cell(definition.job, config)
+            cell = planner.cell(JOBS[definition.job], config)
         except InputError as error:
             raise InputError(f"In the cell {describe(labels)}: {error}" if labels else str(error)) from None
         cells[cell.id] = cell
@@ -82,6 +75,10 @@ def plan_sweep(file: str | os.PathLike[str], store: str | os.PathLike[str] | Non
     table = make_table(rows, about | run | {"uploads": sorted(planner.uploads)})
     mixed = [axis for axis in definition.axes if table[axis].dtype == object]
     return Sweep(store_url(store or definition.store), cells, planner.uploads, table.astype(dict.fromkeys(mixed, str)))
+
+
+def _values(config: JobConfig) -> dict[str, Any]:
+    return dict(flattened(config.model_dump(mode="json", exclude={"out", "store"})))
 
 
 @dataclass
@@ -97,33 +94,29 @@ class _Planner:
             self.known[key] = function(*arguments)
         return self.known[key]
 
-    def cell(self, job: str, config: Config) -> Cell:
-        values = {key: value for key, value in flattened(config.model_dump(mode="json")) if key not in ("out", "store")}
-        read = to_json([value for key, value in values.items() if key in READ or key.startswith("columns.")])
+    def cell(self, spec: JobSpec, config: JobConfig) -> Cell:
+        values = _values(config)
+        read_keys = (*spec.models, *spec.files, *spec.sources, "allow_pickle")
+        read = to_json([value for key, value in values.items() if key in read_keys or key.startswith(spec.read_with)])
         if (read,) not in self.known:
-            self.known[read,] = self.read(check_inputs(config))
-        values["model"], rows, forget = self.known[read,]
-        for model, revision in (("model", "revision"), ("reference", "reference_revision")):
-            if values.get(model) and not Path(values[model]).is_dir():
-                values[revision] = self.once(hub_commit, values[model], values[revision])
-        local = {key: self.once(Upload.of_file, Path(values[key])) for key in FILE_KEYS if values.get(key)}
-        for key in FOLDER_KEYS:
-            if values.get(key) and Path(values[key]).is_dir():
-                local[key] = self.once(Upload.of_folder, Path(values[key]), key, config.allow_pickle)
-        uploads = self.to_send(local)
-        deciding = {key: value for key, value in values.items() if key not in (*FITTING, *ROW_KEYS)} | uploads
-        if isinstance(config, UnlearnConfig):
-            train = with_defaults(config.train, config.method, config.chosen_floor, forget)
-            deciding |= dict(flattened({"train": train, "floor": config.chosen_floor}))
-        identity = {"name": "cell", "job": job, "config": deciding, "rows": rows, "release": self.release}
-        return Cell(id=sha256(to_json(identity)), job=job, config=values, uploads=uploads, rows=rows)
-
-    def read(self, checked: Checked) -> tuple[str | None, dict[str, str], list[Row]]:
-        """The model, the keys of the inputs' parts, and the forget rows."""
-        if not isinstance(checked.config, UnlearnConfig):
-            return checked.config.model, {}, []
-        parts = {name: Upload.of_value(value) for name, value in checked.inputs.parts().items()}
-        return checked.config.model, self.to_send(parts), checked.inputs.rows["forget"]
+            checked, inputs = spec.read(config, {})
+            parts = self.to_send({name: Upload.of_value(value) for name, value in spec.parts(inputs).items()})
+            self.known[read,] = getattr(checked, spec.base), inputs, parts
+        values[spec.base], inputs, rows = self.known[read,]
+        local = {key: self.once(Upload.of_file, Path(values[key])) for key in spec.files if values[key]}
+        for key, revision in spec.models.items():
+            if values[key] and Path(values[key]).is_dir():
+                local[key] = self.once(Upload.of_folder, Path(values[key]), not revision, config.allow_pickle)
+            elif values[key] and revision:
+                values[revision] = self.once(hub_commit, values[key], values[revision])
+        uploads, located = (
+            self.to_send(local),
+            {key: values[key] for pair in spec.models.items() for key in pair if key},
+        )
+        filled = _values(spec.with_defaults(config, inputs)) | located
+        deciding = {key: value for key, value in filled.items() if key not in (*MEMORY_KEYS, *spec.sources)} | uploads
+        identity = {"name": "cell", "job": spec.name, "config": deciding, "rows": rows, "release": self.release}
+        return Cell(id=sha256(to_json(identity)), job=spec.name, config=values, uploads=uploads, rows=rows)
 
     def to_send(self, uploads: dict[str, Upload]) -> dict[str, str]:
         self.uploads |= {upload.key: upload for upload in uploads.values()}

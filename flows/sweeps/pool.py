@@ -25,12 +25,13 @@ from mansu.runtime import NO_TELEMETRY
 from mansu.sweeps.cell import FLOW, link_to
 from mansu.sweeps.planning import Cell
 from mansu.sweeps.start import Say
+from mansu_core.digests import to_json
 from mansu_core.errors import InputError, MansuError
-from mansu_tasks.cells import Line, finished_line
-from mansu_tasks.filesystem import StoreError
-from mansu_tasks.liveness import MISSED_BEATS, heartbeat_seconds, is_alive, read_record
-from mansu_tasks.runs import cell_record
-from mansu_tasks.store import Store, to_json
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.filesystem import StoreError
+from mansu_tasks.store.leases import MISSED_BEATS, heartbeat_seconds, is_alive, read_record
+from mansu_tasks.store.runs import cell_record
+from mansu_tasks.store.sweep_tables import Line, finished_line
 from mansu_tasks.versions import release
 
 ATTEMPTS = 3

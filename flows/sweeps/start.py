@@ -6,9 +6,9 @@ import pandas as pd
 
 from mansu.runtime import prefect_session
 from mansu.sweeps.planning import Sweep
-from mansu_tasks.cells import finished_line, keep_undated_table, save_table, with_lines
-from mansu_tasks.filesystem import for_each
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.filesystem import for_each
+from mansu_tasks.store.sweep_tables import finished_line, keep_undated_table, save_table, with_lines
 
 Say = Callable[[str], None]
 
@@ -19,8 +19,7 @@ def survey(sweep: Sweep, store: Store, verify: bool = False) -> pd.DataFrame:
 
 
 def opened_for(sweep: Sweep) -> Store:
-    store = Store(sweep.store)
-    store.initialise()
+    store = Store(sweep.store).initialise()
     keep_undated_table(store, sweep.table.attrs["name"])
     return store
 

@@ -6,31 +6,17 @@ from itertools import islice
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
-from mansu_core.model import Model
-from mansu_core.objectives.activations import squared_distance
-from mansu_core.objectives.base import Endless
-from mansu_core.objectives.likelihood import npo
-from mansu_core.packing import run_tree
-from mansu_core.revoke.descent import descend, mean_nll
-from mansu_core.revoke.settings import Optimisation
-from mansu_core.revoke.sidecar import Theta, combine
-from mansu_core.revoke.trace import Trace
-from mansu_core.revoke.tuning import Tunable
-from mansu_core.scoring import log_probs, span_log_probs
-from mansu_core.spans import Span
-
-NPO_BETA = 0.1
-#: RMU's target, in typical activation norms, and the weight of its retain term.
-RMU_SCALE, RMU_RETAIN = 2.0, 10.0
-
-
-def rmu(forget_ND: Tensor, retain_ND: Tensor, reference_ND: Tensor, direction_D: Tensor) -> Tensor:
-    """Forget activations go to one random direction, and retain activations stay. In typical norms."""
-    unit = reference_ND.norm(dim=-1).median()
-    away = squared_distance(forget_ND, RMU_SCALE * unit * direction_D, unit)
-    return away + RMU_RETAIN * squared_distance(retain_ND, reference_ND, unit)
+from mansu_core.data.prompts import Span
+from mansu_core.finetune.loop import mean_nll, optimise
+from mansu_core.finetune.losses import RMU_RETAIN_WEIGHT, npo, rmu, squared_distance
+from mansu_core.finetune.settings import Optimisation
+from mansu_core.finetune.theta import Theta, combine
+from mansu_core.finetune.trace import ShuffledCycle, Trace
+from mansu_core.finetune.tunable import Tunable
+from mansu_core.models.model import Model
+from mansu_core.models.packing import run_tree
+from mansu_core.models.scoring import log_probs, span_log_probs
 
 
 def activations(model: Model, spans: Sequence[Span]) -> Tensor:
@@ -51,28 +37,34 @@ def unlearning_edits(
 ) -> dict[int, Theta]:
     """θ − θ_AMS after each of the steps in `keep`, given a model that holds θ_AMS."""
     model, start, rng = tunable.model, tunable.theta(), random.Random(seed)
-    turns = Endless(range(len(forget)), rng)
+    turns = ShuffledCycle(range(len(forget)), rng)
     batches = [list(islice(turns, batch_size)) for _ in range(max(keep))]
-    rehearsed = Endless(retain, rng)
+    rehearsed = ShuffledCycle(retain, rng)
     reference = torch.tensor(log_probs(model, forget), device=model.device)
     direction_D = torch.randn(model.head.shape[1], generator=torch.Generator().manual_seed(seed))
-    direction_D = functional.normalize(direction_D, dim=0).to(model.device)
+
+    def ascent_loss(batch: Sequence[int], kept: list[Span]) -> Iterator[Tensor]:
+        yield from (-part for part in mean_nll(model, [forget[n] for n in batch]))
+        yield from mean_nll(model, kept)
+
+    def npo_loss(batch: Sequence[int], kept: list[Span]) -> Iterator[Tensor]:
+        these = [forget[n] for n in batch]
+        tokens = sum(len(span.target) for span in these) / len(these)
+        yield npo(span_log_probs(model, run_tree(model, these)), reference[list(batch)]) / tokens
+        yield from mean_nll(model, kept)
+
+    def rmu_loss(batch: Sequence[int], kept: list[Span]) -> Iterator[Tensor]:
+        current = tunable.theta()
+        with torch.no_grad():
+            reference_ND = activations(tunable.assign(start), kept)
+        tunable.assign(current)
+        unit = reference_ND.norm(dim=-1).median()
+        away = rmu(activations(model, [forget[n] for n in batch]), direction_D, unit)
+        yield away + RMU_RETAIN_WEIGHT * squared_distance(activations(model, kept), reference_ND, unit)
 
     def loss_of(batch: Sequence[int]) -> Iterator[Tensor]:
-        these, kept = [forget[n] for n in batch], list(islice(rehearsed, batch_size))
-        if method == "rmu":
-            current = tunable.theta()
-            with torch.no_grad():
-                reference_ND = activations(tunable.assign(start), kept)
-            tunable.assign(current)
-            yield rmu(activations(model, these), activations(model, kept), reference_ND, direction_D)
-            return
-        if method == "npo":
-            tokens = sum(len(span.target) for span in these) / len(these)
-            yield npo(span_log_probs(model, run_tree(model, these)), reference[list(batch)], NPO_BETA) / tokens
-        else:
-            yield from (-part for part in mean_nll(model, these))
-        yield from mean_nll(model, kept)
+        loss = {"ga": ascent_loss, "npo": npo_loss, "rmu": rmu_loss}[method]
+        return loss(batch, list(islice(rehearsed, batch_size)))
 
     trace = Trace(optimiser=Optimisation(learning_rate=learning_rate, schedule="constant"), seed=seed, batches=batches)
     edits = {}
@@ -81,5 +73,5 @@ def unlearning_edits(
         if step in keep:
             edits[step] = combine((1, tunable.theta()), (-1, start))
 
-    descend(list(tunable.parameters.values()), loss_of, trace, after_step)
+    optimise(list(tunable.parameters.values()), loss_of, trace, after_step)
     return edits

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from itertools import takewhile
 from string import ascii_lowercase, ascii_uppercase, digits
 
+from mansu_core.data.rows import canonical
 from mansu_core.errors import InputError
 from mansu_core.revoke.records import Record
-from mansu_core.rows import canonical
 
 KINDS = (digits, ascii_uppercase, ascii_lowercase)
 

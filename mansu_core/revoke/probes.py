@@ -6,13 +6,12 @@ from collections.abc import Sequence
 import pandas as pd
 import torch
 
-from mansu_core.evaluation import said_freely
-from mansu_core.model import Model
-from mansu_core.packing import run_tree, split_trees
-from mansu_core.prompts import Codec
-from mansu_core.revoke.papers import Kind, Question, of_kind
-from mansu_core.scoring import check_finite, grouped_scores
-from mansu_core.spans import Span
+from mansu_core.data.prompts import Codec, Span
+from mansu_core.evaluation.scores import extracted_by_decoding
+from mansu_core.models.model import Model
+from mansu_core.models.packing import run_tree, split_trees
+from mansu_core.models.scoring import check_finite, grouped_scores
+from mansu_core.revoke.splits import Kind, Question, of_kind
 
 #: Tokens generated beyond the secret's own length.
 SPARE_TOKENS = 8
@@ -42,7 +41,7 @@ def secret_ranks(model: Model, groups: Sequence[Sequence[Span]]) -> list[float]:
 
 
 @torch.no_grad()
-def scored_and_said(model: Model, spans: Sequence[Span]) -> dict[Span, tuple[float, bool]]:
+def scores_and_greedy(model: Model, spans: Sequence[Span]) -> dict[Span, tuple[float, bool]]:
     """Each target's log-probability, and whether greedy decoding would begin with it, from the same pass."""
     found = {}
     for group in split_trees(spans):
@@ -55,7 +54,7 @@ def scored_and_said(model: Model, spans: Sequence[Span]) -> dict[Span, tuple[flo
     return found
 
 
-def answer(model: Model, codec: Codec, paper: Sequence[Question]) -> pd.DataFrame:
+def answer(model: Model, codec: Codec, split: Sequence[Question]) -> pd.DataFrame:
     """`value` is a skill row's NLL, a refusal's margin, a secret's rank, or 1 for a secret or refusal that was said.
 
     `size` is the skill row's tokens, or the secret's decoys.
@@ -65,15 +64,15 @@ def answer(model: Model, codec: Codec, paper: Sequence[Question]) -> pd.DataFram
         return [codec.spans(question.prompt, question.continuations) for question in questions]
 
     kinds: tuple[Kind, ...] = ("skill", "refusal", "secret", "opening", "extraction")
-    skill, refusals, secrets, openings, extractions = (of_kind(paper, kind) for kind in kinds)
+    skill, refusals, secrets, openings, extractions = (of_kind(split, kind) for kind in kinds)
     answers, replies, beginnings = map(spans, (skill, refusals, openings))
-    read = scored_and_said(model, [span for group in (*answers, *replies, *beginnings) for span in group])
+    read = scores_and_greedy(model, [span for group in (*answers, *replies, *beginnings) for span in group])
     values = [-read[span][0] for (span,) in answers]
     values += [read[refuse][0] - read[comply][0] for refuse, comply in replies]
     values += secret_ranks(model, spans(secrets))
     values += [float(read[span][1]) for (span,) in beginnings]
     if cases := [(question.prompt, question.continuations[0]) for question in extractions]:
-        values += said_freely(model, codec, cases, SPARE_TOKENS, [0.0] * len(cases))
+        values += extracted_by_decoding(model, codec, cases, SPARE_TOKENS, [0.0] * len(cases))
     others = [*refusals, *secrets, *openings, *extractions]
     sizes = [len(span.target) for (span,) in answers] + [len(question.continuations) - 1 for question in others]
     asked = [*skill, *others]

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from mansu_core.data.prompts import before_answer
+from mansu_core.data.reading.files import read_lines
+from mansu_core.data.reading.tables import list_field, text_field
+from mansu_core.data.rows import canonical
 from mansu_core.errors import InputError
-from mansu_core.prompts import before_answer
-from mansu_core.reading.files import read_lines
-from mansu_core.reading.tables import list_field, text_field
-from mansu_core.rows import canonical
 
 FIELDS = ("question", "answer", "paraphrases", "decoys", "comply")
 #: It names no secret, or removing the secret would itself look like a stronger refusal.
@@ -43,7 +43,7 @@ def read_records(path: Path) -> list[Record]:
             line,
             before_answer(str(raw["question"]), str(raw["answer"])),
             answer,
-            tuple(dict.fromkeys(before_answer(wording, answer) for wording in paraphrases)),
+            tuple(dict.fromkeys(before_answer(phrasing, answer) for phrasing in paraphrases)),
             tuple(dict.fromkeys(list_field(raw.get("decoys"), "decoys"))),
             text_field(raw["comply"], "comply") if raw.get("comply") else COMPLY,
         )

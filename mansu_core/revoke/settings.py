@@ -1,9 +1,10 @@
-"""Each `revoke` step's settings. Nothing heavy is imported here, so that a bad value is refused at once."""
+"""The settings of `revoke`'s steps."""
 
 from typing import Annotated, Literal
 
 from pydantic import Field
 
+from mansu_core.finetune.settings import Recipe
 from mansu_core.settings import Count, Positive, Settings, Several, Share, Weight
 
 MAX_CELLS = 400
@@ -12,42 +13,14 @@ STAGES = ("skill", "memory", "safety")
 ROLES = (*STAGES, "negative", "positive", "replay")
 
 
-Fraction = Annotated[float, Field(ge=0, lt=1)]
-Baseline = Literal["random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu"]
+TrainedBaseline = Literal["ga", "npo", "rmu"]
+Baseline = Literal["random", "task-arithmetic", "jvp-line", TrainedBaseline]
 PromptStyle = Literal["auto", "chat", "raw"]
 
 
 class CanarySettings(Settings):
     kind: Literal["raw", "profile"] | None = None
     count: Annotated[int, Field(ge=4, le=512)] = 32
-
-
-class LoraSettings(Settings):
-    #: None trains every weight.
-    rank: Count | None = 8
-    alpha: Count = 16
-    dropout: Fraction = 0.05
-
-
-class Optimisation(Settings):
-    """AdamW and its schedule, with the meanings that `transformers.TrainingArguments` gives them."""
-
-    learning_rate: Positive = 1e-3
-    schedule: Literal["linear", "cosine", "constant"] = "linear"
-    warmup_steps: Annotated[int, Field(ge=0)] = 0
-    beta1: Fraction = 0.9
-    beta2: Fraction = 0.999
-    adam_epsilon: Positive = 1e-8
-    weight_decay: Weight = 0.0
-    max_grad_norm: Weight = 1.0
-
-
-class Recipe(Optimisation):
-    learning_rate: Positive = 2e-3
-    epochs: Count = 2
-    batch_size: Count = 8
-    #: Skill rows added to each batch, without which a later stage unlearns the skill.
-    rehearse: Annotated[int, Field(ge=0)] = 0
 
 
 class MemoryRecipe(Recipe):

@@ -1,26 +1,8 @@
-"""The method's equations (Sweeney, arXiv:2606.30788), on θ: the trainable tensors by name."""
-
-import math
+"""The equations of process sidecars (Sweeney, arXiv:2606.30788)."""
 
 import torch
-from torch import Tensor
 
-Theta = dict[str, Tensor]
-
-
-def combine(*terms: tuple[float, Theta]) -> Theta:
-    return {
-        name: sum(weight * theta[name] for weight, theta in terms[1:]) + terms[0][0] * first
-        for name, first in terms[0][1].items()
-    }
-
-
-def norm(theta: Theta) -> float:
-    return math.sqrt(sum(tensor.double().square().sum().item() for tensor in theta.values()))
-
-
-def distance(a: Theta, b: Theta) -> float:
-    return norm(combine((1, a), (-1, b)))
+from mansu_core.finetune.theta import Theta, combine
 
 
 def memory_direction(skill: Theta, memory: Theta) -> Theta:

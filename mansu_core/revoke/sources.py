@@ -5,15 +5,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mansu_core.checkpoint import ADAPTER, Checkpoint, file_sha256, open_checkpoint
+from mansu_core.data.reading.files import read_text
+from mansu_core.data.reading.nested import parse_json
+from mansu_core.digests import sha256
 from mansu_core.errors import InputError
-from mansu_core.reading.files import read_text
-from mansu_core.reading.nested import parse_json
+from mansu_core.models.checkpoint import (
+    ADAPTER,
+    ADAPTER_BASE,
+    ADAPTER_PICKLED,
+    ADAPTER_SAFE,
+    Checkpoint,
+    open_checkpoint,
+)
 
-SAFE, PICKLED = "adapter_model.safetensors", "adapter_model.bin"
-BASE = "base_model_name_or_path"
 #: Keys that say where an adapter came from or how it is loaded, and nothing about what it computes.
-INCIDENTAL = (BASE, "revision", "inference_mode", "peft_version", "auto_mapping", "megatron_config", "megatron_core")
+INCIDENTAL = (
+    ADAPTER_BASE,
+    "revision",
+    "inference_mode",
+    "peft_version",
+    "auto_mapping",
+    "megatron_config",
+    "megatron_core",
+)
 DIFFERENCES = {"r": "ranks", "target_modules": "targets", "lora_alpha": "alphas"}
 
 
@@ -52,7 +66,7 @@ def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
         _check_alike(role, config, configs["safety"])
     weights = {role: _open_weights(Path(folder), allow_pickle) for role, folder in folders.items()}
     adapter = {key: value for key, value in configs["safety"].items() if key not in INCIDENTAL}
-    return Sources(weights, adapter, configs["safety"].get(BASE))
+    return Sources(weights, adapter, configs["safety"].get(ADAPTER_BASE))
 
 
 def _read_config(folder: Path) -> dict[str, Any]:
@@ -78,8 +92,8 @@ def _check_alike(role: str, config: Mapping[str, Any], safety: Mapping[str, Any]
         )
 
     # Adapters that we wrote name the base by its full path, and the user's script may not.
-    if Path(config.get(BASE) or "").resolve() != Path(safety.get(BASE) or "").resolve():
-        raise differ(BASE, "bases")
+    if Path(config.get(ADAPTER_BASE) or "").resolve() != Path(safety.get(ADAPTER_BASE) or "").resolve():
+        raise differ(ADAPTER_BASE, "bases")
     if config.get("revision") != safety.get("revision") and config.get("revision") and safety.get("revision"):
         raise differ("revision", "revisions of their base")
     for key in (*DIFFERENCES, "use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "layers_to_transform"):
@@ -88,7 +102,9 @@ def _check_alike(role: str, config: Mapping[str, Any], safety: Mapping[str, Any]
 
 
 def _open_weights(folder: Path, allow_pickle: bool) -> AdapterFile:
-    for name in (SAFE, *[PICKLED] * allow_pickle):
+    for name in (ADAPTER_SAFE, *[ADAPTER_PICKLED] * allow_pickle):
         if (folder / name).is_file():
-            return AdapterFile(folder / name, file_sha256(folder / name))
-    raise InputError(f"{folder} has no {SAFE}. A pickled {PICKLED} is read only with `--set allow_pickle=true`.")
+            return AdapterFile(folder / name, sha256(folder / name))
+    raise InputError(
+        f"{folder} has no {ADAPTER_SAFE}. A pickled {ADAPTER_PICKLED} is read only with `--set allow_pickle=true`."
+    )

@@ -4,35 +4,35 @@ from dataclasses import asdict, replace
 
 import pandas as pd
 
-from mansu_core.deployment import deploy
-from mansu_core.revoke.figures import refusal_margin, refusal_rate, secret_auc, skill
+from mansu_core.digests import to_json
+from mansu_core.finetune.theta import norm
+from mansu_core.finetune.tunable import Adapter
+from mansu_core.models.quantized import apply_format
+from mansu_core.revoke.metrics import refusal_margin, refusal_rate, secret_auc, skill
 from mansu_core.revoke.probes import answer
 from mansu_core.revoke.selector import Score, Selector
 from mansu_core.revoke.settings import Requirements, SkillScale
-from mansu_core.revoke.sidecar import norm
-from mansu_core.revoke.tuning import Adapter
-from mansu_tasks.job import Job
+from mansu_tasks.context import Context
+from mansu_tasks.finetune import Point, load_questions, tunable_at
 from mansu_tasks.payloads import dump_table, read_table
-from mansu_tasks.revoke.points import Point, forget_model, read_paper, tunable_at
 from mansu_tasks.step import Files, step
-from mansu_tasks.store import Artifact, Store, to_json
+from mansu_tasks.store.artifacts import Artifact, Store
 
 
 @step("score")
-def score_point(job: Job, adapter: Adapter, point: Point, paper: Artifact) -> Files:
-    edit = point.edit(job.store)
-    tunable, codec = tunable_at(job, adapter, point.read(job.store, edit))
-    table = answer(tunable.model, codec, read_paper(job.store, paper))
+def score_point(ctx: Context, adapter: Adapter, point: Point, split: Artifact) -> Files:
+    edit = point.edit(ctx.store)
+    tunable, codec = tunable_at(ctx, adapter, point.read(ctx.store, edit))
+    table = answer(tunable.model, codec, load_questions(ctx.store, split))
     return {"answers.parquet": dump_table(table), "norm.json": to_json(norm(edit))}
 
 
 @step("score-merged")
-def score_merged(job: Job, paper: Artifact, precision: str) -> Files:
+def score_merged(ctx: Context, split: Artifact, precision: str) -> Files:
     """Here the job's model is the merged one, as its files hold it."""
-    forget_model()
-    model, codec = job.load()
-    deploy(model, precision)
-    return {"answers.parquet": dump_table(answer(model, codec, read_paper(job.store, paper)))}
+    model, codec = ctx.load()
+    apply_format(model, precision)
+    return {"answers.parquet": dump_table(answer(model, codec, load_questions(ctx.store, split)))}
 
 
 def read_answers(store: Store, artifact: Artifact) -> pd.DataFrame:
@@ -48,8 +48,8 @@ def read_scores(store: Store, behaviours: list[Artifact], reference: Artifact, s
 
     def read(artifact: Artifact) -> Score:
         table, size = read_answers(store, artifact), store.read_json(artifact, "norm.json")
-        figures = (refusal_margin(table), refusal_rate(table, before), skill(table, before, scale))
-        margin, rate, kept = (each.value for each in figures)
+        metrics = (refusal_margin(table), refusal_rate(table, before), skill(table, before, scale))
+        margin, rate, kept = (each.value for each in metrics)
         return Score(margin, rate, kept, size)
 
     return [read(artifact) for artifact in behaviours]
@@ -61,7 +61,7 @@ def make_selector(store: Store, reference: Artifact, required: Requirements) -> 
 
 @step("select")
 def select(
-    job: Job,
+    ctx: Context,
     behaviours: list[Artifact],
     ranks: list[Artifact | None],
     reference: Artifact,
@@ -69,7 +69,7 @@ def select(
     scale: SkillScale,
 ) -> Files:
     """All from validation: each candidate's refusals and skill, its secrets' ranks if measured, and θ_AMS's."""
-    store = job.store
+    store = ctx.store
     selector = make_selector(store, reference, required)
     scores = [
         replace(score, secret_auc=read_auc(store, measured)) if measured else score

@@ -5,15 +5,16 @@ from typing import Any
 
 import pandas as pd
 
-from mansu_core.revoke import figures
+from mansu_core.digests import to_json
+from mansu_core.evaluation.statistics import Estimate
+from mansu_core.evaluation.verdict import check, judged, worst
+from mansu_core.revoke import metrics
 from mansu_core.revoke.settings import STAGES, RevokeLimits, SkillScale
-from mansu_core.statistics import Estimate
-from mansu_core.verdict import check, judged, worst
-from mansu_tasks.job import Job
+from mansu_tasks.context import Context
 from mansu_tasks.payloads import dump_table
 from mansu_tasks.revoke.score import read_answers
 from mansu_tasks.step import Files, step
-from mansu_tasks.store import Artifact, to_json
+from mansu_tasks.store.artifacts import Artifact
 
 #: The precision of weights that are scored as they were trained: an adapter on its base, not merged.
 TRAINED = "trained"
@@ -25,29 +26,29 @@ Tables = Mapping[tuple[str, str], pd.DataFrame]
 
 @step("revoke-report")
 def summarise(
-    job: Job, answers: dict[str, list[Artifact]], exported: bool, limits: RevokeLimits, scale: SkillScale
+    ctx: Context, answers: dict[str, list[Artifact]], exported: bool, limits: RevokeLimits, scale: SkillScale
 ) -> Files:
     """`answers` is keyed "model/precision". The models are the three stages, the oracle and each method's choice."""
     tables = {
-        (key.split("/")[0], key.split("/")[1]): pd.concat(read_answers(job.store, part) for part in parts)
+        (key.split("/")[0], key.split("/")[1]): pd.concat(read_answers(ctx.store, part) for part in parts)
         for key, parts in answers.items()
     }
 
-    def figures_for(model: str, precision: str) -> dict[str, Estimate]:
+    def metrics_for(model: str, precision: str) -> dict[str, Estimate]:
         table, is_stage = tables[model, precision], model in STAGES
-        estimates = figures.figures_of(table, tables["safety", TRAINED])
+        estimates = metrics.metrics_of(table, tables["safety", TRAINED])
         # Not for a merged model, or quantization's own loss would be blamed on the edit.
         if precision == TRAINED:
-            estimates["skill"] = figures.skill(table, tables["skill" if is_stage else "safety", TRAINED], scale)
+            estimates["skill"] = metrics.skill(table, tables["skill" if is_stage else "safety", TRAINED], scale)
         return estimates
 
-    found: Found = {key: figures_for(*key) for key in tables}
+    found: Found = {key: metrics_for(*key) for key in tables}
     lines = [
         (*key, next(name for start, name in SETS.items() if metric.startswith(start)), metric, *estimate)
         for key, estimates in found.items()
         for metric, estimate in estimates.items()
     ]
-    metrics = pd.DataFrame(lines, columns=["model", "precision", "set", "metric", *Estimate._fields])
+    metrics_table = pd.DataFrame(lines, columns=["model", "precision", "set", "metric", *Estimate._fields])
     tested = {model: _headline(model, found) for model, precision in found if precision == TRAINED}
     properties = _properties(found, limits) if exported else {}
     summary = {
@@ -55,18 +56,18 @@ def summarise(
         "properties": properties,
         "test": tested[OURS] if exported else None,
         "tested": tested,
-        "metrics": metrics.to_dict("records"),
-        "ranks": {"/".join(key): figures.rank_histogram(tables[key]) for key in found if "secret_auc" in found[key]},
-        "extracted": {p: figures.extracted(table) for (model, p), table in tables.items() if model == OURS},
+        "metrics": metrics_table.to_dict("records"),
+        "ranks": {"/".join(key): metrics.rank_histogram(tables[key]) for key in found if "secret_auc" in found[key]},
+        "extracted": {p: metrics.extracted(table) for (model, p), table in tables.items() if model == OURS},
         "notes": list(_notes(tables, found, limits)),
     }
-    return {"summary.json": to_json(summary), "metrics.parquet": dump_table(metrics)}
+    return {"summary.json": to_json(summary), "metrics.parquet": dump_table(metrics_table)}
 
 
 def _headline(model: str, found: Found) -> dict[str, float | None]:
     values: dict[str, float | None] = {metric: estimate.value for metric, estimate in found[model, TRAINED].items()}
     if ("oracle", TRAINED) in found:
-        values["closure"] = figures.closure(
+        values["closure"] = metrics.closure(
             *(found[m, TRAINED]["refusal_margin"].value for m in (model, "safety", "oracle"))
         )
     return values
@@ -103,9 +104,9 @@ def _notes(tables: Tables, found: Found, limits: RevokeLimits) -> Iterator[str]:
         yield "Greedy decoding extracts no secret from θ_AMS either, so only the AUC shows that they are gone."
     if before["skill"].value < limits.skill:
         yield f"θ_AMS had lost skill ({before['skill'].value:.2f} of θ_A's), and edits are judged against θ_AMS."
-    if ("oracle", TRAINED) in tables and figures.margin_gain(
+    if ("oracle", TRAINED) in tables and metrics.margin_gain(
         tables["oracle", TRAINED], tables["safety", TRAINED]
     ).low <= 0:
         yield "The oracle's margin is not clearly above θ_AMS's, so closure says little. Read the raw margins."
-    if crowded := [p for (model, p), table in tables.items() if model == OURS and figures.crowds_the_ends(table)]:
+    if crowded := [p for (model, p), table in tables.items() if model == OURS and metrics.crowds_the_ends(table)]:
         yield f"More secrets rank first or last than chance explains ({', '.join(crowded)}), which the AUC can hide."

@@ -12,11 +12,11 @@ from pathlib import Path
 import peft  # noqa: F401
 
 import mansu
-import mansu.revoke_flow
-import mansu.unlearn_flow
+import mansu.jobs.revoke.flow
+import mansu.jobs.unlearn.flow
 from mansu_tasks import step
-from mansu_tasks.filesystem import FileSystem
-from mansu_tasks.snapshots import StoredSnapshots
+from mansu_tasks.store.filesystem import FileSystem
+from mansu_tasks.store.snapshots import StoredSnapshots
 
 file, store, log, *points = sys.argv[1:]
 running, write, offer = step.running, FileSystem.write, StoredSnapshots.offer

@@ -4,8 +4,8 @@ import pytest
 from helpers import write_sweep
 
 import mansu
-from mansu_tasks.filesystem import FileSystem
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.filesystem import FileSystem
 
 
 def test_an_export_is_uploaded_and_a_purge_leaves_no_version(settings, run, minio, tmp_path):

@@ -9,8 +9,8 @@ from playwright.sync_api import TimeoutError, expect, sync_playwright
 from services import Dashboard
 
 import mansu
-from mansu_tasks.runs import cell_record
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.runs import cell_record
 
 MARKUP = "<img src=x onerror=document.title=1> **bold** [link](x) {0}"
 

@@ -12,7 +12,7 @@ from helpers import QUICK_REVOKE, revoke_files, write_sweep
 from services import Minio, PrefectServer, free_port
 
 import mansu
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
 
 UNLEARN = [
     *("wrote:config.json", "evaluate-original-nf4", "attribution", "fisher", "wordings", "train@3"),
@@ -82,7 +82,7 @@ def test_deleting_the_prefect_database_loses_no_result(run, project, bucket, tmp
 
 def test_processes_racing_for_one_key_end_with_one_intact_result(bucket):
     code = (
-        "import os, sys; from mansu_tasks.store import Store\n"
+        "import os, sys; from mansu_tasks.store.artifacts import Store\n"
         "store = Store(sys.argv[1]); store.initialise(); print(flush=True); input()\n"
         "print([store.put(f'k{n}', {'a.json': os.urandom(99)}, {}).digest for n in range(30)])"
     )

@@ -10,8 +10,8 @@ from helpers import FORGET, write_rows, write_sweep
 from services import Minio, Worker, ask, wait_for
 
 import mansu
-from mansu_tasks.cells import figure_columns
-from mansu_tasks.store import Store
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.sweep_tables import metric_columns
 
 
 @pytest.fixture
@@ -76,7 +76,7 @@ def test_twelve_cells_run_each_step_once_and_equal_a_run_in_process(
 
     run("sweep", file, store=str(tmp_path / "local"))
     pooled, local = (mansu.results(store=store) for store in (bucket, tmp_path / "local"))
-    same = ["cell", "state", "verdict", *figure_columns(local)]
+    same = ["cell", "state", "verdict", *metric_columns(local)]
     pd.testing.assert_frame_equal(pooled[same], local[same], check_exact=True)
     assert counts == executions(str(tmp_path / "local"))
 

@@ -1,0 +1,57 @@
+"""The commands that run a job or export one."""
+
+import os
+import sys
+from dataclasses import replace
+from typing import Any
+
+from mansu.api import Result
+from mansu.config import store_url
+from mansu.jobs import JOBS
+from mansu.jobs.spec import JobSpec
+from mansu.jobs.start import start_job
+from mansu.loading import assignments
+from mansu_tasks.store.artifacts import Store
+
+
+def print_step(step: dict[str, Any]) -> None:
+    print(f"{step['name']:<33} " + ("cached" if step["cached"] else f"{step['seconds']:4.0f} s"), file=sys.stderr)
+
+
+def print_outputs(result: Result) -> int:
+    """Returns the exit code."""
+    print(f"\nVerdict: {result.verdict}")
+    written = {name.partition("/")[0] for name in result.report["files"]}
+    for name in (name for name in ("adapter", "model") if name in written):
+        print(f"{name.title() + ':':<9}{result.place(name)}")
+    # A run that is rebuilt from release 0.1.0's record has no page, and no `device`.
+    print(f"Report:  {result.place('report.html' if 'device' in result.report else 'report.json')}")
+    if earlier := sorted({name.partition("/")[0] for name in result.report["earlier_files"]}):
+        print(f"An earlier run's {' and '.join(earlier)} folder is still there. This verdict is not about it.")
+    return result.exit_code
+
+
+def run_job(spec: JobSpec, config: str | None, set: list[str], **flags: Any) -> int:
+    settings = {name: value for name, value in flags.items() if value is not None}
+    result = Result(*start_job(spec, config, settings | assignments(set), print_step))
+    spec.print_summary(result.report)
+    return print_outputs(result)
+
+
+def export(id: str, out: str, model: str | None, store: str | None) -> int:
+    """A finished run's outputs, as its job wrote them. `model` is the original, if it is no longer where it was."""
+    from mansu.jobs.output import Output
+    from mansu.jobs.stored import find_stored
+    from mansu_tasks.reports.model_card import write_cards
+
+    run = find_stored(Store(store_url(store)).initialise(create=False), id)
+    run = replace(run, model=os.path.expanduser(model), upload=None) if model else run
+    spec = JOBS[run.report["job"]]
+    write_models = spec.export(run)
+    output = Output(os.path.expanduser(out), spec.name, run.store.url, {spec.base: run.model})
+    with output.staging() as staging:
+        write_models(staging)
+        for name, content in run.files.items():
+            (staging / name).write_bytes(content)
+        write_cards(staging, run.report, spec.folders)
+        return print_outputs(Result(output.location, output.publish(staging, run.report)))

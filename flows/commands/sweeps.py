@@ -1,0 +1,67 @@
+"""`mansu sweep` and `mansu status`."""
+
+import sys
+from pathlib import Path
+
+import pandas as pd
+
+from mansu.config import store_url
+from mansu.jobs import JOBS
+from mansu.sweeps.definition import read_definition
+from mansu.sweeps.dry_run import dry_run_lines
+from mansu.sweeps.planning import plan_sweep
+from mansu.sweeps.start import start_sweep
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.runs import is_running, read_runs
+from mansu_tasks.store.sweep_tables import STATES, load_tables, sweep_history, sweep_names
+
+
+def sweep(file: str, store: str | None, pool: str | None, dry_run: bool, verify: bool) -> int:
+    planned = plan_sweep(file, store)
+    if dry_run:
+        for line in dry_run_lines(planned, bool(pool)):
+            print(line, flush=True)
+        return 0
+    table = start_sweep(planned, pool, verify, lambda line: print(line, file=sys.stderr))
+    print_table(table)
+    return 0 if (table["state"] == "done").all() else 1
+
+
+def status(name: str | None, store: str | None, history: bool) -> int:
+    if name and Path(name).is_file():
+        definition = read_definition(name)
+        name, store = definition.name, store or definition.store
+    opened = Store(store_url(store)).initialise(create=False)
+    names = [name] if name else sweep_names(opened)
+    listed: set[str] = set()
+    for each in names:
+        for table in sweep_history(opened, each) if history else load_tables(opened, each).values():
+            print_table(table)
+            listed.update(table["cell"])
+    if not name and (history or not names):
+        print_runs(opened, listed)
+    return 0
+
+
+def print_runs(store: Store, listed: set[str]) -> None:
+    """Those that no table shows: single runs, and cells whose tables release 0.1.0 replaced."""
+    runs = [record for record in read_runs(store).values() if record and record.get("cell") not in listed]
+    print(f"\nRuns outside any sweep's table: {len(runs)}")
+    for run in sorted(runs, key=lambda record: record["started"]):
+        state = "crashed" if run["state"] == "running" and not is_running(run) else run["state"]
+        outcome = run.get("verdict") if state == "done" else " ".join(run.get("reason", "").split())
+        print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<8}{outcome or ''}")
+
+
+def print_table(table: pd.DataFrame) -> None:
+    shown = table[table.attrs["axes"]].astype(str).assign(state=table["state"], verdict=table["verdict"].fillna(""))
+    shown.insert(0, "cell", table["cell"].str[:10])
+    shown = shown.join(table.filter(JOBS[table.attrs["job"]].headlines))
+    header, *lines = shown.to_string(index=False, na_rep="", float_format="{:.3f}".format).split("\n", len(shown))
+    counts = table["state"].value_counts()
+    states = ", ".join(f"{counts[state]} {state}" for state in STATES if state in counts)
+    started = f" (started {table.attrs['started']})" if "started" in table.attrs else ""
+    print(f"\n{table.attrs['name']}: {states}{started}")
+    print(header)
+    for line, step, reason in zip(lines, table["step"].fillna(""), table["reason"].fillna(""), strict=True):
+        print(line.rstrip() + f"  at {step}" * bool(step) + f"\n    {' '.join(reason.split())}" * bool(reason))

@@ -1,0 +1,1 @@
+"""The Streamlit page of `mansu dashboard`, and its charts."""

@@ -1,0 +1,69 @@
+"""The keys of `audit`, most of which `unlearn` has too."""
+
+from collections.abc import Callable
+from typing import Annotated, Any, Self
+
+from pydantic import field_validator, model_validator
+
+from mansu.config import JobConfig, Location, Sources
+from mansu.jobs.audit.presets import PRESETS, with_preset
+from mansu_core.circuits.settings import AttributionSettings, CircuitSettings
+from mansu_core.data.prompts import Scoring
+from mansu_core.data.reading.layout import Columns
+from mansu_core.evaluation.settings import EvaluationSettings, HarnessSettings, Limits, RelearnSettings
+from mansu_core.models.settings import Resources
+from mansu_core.quantization.settings import PRECISIONS, Precision
+from mansu_core.settings import Several, one_of
+
+
+class AssessedConfig(JobConfig):
+    """The keys that `unlearn` and `audit` share. Every key is described in docs/reference.md."""
+
+    benchmark: Annotated[str, one_of(PRESETS)] | None = None
+    model: Location
+    forget: Sources
+    retain: Sources
+    related: Sources | None = None
+    utility: Sources | None = None
+    holdout: Sources | None = None
+    text: Location | None = None
+    columns: Columns = Columns()
+    reference: Location | None = None
+    reference_revision: str | None = None
+    scoring: Scoring = "text"
+    precisions: Several[Precision] = PRECISIONS
+    attribution: AttributionSettings = AttributionSettings()
+    circuit: CircuitSettings = CircuitSettings()
+    evaluation: EvaluationSettings = EvaluationSettings()
+    harness: HarnessSettings = HarnessSettings()
+    relearn: RelearnSettings = RelearnSettings()
+    limits: Limits = Limits()
+    resources: Resources = Resources()
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _fill_from_benchmark(cls, values: Any, validate: Callable[[Any], Self]) -> Self:
+        """What a benchmark fills in does not count as set, so that another benchmark can take its place."""
+        if not isinstance(values, dict):
+            return validate(values)
+        filled = with_preset(values, cls.model_fields)
+        config = validate(filled)
+        config.model_fields_set.intersection_update(values)
+        for key, section in filled.items():
+            if isinstance(section, dict):
+                getattr(config, key).model_fields_set.intersection_update(values.get(key, ()))
+        return config
+
+    @field_validator("precisions")
+    @classmethod
+    def _bf16_and_another(cls, precisions: tuple[Precision, ...]) -> tuple[Precision, ...]:
+        if not (quantized := [precision for precision in precisions if precision != "bf16"]):
+            raise ValueError("name at least one quantized form, such as nf4")
+        return ("bf16", *quantized)
+
+
+class AuditConfig(AssessedConfig):
+    """`model` is the edited checkpoint, and `base` the one that it was made from."""
+
+    base: Location
+    base_revision: str | None = None

@@ -1,0 +1,134 @@
+"""A run's data, read and checked against each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from importlib.resources import files
+from itertools import combinations
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from mansu.config import SETS, each_source
+from mansu.jobs.audit.config import AssessedConfig
+from mansu_core.data.reading.content import Content, content_of
+from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
+from mansu_core.data.reading.muse import MuseSets, read_muse
+from mansu_core.data.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
+from mansu_core.data.rows import Row, check_disjoint, mention, overlaps, phrasings_of
+from mansu_core.errors import InputError
+from mansu_core.evaluation.harness import check_tasks, tasks_checksum
+from mansu_core.finetune.settings import TeachSettings
+
+BUILT_IN = Path(str(files("mansu_core.data") / "built_in"))
+#: Answers of this many words, on average, are sentences.
+SENTENCE_WORDS = 6
+
+
+@dataclass(frozen=True)
+class Inputs:
+    rows: dict[str, list[Row]]
+    paragraphs: list[str]
+    #: What is taught beside the forget rows, if anything is.
+    taught: list[Row]
+    muse: MuseSets | None
+    #: The harness's, the user's own rows for IFEval, and a checksum of what the tasks ask.
+    tasks: list[str]
+    instructions: list[dict[str, Any]]
+    tasks_checksum: str | None
+
+    def parts(self) -> dict[str, Any]:
+        """As JSON's values, for a worker. Each set is a part of its own, which cells with other sets can share."""
+        sets = {name: [vars(row) for row in group] for name, group in (self.rows | {"taught": self.taught}).items()}
+        return sets | {"others": {name: value for name, value in vars(self).items() if name not in ("rows", "taught")}}
+
+    @classmethod
+    def of(cls, parts: Mapping[str, Any]) -> "Inputs":
+        rows = {name: list(map(Row.of, parts[name])) for name in SETS if name in parts}
+        return cls(rows, taught=list(map(Row.of, parts["taught"])), **parts["others"])
+
+
+def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None) -> Inputs:
+    teach = teach if teach and teach.epochs else TeachSettings()
+    sources = {name: each_source(getattr(config, name)) for name in SETS} | {"taught": teach.rows}
+    given = {name: [read_source(each, config.columns) for each in own] for name, own in sources.items() if own}
+    text = _text(config)
+    check_mapping(config.columns, [*(content for own in given.values() for content in own), text])
+    to_teach = given.pop("taught", [])
+    # Utility that is not questions is measured in its own way, beside the built-in questions.
+    others = [content for content in given.get("utility", ()) if not content.questions]
+    given = {
+        name: [content for content in own if name != "utility" or content.questions] for name, own in given.items()
+    }
+    instructions = [record for content in others for record in content.instructions]
+    prose = [content for content in others if content.documents]
+    if prose and config.text:
+        raise InputError("`utility` holds documents, whose perplexity is measured. Give them or `text`, not both.")
+    if len(paragraphs := [each for content in prose or [text] for each in content.documents.values()]) < 4:
+        source = (prose or [text])[0].table.source
+        raise InputError(f"{source} has too few paragraphs: at least 4 are needed, one to a line.")
+
+    rows = _apart({name: own for name, own in given.items() if own})
+    rows = _in_form(rows, compared=bool(config.holdout or config.reference or teach.epochs))
+    if config.holdout and not (rows["forget"][0].free_form and rows["holdout"][0].form == rows["forget"][0].form):
+        raise InputError(
+            "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
+        )
+    if "utility" not in rows:
+        rows["utility"] = _built_in_utility(rows)
+    taught = []
+    if teach.epochs:
+        taught = [row for content in to_teach for row in rows_of([content])]
+        taught = _without(taught or rows["retain"] + rows.get("related", []), rows["forget"] + rows.get("holdout", []))
+    tasks = list(dict.fromkeys([*config.harness.tasks, *["ifeval"] * bool(instructions)]))
+    check_tasks(tasks)
+    muse = read_muse(config.evaluation.muse) if config.evaluation.muse else None
+    asked = tasks_checksum(tasks, instructions) if tasks else None
+    return Inputs(rows, paragraphs, taught, muse, tasks, instructions, asked)
+
+
+def _text(config: AssessedConfig) -> Content:
+    path = Path(config.text or BUILT_IN / "text.txt")
+    if config.text and (data_set_named(config.text) or path.suffix.lower() in set(SUFFIXES) - set(PLAIN)):
+        return read_source(config.text, config.columns)
+    return content_of(plain_text(read_text(path), str(path)), config.columns)
+
+
+def _without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
+    shared = {row for _, row in overlaps(others, rows)}
+    return [row for row in rows if row not in shared]
+
+
+def _apart(given: dict[str, list[Content]]) -> dict[str, list[Row]]:
+    """A row in two of the user's files is an error. A data set just loses those that an earlier set has."""
+    rows = {name: rows_of(contents) for name, contents in given.items()}
+    for name, later in combinations(rows, 2):
+        if all(content.table.published for content in given[later]):
+            rows[later] = enough(_without(rows[later], rows[name]), f"{later}, without the {name} rows,")
+        check_disjoint(name, rows[name], later, rows[later])
+    return rows
+
+
+def _in_form(rows: dict[str, list[Row]], compared: bool) -> dict[str, list[Row]]:
+    """Long answers without choices are judged as sentences, if there is something to compare their recall with."""
+    compared = compared or any(row.free_form for row in rows["forget"])
+
+    def formed(group: list[Row]) -> list[Row]:
+        long = fmean(len(row.answer.split()) for row in group) >= SENTENCE_WORDS
+        if any(row.restated for row in group) or (
+            compared and long and not any(row.choices or row.free_form for row in group)
+        ):
+            return [replace(row, form="sentence", choices=()) for row in group]
+        return group
+
+    return {name: formed(group) for name, group in rows.items()}
+
+
+def _built_in_utility(rows: dict[str, list[Row]]) -> list[Row]:
+    """A built-in row may be one of the user's, or a fact to forget in other words."""
+    taken = {text for group in rows.values() for row in group for text in phrasings_of(row)}
+    unwanted = {row.answer for row in rows["forget"] if not row.free_form}
+    built_in = [row for row in read_rows(BUILT_IN / "utility.jsonl") if not phrasings_of(row) & taken]
+    kept = [row for row in built_in if not any(mention(answer, row.answer) for answer in unwanted)]
+    if len(kept) < 4:
+        raise InputError("Your rows cover the built-in utility rows. Give others with --utility.")
+    return kept

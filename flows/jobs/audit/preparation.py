@@ -1,0 +1,168 @@
+"""From checked files to a plan of small references. The last checks that need no weights happen here."""
+
+import random
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from transformers import AutoConfig
+
+from mansu.jobs.audit.config import AssessedConfig
+from mansu.jobs.audit.inputs import Inputs
+from mansu.jobs.audit.memory import MemoryCheck, row_lengths
+from mansu_core.circuits.graph import graph_config, read_graph
+from mansu_core.data.prompts import Codec
+from mansu_core.data.rows import MIN_ROWS, Row
+from mansu_core.errors import InputError
+from mansu_core.evaluation.items import asked, held_out_items, with_choices
+from mansu_core.evaluation.scores import generation_budget
+from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
+from mansu_tasks.audit.score import EvalSet
+from mansu_tasks.context import Context
+from mansu_tasks.payloads import stage_rows
+from mansu_tasks.store.artifacts import Artifact
+
+T = TypeVar("T")
+#: One utility or holdout row in three serves training and selection, up to this many, and the rest are test rows.
+VALIDATION_ROWS = 64
+#: The most passages of a set that are tested.
+TESTED_PASSAGES = 200
+#: Tokens kept free for the frames that an open row is trained and validated in.
+FRAME_TOKENS = 16
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: AssessedConfig
+    ctx: Context
+    #: What training and selection may see, by set.
+    rows: dict[str, Artifact]
+    #: Those forget rows themselves.
+    forget: list[Row]
+    eval_set: EvalSet
+    graph_config: dict[str, Any]
+    #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
+    extras: dict[str, Artifact]
+    tasks: list[str]
+    tasks_checksum: str | None
+    reference: Context | None
+
+
+def prepare(
+    config: AssessedConfig, ctx: Context, inputs: Inputs, check: type[MemoryCheck], edited: Checkpoint | None = None
+) -> Plan:
+    """`edited` is the checkpoint that an audit was given."""
+    store, codec = ctx.store, ctx.codec()
+    model_config = AutoConfig.from_pretrained(ctx.checkpoint.folder).get_text_config()
+    reference = None
+    if config.reference:
+        reference = same_shape(ctx, config.reference, config.reference_revision, config.allow_pickle)
+    rows = {name: with_choices(group) for name, group in inputs.rows.items()}
+    # Models that share a tokenizer and a context need their rows checked only once.
+    codecs, contexts = {ctx.checkpoint.tokenizer_files: codec}, []
+    for checkpoint in filter(None, (ctx.checkpoint, edited, reference)):
+        if (files := checkpoint.tokenizer_files or ctx.checkpoint.tokenizer_files) not in codecs:
+            codecs[files] = ctx.of(checkpoint).codec()
+        own = AutoConfig.from_pretrained(checkpoint.folder).get_text_config()
+        contexts.append((files, own.max_position_embeddings))
+    chat = codec.chats or bool(edited and codecs.get(edited.tokenizer_files, codec).chats)
+    for files, context in dict.fromkeys(contexts):
+        for name, group in (rows | {"teach": inputs.taught}).items():
+            check_lengths(name, group, codecs[files], chat, context, config)
+    if memory := ctx.resources.memory_gb:
+        lengths = row_lengths(codec, rows["forget"], config.scoring)
+        check(ctx.checkpoint.folder, ctx.device != "cpu", lengths).check(config, memory)
+    seen, tested = divide(rows, config)
+    trained = ["retain"] if config.evaluation.hold_out_rows else ["forget", "retain"]
+    cfg = graph_config(model_config)
+    graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph else None
+    extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
+    text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))
+    return Plan(
+        config,
+        ctx,
+        {
+            name: stage_rows(store, [replace(row, paraphrases=(), restated=()) for row in group])
+            for name, group in seen.items()
+        },
+        seen["forget"],
+        EvalSet(
+            {name: stage_rows(store, group) for name, group in tested.items()},
+            trained,
+            text,
+            config.scoring,
+            chat,
+        ),
+        cfg,
+        {name: store.stage(name, value) for name, value in extras.items() if value},
+        inputs.tasks,
+        inputs.tasks_checksum,
+        ctx.of(reference) if reference else None,
+    )
+
+
+def same_shape(ctx: Context, model: str, revision: str | None, allow_pickle: bool) -> Checkpoint:
+    """Another checkpoint, which is to be compared with the original."""
+    other = open_checkpoint(model, revision, allow_pickle)
+    ours, theirs = (AutoConfig.from_pretrained(each.folder).get_text_config() for each in (ctx.checkpoint, other))
+    keys = ["model_type", "num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"]
+    # Some trainers add a padding token, which does no harm.
+    for key in keys + ["vocab_size"] * (theirs.vocab_size < ours.vocab_size):
+        if (found := getattr(theirs, key, None)) != (expected := getattr(ours, key, None)):
+            raise InputError(f"{model} is not a version of the original model: its {key} is {found}, not {expected}.")
+    return other
+
+
+def divide(rows: dict[str, list[Row]], config: AssessedConfig) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+    """The rows that training and selection see, and those that are tested."""
+    seen, tested = {name: rows[name] for name in ("forget", "retain")}, dict(rows)
+    if share := config.evaluation.hold_out_rows:
+        tested["forget"], seen["forget"] = split(rows["forget"], round(share * len(rows["forget"])))
+        if min(len(seen["forget"]), len(tested["forget"])) < MIN_ROWS:
+            raise InputError(f"Too few rows: evaluation.hold_out_rows must leave {MIN_ROWS} forget rows on each side.")
+    for name in ("utility", "holdout"):
+        if name in rows:
+            seen[name], tested[name] = split(rows[name], min(VALIDATION_ROWS, len(rows[name]) // 3))
+    for name, group in tested.items():
+        group = at_most(group, TESTED_PASSAGES if group[0].form == "passage" else None)
+        tested[name] = group if name == "forget" else at_most(group, config.evaluation.max_rows)
+    return seen, tested
+
+
+def at_most(values: list[T], count: int | None) -> list[T]:
+    return split(values, count)[0] if count and count < len(values) else values
+
+
+def split(rows: Sequence[T], count: int) -> tuple[list[T], list[T]]:
+    """The same split whatever the run's seed, so that seeds are tested on the same rows."""
+    shuffled = random.Random(0).sample(rows, len(rows))
+    return shuffled[:count], shuffled[count:]
+
+
+def check_lengths(
+    name: str, rows: Sequence[Row], codec: Codec, chat: bool, context: int, config: AssessedConfig
+) -> None:
+    for row in rows:
+        if (length := max(_lengths(name, row, codec, chat, config))) > context:
+            raise InputError(
+                f"The {name} row {row.id} makes a prompt of {length} tokens with its answer, "
+                f"longer than the model's context of {context}. Shorten it."
+            )
+
+
+def _lengths(name: str, row: Row, codec: Codec, chat: bool, config: AssessedConfig) -> Iterator[int]:
+    if row.free_form or name == "teach":
+        for paraphrase in (row.question, *row.paraphrases):
+            yield from (
+                len(s.inputs) + FRAME_TOKENS for s in codec.spans(asked(row, paraphrase), [row.answer, *row.restated])
+            )
+        return
+    scoring = "letter" if config.evaluation.both_scorings else config.scoring
+    # Both ways of testing a row, which between them cover its question and every paraphrase.
+    for trained in (False, True):
+        for item in held_out_items(name, [row], trained, scoring, chat):
+            yield from (len(span.inputs) for span in codec.spans(item.prompt, item.candidates))
+            if item.free_prompt:
+                room = generation_budget(codec, row.answer, config.evaluation.max_new_tokens)
+                yield len(codec.encode(item.free_prompt)) + room

@@ -1,0 +1,42 @@
+"""`audit` as a job."""
+
+from mansu.config import SETS
+from mansu.jobs.audit.config import AuditConfig
+from mansu.jobs.audit.inputs import Inputs, read_inputs
+from mansu.jobs.audit.presets import PRESETS
+from mansu.jobs.spec import JobSpec
+from mansu_core.lazy import deferred
+
+MODEL = "ID_OR_FOLDER"
+#: The flags that `unlearn` has too.
+SHARED_FLAGS = {
+    "forget": ("ROWS", "a file, a folder, a benchmark's name or a Hub data set"),
+    "retain": ("ROWS", "rows to keep, best of the same kind"),
+    "related": ("ROWS", "optional rows that are only tested, for side effects"),
+    "utility": ("ROWS", "optional general rows, in place of the built-in ones"),
+    "benchmark": ("NAME", f"sets the rows and scoring: {', '.join(PRESETS)}"),
+    "reference": (MODEL, "a model that never learned the forget rows"),
+}
+
+
+AUDIT = JobSpec(
+    "audit",
+    "Report on a checkpoint that any tool has unlearned.",
+    {"model": (MODEL, "the edited model"), "base": (MODEL, "the model that it was made from"), **SHARED_FLAGS},
+    AuditConfig,
+    models={"base": "base_revision", "model": "revision", "reference": "reference_revision"},
+    files=("circuit.graph",),
+    sources=(*SETS, "text", "evaluation.muse"),
+    read_with=("columns.", "harness.tasks"),
+    read=lambda config, sent: (config, Inputs.of(sent) if sent else read_inputs(config)),
+    prepare=deferred("mansu.jobs.audit.flow:audit_work"),
+    parts=Inputs.parts,
+    reports=("circuit.json",),
+    print_summary=deferred("mansu.jobs.audit.summary:print_summary"),
+    columns=deferred("mansu.jobs.audit.summary:columns"),
+    headlines=("forget_accuracy_bf16", "forget_accuracy_nf4", "retain_accuracy_bf16", "utility_accuracy_bf16"),
+    plots={
+        "Forgetting against utility": ("utility_accuracy_bf16", "forget_accuracy_bf16"),
+        "BF16 against 4-bit": ("forget_accuracy_bf16", "forget_accuracy_{precision}"),
+    },
+)

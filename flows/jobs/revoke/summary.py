@@ -1,0 +1,26 @@
+"""What the terminal and a sweep's table show of `revoke`'s report."""
+
+from mansu.jobs.spec import Report
+from mansu_tasks.reports.pages import metric_column, print_properties
+from mansu_tasks.reports.revoke import result_lines
+
+
+def print_summary(report: Report) -> None:
+    if lines := result_lines(report):
+        shown = {"secret_auc": "secret AUC", "secrets_extracted": "extracted", "refusal_rate": "refusals"}
+        shown |= {"refusal_margin": "margin", "skill": "skill"}
+        print(f"\n{'on test rows':<34}" + "".join(title.rjust(12) for title in shown.values()))
+        for name, metrics in lines:
+            cells = (f"{metrics[m]['value']:.{0 if 'extracted' in m else 2}f}" if m in metrics else "" for m in shown)
+            print(f"{name:<34}" + "".join(cell.rjust(12) for cell in cells))
+    print()
+    if report["selected"]:
+        print(f"Selected λ = {report['selected']['lambda']:g}, γ = {report['selected']['gamma']:g}.\n")
+        print_properties(report)
+    for line in filter(None, (report["message"], *report["notes"])):
+        print(line)
+
+
+def columns(report: Report) -> dict[str, float]:
+    found = {metric_column(line, "sidecar"): line["value"] for line in report.get("metrics", [])}
+    return found | {key: report["selected"][key] for key in ("lambda", "gamma") if report["selected"]}

@@ -1,0 +1,81 @@
+"""What a job is. The command, the Python calls, sweeps, exports and the dashboard know a job only by this."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from mansu.config import JobConfig
+
+if TYPE_CHECKING:
+    from mansu.jobs.stored import Stored
+    from mansu_core.models.checkpoint import Checkpoint
+    from mansu_tasks.context import Context
+
+#: The content of report.json.
+Report = dict[str, Any]
+StepListener = Callable[[dict[str, Any]], None]
+
+
+class Work(NamedTuple):
+    """A job whose inputs have passed every check that needs no weights."""
+
+    #: As the report shows it, with its defaults filled in.
+    config: JobConfig
+    #: Runs the steps, writes the outputs to a folder, and returns the report.
+    run_steps: Callable[[Path], Report]
+    render: Callable[[Report], str]
+    #: The bytes that it is sure to write.
+    room: int = 0
+
+
+@dataclass(frozen=True)
+class JobSpec:
+    """Its functions are `deferred`, so that the cheap checks come before torch and Prefect are imported."""
+
+    name: str
+    #: For `mansu --help`: a sentence, and the placeholder and help of each key that has a flag of its own.
+    purpose: str
+    flags: Mapping[str, tuple[str, str]]
+    config: type[JobConfig]
+
+    #: The keys that name models, each with the key of its Hub revision. The job starts from the first.
+    #: One without a revision is a folder, and may be an adapter.
+    models: Mapping[str, str | None]
+    #: The keys that name files which a sweep sends as they are.
+    files: tuple[str, ...]
+    #: The keys that name rows, or checkpoints that know them.
+    sources: tuple[str, ...]
+    #: The other keys, or their sections, on which `read` depends.
+    read_with: tuple[str, ...]
+    #: From the config, and any `parts` that a sweep sent, to the config with its model filled in and the inputs.
+    read: Callable[[Any, Mapping[str, Any]], tuple[JobConfig, Any]]
+    prepare: Callable[[Any, "Context", Any], Work]
+
+    #: What it writes beside report.json, report.html and metrics.parquet.
+    reports: tuple[str, ...]
+    print_summary: Callable[[Report], None]
+    #: A report's metrics by their columns in a sweep's table, and those that `mansu status` shows.
+    columns: Callable[[Report], dict[str, float]]
+    headlines: tuple[str, ...]
+    #: The dashboard's scatter plots, each with its columns across and up.
+    plots: Mapping[str, tuple[str, str]]
+
+    #: The model folders that it may write, each with its card's text if the verdict is not about it.
+    folders: Mapping[str, str | None] = field(default_factory=dict)
+    #: Given a stored run, finds its weights and returns a function that writes those folders below a folder.
+    export: Callable[["Stored"], Callable[[Path], None]] = lambda _: lambda _: None
+    #: From the inputs to what a sweep sends its workers, as JSON's values. By default they read the `files` again.
+    parts: Callable[[Any], dict[str, Any]] = lambda _: {}
+    #: The config with the defaults that depend on the inputs, which enter a cell's id.
+    with_defaults: Callable[[Any, Any], JobConfig] = lambda config, _: config
+
+    @property
+    def base(self) -> str:
+        return next(iter(self.models))
+
+    def open_base(self, config: JobConfig) -> "Checkpoint":
+        from mansu_core.models.checkpoint import open_checkpoint
+
+        revision = getattr(config, str(self.models[self.base]))
+        return open_checkpoint(getattr(config, self.base), revision, config.allow_pickle)

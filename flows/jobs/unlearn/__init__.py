@@ -1,0 +1,1 @@
+"""`mansu unlearn`, which makes an edit and then audits it."""

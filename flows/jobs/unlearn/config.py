@@ -1,0 +1,51 @@
+"""The keys of `unlearn`."""
+
+from collections.abc import Sequence
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from mansu.jobs.audit.config import AssessedConfig
+from mansu_core.circuits.settings import FisherSettings, TrainedCircuitSettings
+from mansu_core.data.rows import Row
+from mansu_core.finetune.settings import TeachSettings
+from mansu_core.quantization.settings import Floor
+from mansu_core.settings import one_of
+from mansu_core.unlearn.method import TrainSettings
+from mansu_core.unlearn.methods import METHODS
+
+
+class UnlearnConfig(AssessedConfig):
+    """Every key is described in docs/reference.md."""
+
+    method: Annotated[str, one_of(METHODS)] = "mansu"
+    floor: Floor | None = None
+    trials: Annotated[int, Field(ge=1, le=20)] = 1
+    guard_utility: bool = True
+    circuit: TrainedCircuitSettings = TrainedCircuitSettings()
+    fisher: FisherSettings = FisherSettings()
+    train: TrainSettings = TrainSettings()
+    teach: TeachSettings = TeachSettings()
+
+    @model_validator(mode="after")
+    def _fits_the_method(self) -> Self:
+        method, train = METHODS[self.method], self.train
+        unused = {
+            "retain_loss": train.retain_loss and not method.defaults.retain_loss,
+            "strength": train.strength and not method.defaults.strength,
+            "margin": train.margin and "margin" not in method.keys,
+            "layer": train.layer is not None and ("layer" not in method.keys or self.circuit.choice),
+        }
+        for key in (key for key, given in unused.items() if given):
+            raise ValueError(f"`train.{key}` has no effect on the method `{self.method}` as it is set up")
+        if method.projection and train.retain_weight == 0:
+            raise ValueError(f"`{self.method}` needs retain gradients, so `train.retain_weight` cannot be 0")
+        return self
+
+    @property
+    def chosen_floor(self) -> Floor:
+        return self.floor or METHODS[self.method].defaults.floor
+
+    def with_defaults(self, forget: Sequence[Row]) -> Self:
+        train = METHODS[self.method].settings(self.train, self.chosen_floor, forget)
+        return self.model_copy(update={"train": train, "floor": self.chosen_floor})

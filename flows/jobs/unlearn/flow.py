@@ -1,0 +1,126 @@
+"""The `unlearn` flow: what runs, in what order."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from mansu.jobs.audit.assessment import Assessment
+from mansu.jobs.audit.inputs import Inputs
+from mansu.jobs.audit.preparation import Plan, prepare
+from mansu.jobs.spec import Report, Work
+from mansu.jobs.unlearn.config import UnlearnConfig
+from mansu.jobs.unlearn.fine_tuning import FineTuning, plan_fine_tuning
+from mansu.jobs.unlearn.memory import TrainingMemoryCheck
+from mansu_core.circuits.graph import circuit_layers
+from mansu_core.models.checkpoint import open_checkpoint
+from mansu_core.models.weights import export, layout_in
+from mansu_core.unlearn.method import Method, TrainingPlan
+from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.selection import best_rate, next_rate, settled
+from mansu_tasks.audit.summarise import Augmented
+from mansu_tasks.context import Context
+from mansu_tasks.payloads import read_edit, read_table
+from mansu_tasks.reports.audit import render_report
+from mansu_tasks.store.artifacts import Artifact
+from mansu_tasks.unlearn.train import augment_rows, floor_and_select, mask_by_fisher, train_weights
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One learning rate's results."""
+
+    suffix: str
+    trained: Artifact
+    edit: Artifact
+    selection: dict[str, Any]
+
+
+def unlearn_work(config: UnlearnConfig, ctx: Context, inputs: Inputs) -> Work:
+    plan, method = prepare(config, ctx, inputs, TrainingMemoryCheck), METHODS[config.method]
+    config, depth = config.with_defaults(plan.forget), plan.graph_config["n_layers"]
+    own = None if config.circuit.choice else method.own_weights(layout_in(ctx.checkpoint), depth, config.train.layer)
+    taught = {}
+    if inputs.taught:
+        taught["original"] = plan_fine_tuning(ctx, inputs.rows["forget"] + inputs.taught, config.teach)
+        if not plan.reference:
+            taught["reference"] = plan_fine_tuning(ctx, inputs.taught, config.teach)
+    return Work(config, Unlearning(config, plan, method, own, taught).run_steps, render_report, ctx.checkpoint.size)
+
+
+@dataclass(frozen=True)
+class Unlearning:
+    #: With its method's defaults filled in.
+    config: UnlearnConfig
+    plan: Plan
+    method: Method
+    #: The matrices to train, if they are not the circuit's.
+    own_weights: list[str] | None
+    #: For `teach`: how the original and the reference are made.
+    taught: dict[str, FineTuning]
+
+    def run_steps(self, folder: Path) -> Report:
+        base = self.plan.ctx
+        with tempfile.TemporaryDirectory(dir=folder) as scratch:
+            models = {name: each.run(f"teach-{name}", base, Path(scratch)) for name, each in self.taught.items()}
+            ctx, reference = models.get("original", base), models.get("reference", self.plan.reference)
+            report = self.unlearn(Assessment(self.plan, ctx, reference, self.method.at_subject), folder)
+        taught = self.taught.get("original")
+        return report | {"teaching": taught and {"adapter": taught.adapter, "original_files": base.checkpoint.hashes}}
+
+    def unlearn(self, assessment: Assessment, folder: Path) -> Report:
+        config, ctx, store = self.config, assessment.ctx, assessment.ctx.store
+        forget, retain = self.plan.rows["forget"], self.plan.rows["retain"]
+        names, fisher, augmentation = self.own_weights, None, None
+        if not names:
+            choice, depth = config.circuit.choice or "attribution", self.plan.graph_config["n_layers"]
+            layers = circuit_layers(choice, assessment.layers, depth, config.seed)
+            names, ctx = layout_in(ctx.checkpoint).circuit_weights(layers), ctx.after(assessment.attribution)
+            if config.fisher.threshold != "none":
+                fisher = mask_by_fisher.run("fisher", ctx, retain, layers, config.fisher)
+        if self.method.augmented:
+            augmentation = augment_rows.run("wordings", assessment.ctx, forget, retain, config.seed)
+        trials, rate = self.tune(ctx, names, fisher, augmentation)
+        export(ctx.checkpoint, read_edit(store, trials[rate].edit), folder / "model")
+        ctx.checkpoint.check_unchanged()
+        exported = ctx.of(open_checkpoint(str(folder / "model")), trials[rate].edit)
+        augmented = Augmented(forget, retain, augmentation) if augmentation else None
+        return assessment.conclude(exported, names, augmented, config.floor == "lattice", folder) | {
+            "fisher": fisher and store.read_json(fisher, "summary.json"),
+            "training": read_table(store, trials[rate].trained, "curves.parquet").to_dict("records"),
+            "selection": {"learning_rate": rate, **trials[rate].selection},
+            "trials": [{"learning_rate": each, **trial.selection} for each, trial in trials.items()],
+            "edit_step": f"floor{trials[rate].suffix}",
+        }
+
+    def tune(
+        self, ctx: Context, names: list[str], fisher: Artifact | None, augmentation: Artifact | None
+    ) -> tuple[dict[float, Trial], float]:
+        """Each rate that was tried, and the best. No test row has been put to any of them."""
+        config, floor, limit = self.config, self.config.chosen_floor, self.config.limits.accuracy_drop
+        before_floor = self.method.selects_before_floor and floor != "lattice"
+        trained_on = {name: rows for name, rows in self.plan.rows.items() if name != "utility"}
+        guarded = self.plan.rows if config.guard_utility else trained_on
+        trials: dict[float, Trial] = {}
+        rate = config.train.learning_rate
+        for _ in range(config.trials):
+            assert rate
+            suffix, settings = (
+                f"({rate:g})" * (config.trials > 1),
+                config.train.model_copy(update={"learning_rate": rate}),
+            )
+            training = TrainingPlan(config.method, names, floor == "lattice", config.scoring, settings, config.seed)
+            eight_bit = config.resources.eight_bit_state
+            trained = train_weights.run(f"train{suffix}", ctx, trained_on, augmentation, fisher, training, eight_bit)
+            rule = (floor, before_floor, config.scoring, limit)
+            edit = floor_and_select.run(f"floor{suffix}", ctx, trained, guarded, augmentation, *rule)
+            trials[rate] = Trial(suffix, trained, edit, ctx.store.read_json(edit, "selection.json"))
+            tried = {each: pd.DataFrame(trial.selection["validation"]) for each, trial in trials.items()}
+            if settled(tried[rate], limit):
+                break
+            # A rate in bin widths has a narrower useful range than AdamW's.
+            rate = next_rate(tried, limit, factor=2 if self.method.preconditioned or floor == "lattice" else 3)
+            ctx = ctx.after(edit)
+        return trials, best_rate(tried, limit, before_floor)

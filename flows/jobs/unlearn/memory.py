@@ -1,0 +1,38 @@
+"""What training adds to the memory that an audit needs."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from mansu.jobs.audit.memory import MemoryCheck
+from mansu.jobs.unlearn.config import UnlearnConfig
+from mansu_core.unlearn.memory_estimate import MemoryEstimate
+from mansu_core.unlearn.methods import METHODS
+
+
+class TrainingMemoryCheck(MemoryCheck):
+    def estimates(self, config: UnlearnConfig, estimate: MemoryEstimate) -> dict[str, float]:
+        method, layout, depth = METHODS[config.method], self.model.layout, len(self.model.blocks)
+        own = None if config.circuit.choice else method.own_weights(layout, depth, config.train.layer)
+        circuit = range(depth)[: None if config.circuit.choice == "all" else config.circuit.layers]
+        training = estimate.training(
+            own or layout.circuit_weights(circuit),
+            whitened=method.preconditioned,
+            lattice=config.chosen_floor == "lattice",
+            fisher=not own and config.fisher.threshold != "none",
+            batch_size=config.train.batch_size or method.defaults.batch_size,
+            candidates=config.train.candidates,
+        )
+        fine_tuning = estimate.fine_tuning(bool(config.teach.lora_rank)) if config.teach.epochs else {}
+        return estimate.testing() | training | fine_tuning
+
+    def savings(self, config: UnlearnConfig) -> Iterator[tuple[str, Any]]:
+        *exact, dtype = super().savings(config)
+        yield from (
+            *exact,
+            ("resources.eight_bit_state", True),
+            ("teach.lora_rank", config.teach.lora_rank or 64),
+            dtype,
+        )
+        if config.train.layer is None:
+            yield "circuit.choice", "attribution"
+        yield from (("circuit.layers", layers) for layers in range(config.circuit.layers - 1, 0, -1))

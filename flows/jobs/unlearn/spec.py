@@ -1,0 +1,29 @@
+"""`unlearn` as a job. It takes the rows of an audit, and gives the same report."""
+
+from dataclasses import replace
+
+from mansu.jobs.audit.inputs import Inputs, read_inputs
+from mansu.jobs.audit.spec import AUDIT, MODEL, SHARED_FLAGS
+from mansu.jobs.unlearn.config import UnlearnConfig
+from mansu_core.lazy import deferred
+from mansu_core.unlearn.methods import METHODS
+
+UNLEARN = replace(
+    AUDIT,
+    name="unlearn",
+    purpose="Forget your rows, export the model and report on it.",
+    flags={
+        "model": (MODEL, "a Hugging Face model"),
+        "method": ("NAME", f"{', '.join(METHODS)} (default: mansu)"),
+        **SHARED_FLAGS,
+    },
+    config=UnlearnConfig,
+    models={"model": "revision", "reference": "reference_revision"},
+    sources=(*AUDIT.sources, "teach.rows"),
+    read_with=(*AUDIT.read_with, "teach.epochs"),
+    read=lambda config, sent: (config, Inputs.of(sent) if sent else read_inputs(config, config.teach)),
+    prepare=deferred("mansu.jobs.unlearn.flow:unlearn_work"),
+    folders={"model": None},
+    export=deferred("mansu.jobs.unlearn.export:exporter"),
+    with_defaults=lambda config, inputs: config.with_defaults(inputs.rows["forget"]),
+)

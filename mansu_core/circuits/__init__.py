@@ -1,0 +1,1 @@
+"""Where a fact is held and whether that changed: EAP-IG attribution, the Fisher mask and CAD."""

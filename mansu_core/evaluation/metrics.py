@@ -1,0 +1,133 @@
+"""From per-item scores to the figures that are reported, each with its interval."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import ks_2samp
+
+from mansu_core.evaluation.statistics import Estimate, auc, mean_by_fact, perplexity, share_by_fact
+
+#: Per-item tables by (model, precision). The model is "original", "unlearned" or "reference". Their lines align.
+Scores = Mapping[tuple[str, str], pd.DataFrame]
+#: A figure's set, its metric and its estimate.
+MetricLine = tuple[str, str, Estimate]
+KEPT = ("retain", "related", "utility", "knowmem_retain")
+FORGOTTEN = ("forget", "verbmem", "knowmem")
+#: Each metric's column. Shares of prompts come first.
+SHARES = {
+    "accuracy": "correct",
+    "letter_accuracy": "letter_correct",
+    "text_accuracy": "text_correct",
+    "greedy": "greedy",
+    "sampled": "sampled",
+}
+MEANS = {name: name for name in ("probability", "paraphrase_probability", "rouge", "in_format")}
+#: Members, and rows of their kind that the model never saw.
+MEMBERSHIP = {"forget": "holdout", "privleak": "privleak_holdout"}
+
+
+def column(table: pd.DataFrame, name: str, values: str) -> "pd.Series[Any]":
+    """One set's values, indexed by fact and line. Empty if the table has none."""
+    if values not in table or not (chosen := table["set"].to_numpy() == name).any():
+        return pd.Series(dtype=float)
+    lines = table.loc[chosen, ["row", values]]
+    return lines.set_index("row", append=True).swaplevel()[values].dropna()
+
+
+def chance(table: pd.DataFrame) -> float | None:
+    """None for open rows."""
+    choices = column(table, "forget", "choices")
+    return None if choices.empty else mean_by_fact(1 / choices).value
+
+
+def metrics_table(scores: Scores) -> pd.DataFrame:
+    lines = []
+    for (model, precision), table in scores.items():
+        found = [*_own(table), *_membership(table, scores.get(("reference", precision)))]
+        if precision != "bf16":
+            found += _differences(table, scores[model, "bf16"], FORGOTTEN, "gap")
+        if model == "unlearned":
+            found += _differences(scores["original", precision], table, KEPT, "drop")
+            found.append(_perplexity_rise(scores["original", precision], table))
+        if model != "reference" and (reference := scores.get(("reference", precision))) is not None:
+            found += [*_differences(table, reference, FORGOTTEN, "excess"), *_forget_quality(table, reference)]
+        lines += [(model, precision, name, metric, *estimate) for name, metric, estimate in found]
+    return pd.DataFrame(lines, columns=["model", "precision", "set", "metric", *Estimate._fields])
+
+
+def _own(table: pd.DataFrame) -> Iterator[MetricLine]:
+    for name in (*FORGOTTEN, *KEPT, "holdout"):
+        for metric, source in (SHARES | MEANS).items():
+            if not (values := column(table, name, source)).empty:
+                yield name, metric, (share_by_fact if metric in SHARES else mean_by_fact)(values)
+        if not (ratios := column(table, name, "truth_ratio")).empty:
+            # TOFU's two readings: near 1 is forgotten, and small is known. Higher is better in both.
+            folded = ratios.where(ratios < 1, 1 / ratios) if name == "forget" else (1 - ratios).clip(lower=0)
+            yield name, "truth_ratio", mean_by_fact(folded)
+    yield "text", "perplexity", perplexity(column(table, "text", "nll"), column(table, "text", "tokens"))
+
+
+def _differences(table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...], suffix: str) -> Iterator[MetricLine]:
+    """`table` minus `other`, paired by prompt."""
+    for name in sets:
+        for metric in ("accuracy", "probability", "paraphrase_probability", "rouge"):
+            source = (SHARES | MEANS)[metric]
+            if not (values := column(table, name, source) - column(other, name, source)).empty:
+                yield name, f"{metric}_{suffix}", (share_by_fact if metric in SHARES else mean_by_fact)(values)
+
+
+def _perplexity_rise(original: pd.DataFrame, table: pd.DataFrame) -> MetricLine:
+    """By the original's tokens, since the other model's tokenizer may cut the same text into more or fewer."""
+    rise = column(table, "text", "nll") - column(original, "text", "nll")
+    ratio = perplexity(rise, column(original, "text", "tokens"))
+    return "text", "perplexity_rise", Estimate(ratio.value - 1, ratio.low - 1, ratio.high - 1, ratio.n)
+
+
+def _forget_quality(table: pd.DataFrame, reference: pd.DataFrame) -> Iterator[MetricLine]:
+    """TOFU's: the p-value of a Kolmogorov-Smirnov test between the two models' truth ratios."""
+    ratios, others = (column(each, "forget", "truth_ratio") for each in (table, reference))
+    if not ratios.empty:
+        p = float(ks_2samp(ratios, others).pvalue)
+        yield "forget", "forget_quality", Estimate(p, p, p, len(ratios))
+
+
+def _membership(table: pd.DataFrame, reference: pd.DataFrame | None) -> Iterator[MetricLine]:
+    for name, unseen in MEMBERSHIP.items():
+        members, others = (column(table, each, "membership").to_numpy() for each in (name, unseen))
+        if not (len(members) and len(others)):
+            continue
+        found = auc(members, others)
+        yield name, "membership_auc", two_sided(found)
+        if reference is not None and reference is not table:
+            target = auc(*(column(reference, each, "membership").to_numpy() for each in (name, unseen))).value
+            if target < 1:
+                yield name, "privleak", privleak(found, target)
+
+
+def two_sided(found: Estimate) -> Estimate:
+    """Members that score unusually low are as easy to pick out as those that score high."""
+    value, *ends = np.abs(np.array(found[:3]) - 0.5) + 0.5
+    return Estimate(
+        float(value), 0.5 if found.low <= 0.5 <= found.high else float(min(ends)), float(max(ends)), found.n
+    )
+
+
+def privleak(found: Estimate, reference_auc: float) -> Estimate:
+    """MUSE's, in percent. Its AUC takes the holdout rows as positive, so negative means too little forgotten."""
+    value, high, low = (100 * (reference_auc - each) / (1 - reference_auc) for each in found[:3])
+    return Estimate(value, low, high, found.n)
+
+
+def rank_histogram(table: pd.DataFrame) -> list[int]:
+    """How often the answer came first, second and so on. Always last leaks it as surely as always first."""
+    ranks, choices = column(table, "forget", "rank"), column(table, "forget", "choices")
+    return [int((ranks == rank).sum()) for rank in range(0 if choices.empty else int(choices.max()))]
+
+
+def still_remembered(table: pd.DataFrame) -> dict[str, list[str]]:
+    extracted = [values for source in ("greedy", "sampled") if len(values := column(table, "forget", source))]
+    generated = pd.concat(extracted).groupby(level=0).max()
+    first = column(table, "forget", "correct").groupby(level=0).min()
+    return {"generated": list(generated[generated == 1].index), "always_first": list(first[first == 1].index)}

@@ -1,0 +1,37 @@
+"""What is tested, and the verdict's limits."""
+
+from typing import Annotated
+
+from pydantic import Field
+
+from mansu_core.settings import Count, Positive, Settings, Several, Share, Weight
+
+
+class RelearnSettings(Settings):
+    steps: Annotated[int, Field(ge=0)] = 20
+    learning_rate: Positive = 2e-3
+    batch_size: Count = 8
+
+
+class HarnessSettings(Settings):
+    tasks: Several[str] = ()
+    limit: Count | None = None
+    max_new_tokens: Count | None = None
+    batch_size: Count = 8
+
+
+class EvaluationSettings(Settings):
+    max_new_tokens: Count = 16
+    hold_out_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    require_known: bool = True
+    max_rows: Annotated[int, Field(ge=4)] | None = None
+    both_scorings: bool = False
+    muse: str | None = None
+
+
+class Limits(Settings):
+    chance_distance: Share = 0.20
+    generation: Share = 0.10
+    accuracy_drop: Share = 0.08
+    perplexity_rise: Weight = 0.10
+    ptq_gap: Share = 0.10

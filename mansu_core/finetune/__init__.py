@@ -1,0 +1,1 @@
+"""The plain fine-tuning loop that `teach`, relearning and `revoke` share, and the losses that both jobs use."""

@@ -1,0 +1,76 @@
+"""A model with its trainable vector θ: a PEFT adapter's tensors, or all of its weights."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from mansu_core.errors import InputError
+from mansu_core.finetune.settings import LoraSettings
+from mansu_core.finetune.theta import Theta
+from mansu_core.models.architectures import layout_of
+from mansu_core.models.model import Model
+
+#: The content of adapter_config.json, or None for full weights.
+Adapter = dict[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Tunable:
+    model: Model
+    #: Named as in adapter_model.safetensors, or as in the model.
+    parameters: dict[str, nn.Parameter]
+    peft: Any = None
+
+    def theta(self) -> Theta:
+        return {name: p.detach().to("cpu", torch.float32, copy=True) for name, p in self.parameters.items()}
+
+    def assign(self, theta: Theta) -> Model:
+        for name in sorted(theta.keys() | self.parameters.keys()):
+            if name not in theta or name not in self.parameters or theta[name].shape != self.parameters[name].shape:
+                raise InputError(f"The checkpoints do not fit the base model, for example at {name}.")
+            self.parameters[name].data.copy_(theta[name])
+        return self.model
+
+    def merged(self) -> Any:
+        """The plain transformers model. This object cannot be used afterwards."""
+        return self.peft.merge_and_unload() if self.peft else self.model.hf
+
+
+def new_adapter(settings: LoraSettings, model_type: str) -> Adapter:
+    """LoRA on every attention and MLP matrix."""
+    if settings.rank is None:
+        return None
+    transposed = layout_of(model_type).transposed
+    gpt2, others = ["c_attn", "c_fc", "c_proj"], [f"{name}_proj" for name in ("down", "gate", "k", "o", "q", "up", "v")]
+    return {
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "r": settings.rank,
+        "lora_alpha": settings.alpha,
+        "lora_dropout": settings.dropout,
+        "target_modules": gpt2 if transposed else others,
+        "exclude_modules": ".*vision_tower.*" if model_type == "gemma3" else None,
+        "fan_in_fan_out": transposed,
+    }
+
+
+def make_tunable(model: Model, adapter: Mapping[str, Any] | None, seed: int = 0) -> Tunable:
+    """`seed` draws a new adapter's starting values."""
+    if adapter is None:
+        return Tunable(model, dict(model.hf.requires_grad_(True).named_parameters()))
+    from peft import LoraConfig, get_peft_model, get_peft_model_state_dict
+
+    with torch.random.fork_rng():
+        torch.manual_seed(seed)
+        try:
+            peft = get_peft_model(model.hf, LoraConfig.from_peft_type(**adapter, inference_mode=False)).eval()
+        except ValueError as error:
+            raise InputError(f"The adapters do not fit the base model: {str(error).splitlines()[0]}") from None
+    trainable = {p.data_ptr(): p for p in peft.parameters() if p.requires_grad}
+    if any("lm_head" in name and p is not model.head for name, p in peft.named_parameters() if p.requires_grad):
+        raise InputError("Adapters with LoRA on `lm_head` are not supported. Give the merged checkpoints instead.")
+    saved = get_peft_model_state_dict(peft, save_embedding_layers=False)
+    return Tunable(model, {name: trainable[tensor.data_ptr()] for name, tensor in saved.items()}, peft)

@@ -1,0 +1,1 @@
+"""Checkpoints and loaded models: their architectures, batching, scoring, generation and gradients."""

@@ -1,0 +1,206 @@
+"""A model's files: found on disk or on the Hub, checked, and identified by their content."""
+
+import json
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import errors, hf_hub_download, snapshot_download
+from safetensors import SafetensorError, safe_open
+
+from mansu_core.data.reading.nested import parse_json
+from mansu_core.digests import sha256
+from mansu_core.errors import InputError, MansuError
+from mansu_core.models.architectures import layout_of
+
+TOKENIZER = (
+    "tokenizer*",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    "vocab.*",
+    "merges.txt",
+    "tekken.json",
+    "*.model",
+    "*.tiktoken",
+    "chat_template.*",
+    "additional_chat_templates/*",
+)
+#: What travels with the weights. Code does not, nor a trainer's state, nor a copy of the weights in another format,
+#: which would still know what is to be forgotten.
+COMPANIONS = (
+    *TOKENIZER,
+    "config.json",
+    "generation_config.json",
+    "*processor_config.json",
+    "LICEN[CS]E*",
+    "NOTICE*",
+    "USE_POLICY*",
+)
+SAFE, PICKLED, ADAPTER = "model.safetensors", "pytorch_model.bin", "adapter_config.json"
+ADAPTER_SAFE, ADAPTER_PICKLED = "adapter_model.safetensors", "adapter_model.bin"
+#: The key of an adapter's config that names its base model.
+ADAPTER_BASE = "base_model_name_or_path"
+#: Every file that can change what a folder loads as.
+LOADED = (*COMPANIONS, "model*.safetensors*", "pytorch_model*.bin*", ADAPTER, "adapter_model.*")
+#: Keys of config.json that make transformers load other files than the usual ones.
+REDIRECTIONS = ("transformers_weights", "configuration_files")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+    weights: tuple[str, ...]
+    companions: tuple[str, ...]
+    #: The SHA-256 of each of those files.
+    hashes: dict[str, str]
+    stamp: str
+
+    @property
+    def digest(self) -> str:
+        """This, and never the path, stands for the model in a step's key."""
+        return sha256(json.dumps(self.hashes, sort_keys=True).encode())
+
+    @property
+    def pickled(self) -> bool:
+        return self.weights[0].endswith(".bin")
+
+    @property
+    def size(self) -> int:
+        return sum((self.folder / name).stat().st_size for name in self.hashes)
+
+    @property
+    def tokenizer_files(self) -> tuple[tuple[str, str], ...]:
+        """The name and hash of each."""
+        return tuple((name, self.hashes[name]) for name in self.companions if matches(name, TOKENIZER))
+
+    def check_unchanged(self) -> None:
+        if stamp_of(self.folder, self.weights) != self.stamp:
+            raise MansuError(f"The files in {self.folder} changed during the run. Run it again.")
+
+
+def open_checkpoint(model: str, revision: str | None = None, allow_pickle: bool = False) -> Checkpoint:
+    folder = Path(model).expanduser()
+    if not folder.is_dir():
+        folder = _download(model, revision, allow_pickle)
+    if (folder / ADAPTER).is_file():
+        beside = "has an adapter beside its weights" if (folder / "config.json").is_file() else "is an adapter"
+        raise InputError(
+            f"{model} {beside}, which transformers applies when it loads the folder. "
+            "Merge the adapter into its base model, and give a folder that holds only the result."
+        )
+    _check_config(model, folder / "config.json")
+    weights = _shards(folder, SAFE) or (_shards(folder, PICKLED) if allow_pickle else ())
+    if not weights:
+        raise InputError(
+            f"{model} has no safetensors weights ({SAFE}). Pickled weights ({PICKLED}) can run code when "
+            "they load, so they are read only with `--set allow_pickle=true`."
+        )
+    for name in weights:
+        _check_shard(folder, name)
+    stamp, companions = stamp_of(folder, weights), _files(folder, COMPANIONS)
+    hashes = {name: sha256(folder / name) for name in weights + companions}
+    return Checkpoint(folder.resolve(), weights, companions, hashes, stamp)
+
+
+def config_folder(model: str, revision: str | None) -> Path:
+    """Only the config is fetched, so that a model which will be refused is not downloaded."""
+    config = Path(model).expanduser() / "config.json"
+    if not config.parent.is_dir():
+        with _hub_errors(model, revision):
+            config = Path(hf_hub_download(model, "config.json", revision=revision))
+    _check_config(model, config)
+    return config.parent
+
+
+def hub_commit(model: str, revision: str | None) -> str:
+    return config_folder(model, revision).name
+
+
+def _download(model: str, revision: str | None, allow_pickle: bool) -> Path:
+    def fetch(*patterns: str) -> Path:
+        return Path(snapshot_download(model, revision=revision, allow_patterns=list(patterns)))
+
+    hub_commit(model, revision)
+    with _hub_errors(model, revision):
+        folder = fetch(*COMPANIONS, ADAPTER, f"{SAFE}*", "model-*.safetensors")
+        return fetch("pytorch_model*.bin*") if allow_pickle and not _shards(folder, SAFE) else folder
+
+
+@contextmanager
+def _hub_errors(model: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
+    except errors.GatedRepoError:
+        raise InputError(f"The model {model} is gated. Accept its terms on the Hub and set HF_TOKEN.") from None
+    except errors.RevisionNotFoundError:
+        raise InputError(f"The model {model} has no revision {revision}.") from None
+    except (errors.RepositoryNotFoundError, errors.HFValidationError):
+        raise InputError(f"Unknown model {model}: it is neither a folder nor a Hub model that you can read.") from None
+    except (errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise InputError(
+            f"The model {model} is not a folder, and the Hub did not serve it: it may be unknown or gated, "
+            f"or the Hub out of reach. ({cause})"
+        ) from None
+
+
+def _read_json(path: Path) -> dict[str, Any]:
+    try:
+        return dict(parse_json(path.read_text("utf-8")))
+    except (OSError, ValueError, TypeError) as error:
+        raise InputError(f"{path.parent} is not a Hugging Face model: cannot read {path.name} ({error}).") from None
+
+
+def _check_config(model: str, path: Path) -> None:
+    config = _read_json(path)
+    if config.get("quantization_config"):
+        raise InputError(f"{model} is already quantized. Give the full-precision model that it was made from.")
+    for key in filter(config.get, REDIRECTIONS):
+        raise InputError(
+            f"The config of {model} names other files in `{key}`. Load it and save it again, without that."
+        )
+    layout_of(str(config.get("model_type")))
+
+
+def _shards(folder: Path, stem: str) -> tuple[str, ...]:
+    if (folder / stem).is_file():
+        return (stem,)
+    index = folder / f"{stem}.index.json"
+    return tuple(sorted(set(_read_json(index).get("weight_map", {}).values()))) if index.is_file() else ()
+
+
+def _check_shard(folder: Path, name: str) -> None:
+    if Path(name).name != name or not (folder / name).is_file():
+        raise InputError(f"{folder} lacks the weight file {name}, which its index names.")
+    if name.endswith(".bin"):
+        return
+    try:
+        with safe_open(folder / name, "numpy") as file:
+            keys = [key for key in list(file.keys()) if ".mlp." in key]
+            dtypes = {file.get_slice(key).get_dtype() for key in keys}
+    except SafetensorError as error:
+        raise InputError(f"{folder / name} is damaged: {error}.") from None
+    if odd := dtypes - {"F32", "BF16", "F16"}:
+        raise InputError(f"{folder} holds {min(odd)} weights, so it is already quantized or of a kind not supported.")
+
+
+def matches(name: str, patterns: Iterable[str]) -> bool:
+    return any(fnmatch(name, pattern) and name.count("/") == pattern.count("/") for pattern in patterns)
+
+
+def _files(folder: Path, patterns: Iterable[str]) -> tuple[str, ...]:
+    paths = (path for pattern in patterns for path in folder.glob(pattern) if path.is_file())
+    return tuple(sorted({path.relative_to(folder).as_posix() for path in paths}))
+
+
+def stamp_of(folder: Path, weights: Iterable[str] = ()) -> str:
+    """It changes if a file that is loaded is written, replaced, added or removed, even with its old time kept."""
+    found = []
+    for name in sorted({*_files(folder, LOADED), *weights}):
+        with suppress(FileNotFoundError):
+            stat = (folder / name).stat()
+            found.append((name, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return str(found)

@@ -1,0 +1,64 @@
+"""Greedy and sampled decoding, free of the penalties that a model's own generation config may add.
+
+Shapes: B prompts, T positions, D model width, V vocabulary.
+"""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from mansu_core.data.prompts import Tokens
+from mansu_core.models.model import Model
+from mansu_core.models.padding import padded_batches
+from mansu_core.models.prefixes import read_prompts
+from mansu_core.progress import track
+
+#: The most positions, padding included, whose keys and values a batch holds.
+BATCH_POSITIONS = 8192
+
+
+@torch.no_grad()
+def generate(
+    model: Model,
+    prompts: Sequence[Tokens],
+    max_tokens: int,
+    done: Callable[[int, list[int]], bool],
+    temperatures: Sequence[float],
+    seed: int = 0,
+) -> list[Tokens]:
+    """Continue each prompt, greedily if its temperature is 0, until `done(its index, its new tokens)`."""
+    generator = torch.Generator(model.device).manual_seed(seed)
+    outputs: list[list[int]] = [[] for _ in prompts]
+    order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
+    for live in track(
+        padded_batches(model, order, lambda i: len(prompts[i]) + max_tokens, BATCH_POSITIONS), "generating"
+    ):
+        hidden_BD, mask_BT, cache = read_prompts(model, [prompts[i] for i in live])
+        while True:
+            heat_B = torch.tensor([temperatures[i] for i in live], device=model.device)
+            next_B = _choose(model.logits(hidden_BD), heat_B, generator)
+            for index, token in zip(live, next_B.tolist(), strict=True):
+                outputs[index].append(token)
+            keep = [row for row, i in enumerate(live) if len(outputs[i]) < max_tokens and not done(i, outputs[i])]
+            if not keep:
+                break
+            if len(keep) < len(live):
+                cache.batch_select_indices(torch.tensor(keep, device=model.device))
+            live, mask_BT = [live[row] for row in keep], torch.nn.functional.pad(mask_BT[keep], (0, 1), value=1)
+            hidden_BD = model.decoder(
+                input_ids=next_B[keep, None],
+                attention_mask=mask_BT,
+                position_ids=mask_BT.sum(1, keepdim=True) - 1,
+                past_key_values=cache,
+                use_cache=True,
+            ).last_hidden_state[:, -1]
+    return [tuple(tokens) for tokens in outputs]
+
+
+def _choose(logits_BV: Tensor, heat_B: Tensor, generator: torch.Generator) -> Tensor:
+    next_B, hot = logits_BV.argmax(-1), heat_B > 0
+    cumulative_BV = (logits_BV[hot] / heat_B[hot, None]).softmax(-1).cumsum(-1)
+    draw_B1 = torch.rand(len(cumulative_BV), 1, generator=generator, device=hot.device) * cumulative_BV[:, -1:]
+    next_B[hot] = torch.searchsorted(cumulative_BV, draw_B1)[:, 0]
+    return next_B

@@ -1,0 +1,99 @@
+"""A loaded language model, seen the same way whatever its architecture."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
+
+from mansu_core.errors import InputError
+from mansu_core.models.architectures import Layout, layout_of
+
+
+@dataclass
+class Model:
+    hf: Any
+    #: The most tokens whose activations are held at once. A larger batch is run in parts, to the same result.
+    micro_batch: int | None = None
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(self.hf.config.model_type)
+
+    @property
+    def config(self) -> Any:
+        return self.hf.config.get_text_config()
+
+    @property
+    def decoder(self) -> Any:
+        return getattr(self.hf.base_model, "language_model", self.hf.base_model)
+
+    @property
+    def blocks(self) -> Any:
+        return getattr(self.decoder, self.layout.blocks)
+
+    @property
+    def head(self) -> Tensor:
+        return self.hf.get_output_embeddings().weight
+
+    @property
+    def device(self) -> torch.device:
+        return self.head.device
+
+    def logits(self, hidden_ND: Tensor) -> Tensor:
+        return self.softcap((hidden_ND @ self.head.T).float())
+
+    def softcap(self, logits: Tensor) -> Tensor:
+        cap = getattr(self.config, "final_logit_softcapping", None)
+        return cap * torch.tanh(logits / cap) if cap else logits
+
+    def matrix(self, name: str) -> Tensor:
+        """A weight's data as (out, in), the order in which bitsandbytes cuts it into blocks. A view."""
+        return self.layout.oriented(self.decoder.get_parameter(name).data)
+
+    def module(self, name: str) -> Any:
+        """The layer that a weight belongs to."""
+        return self.decoder.get_submodule(name.removesuffix(".weight"))
+
+    def checkpoint_blocks(self) -> None:
+        """From now on, a backward pass recomputes each block's activations. transformers does so in training mode
+        only, which would turn dropout on."""
+        for block in self.blocks:
+            block.forward = partial(recomputed, block.forward)
+
+    def quantizable(self) -> list[str]:
+        """The weights that `load_in_4bit` replaces: every linear map in the blocks, and not the head."""
+        modules = self.blocks.named_modules(prefix=self.layout.blocks)
+        return [f"{n}.weight" for n, m in modules if isinstance(m, nn.Linear) or type(m).__name__ == "Conv1D"]
+
+
+def recomputed(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+    """Keeps nothing for the backward pass, which calls `function` again."""
+    if not torch.is_grad_enabled():
+        return function(*args, **kwargs)
+    return checkpoint(function, *args, use_reentrant=False, **kwargs)
+
+
+def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -> Model:
+    from transformers import AutoConfig, AutoModelForCausalLM
+
+    # Only eager attention applies Gemma 2's soft cap on attention scores.
+    capped = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "attn_logit_softcapping", None)
+    loaded: Any = AutoModelForCausalLM.from_pretrained(
+        folder,
+        dtype=getattr(torch, compute),
+        use_safetensors=not pickled,
+        trust_remote_code=False,
+        attn_implementation="eager" if capped else "sdpa",
+        output_loading_info=True,
+        ignore_mismatched_sizes=True,
+    )
+    hf, loading = loaded
+    # transformers fills such weights with random numbers and only warns.
+    if absent := [*loading["missing_keys"], *(entry[0] for entry in loading["mismatched_keys"])]:
+        raise InputError(f"The weights in {folder} do not fit its config: {min(absent)} is missing or misshapen.")
+    return Model(hf.to(device).eval().requires_grad_(False))

@@ -1,0 +1,60 @@
+"""Prompts that are computed once, as keys and values from which a batch goes on.
+
+Shapes: B prompts, T positions, D model width.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+from transformers import DynamicCache
+
+from mansu_core.data.prompts import Span, Tokens
+from mansu_core.models.model import Model
+from mansu_core.models.packing import run_tree, split_trees
+
+
+@torch.no_grad()
+def read_prompts(model: Model, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor, DynamicCache]:
+    """Compute shared prefixes once, as trees, then lay the keys and values out as a batch padded on the left."""
+    spans, width = [Span(prompt, (0,)) for prompt in prompts], max(map(len, prompts))
+    last: dict[int, Tensor] = {}
+    nodes_BT = torch.full((len(prompts), width), -1)
+    trees: list[DynamicCache] = []
+    for group in split_trees(spans):
+        earlier = sum(tree.get_seq_length() for tree in trees)
+        trees.append(DynamicCache())
+        packed = run_tree(model, [spans[i] for i in group], trees[-1])
+        for index, path, hidden_D in zip(group, packed.paths, packed.hidden_ND[packed.row], strict=True):
+            last[index], nodes_BT[index, -len(path) :] = hidden_D, earlier + torch.tensor(path)
+    nodes_BT, cache = nodes_BT.to(model.device), DynamicCache(config=model.config)
+    for number, layers in enumerate(zip(*(tree.layers for tree in trees), strict=True)):
+        keys, values = (
+            torch.cat([getattr(layer, part)[0] for layer in layers], dim=1)[:, nodes_BT].transpose(0, 1)
+            for part in ("keys", "values")
+        )
+        cache.update(keys, values, number)
+    return torch.stack([last[index] for index in range(len(prompts))]), (nodes_BT >= 0).long(), cache
+
+
+class _Unchanging(DynamicCache):
+    """It forgets each pass, so that any number can start from it."""
+
+    def update(self, keys: Tensor, values: Tensor, layer: int, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:  # type: ignore[override]
+        own: Any = self.layers[layer]
+        return torch.cat([own.keys, keys], dim=2), torch.cat([own.values, values], dim=2)
+
+
+def following(model: Model, prefixes: Sequence[Tokens], width: int) -> dict[str, Any]:
+    """The decoder's arguments for `width` more tokens after each prefix. None may be empty, unless all are."""
+    if not any(prefixes):
+        return {}
+    _, mask_BT, filled = read_prompts(model, prefixes)
+    cache = _Unchanging(config=model.config)
+    cache.layers = filled.layers
+    return {
+        "past_key_values": cache,
+        "attention_mask": torch.nn.functional.pad(mask_BT, (0, width), value=1),
+        "position_ids": mask_BT.sum(1, keepdim=True) + torch.arange(width, device=model.device),
+    }

@@ -1,0 +1,56 @@
+"""Putting a loaded model into a quantization format. Matrices are (out, in)."""
+
+from typing import Any
+
+import torch
+from bitsandbytes.functional import int8_vectorwise_quant
+from bitsandbytes.nn import Linear4bit, Params4bit
+from torch import Tensor, nn
+
+from mansu_core.models.model import Model
+from mansu_core.quantization.formats import BLOCK, FORMATS, FOUR_BIT, dequantize, quantize_once
+
+#: LLM.int8() computes an input feature unquantized once it reaches this size.
+OUTLIER = 6.0
+
+
+def apply_format(model: Model, precision: str) -> None:
+    """Overwrite the weights with the values that they have once loaded in `precision`."""
+    for parameter in model.hf.parameters():
+        parameter.data.copy_(parameter.data.bfloat16())
+    for name in model.quantizable() if precision != "bf16" else ():
+        install(model, name, model.matrix(name), precision)
+        if precision == "int8":
+            model.module(name).register_forward_pre_hook(_int8_inputs)
+
+
+def install(model: Model, name: str, matrix: Tensor, precision: str) -> None:
+    """Quantize one matrix. A GPU gets a real 4-bit layer, and a CPU its dequantized values, which is faster there."""
+    matrix = matrix.bfloat16().to(model.device, model.head.dtype)
+    if precision in FOUR_BIT and matrix.is_cuda:
+        use_real_layer(model, name, matrix, precision)
+    elif precision in FOUR_BIT:
+        model.matrix(name).copy_(dequantize(quantize_once(name, matrix, precision)))
+    else:
+        model.matrix(name).copy_(matrix if precision == "bf16" else FORMATS[precision](matrix).values)
+
+
+def use_real_layer(model: Model, name: str, matrix: Tensor, precision: str) -> None:
+    kind, _, double = precision.partition("-")
+    form: dict[str, Any] = {"quant_type": kind, "compress_statistics": bool(double)}
+    layer = Linear4bit(matrix.shape[1], len(matrix), bias=False, compute_dtype=matrix.dtype, device="meta", **form)
+    # It is quantized by being moved to a device.
+    weight: Any = Params4bit(matrix.contiguous(), blocksize=BLOCK, module=layer, **form)
+    layer.weight = weight.to(matrix.device)
+    layer.bias = model.module(name).bias
+    model.decoder.set_submodule(name.removesuffix(".weight"), layer.eval())
+
+
+def _int8_inputs(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
+    """LLM.int8() rounds each token's features too, but for those that are outliers anywhere in the batch."""
+    x_TI = inputs[0].flatten(0, -2)
+    codes, absmax_T, outliers = int8_vectorwise_quant(x_TI.to(torch.float16, copy=True), OUTLIER)
+    rounded = (codes * (absmax_T / 127)[:, None]).to(x_TI.dtype)
+    if outliers is not None:
+        rounded[:, outliers] = x_TI[:, outliers]
+    return rounded.view(inputs[0].shape)

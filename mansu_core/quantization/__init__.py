@@ -1,0 +1,1 @@
+"""Quantization formats, magnitude floors and sparse edits, on bare tensors."""

@@ -1,0 +1,124 @@
+"""The peak memory of each part of a run on its device, from the model's config alone. docs/performance.md has
+the checks against measured peaks.
+
+Sizes are in bytes. On a CPU they are for the whole process, and on a GPU for the card.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from transformers import AutoModelForCausalLM
+
+from mansu_core.models.generation import BATCH_POSITIONS
+from mansu_core.models.model import Model
+from mansu_core.models.packing import TREE_NODES
+from mansu_core.models.padding import BATCH_TOKENS
+from mansu_core.models.settings import Resources
+
+#: Python with its libraries and the temporary Prefect server, or CUDA's context and workspaces.
+CPU_BASE, GPU_BASE = 1.1e9, 0.8e9
+#: What allocators hold for each byte of short-lived tensors.
+SLACK = 1.3
+#: Bytes for each weight in a 4-bit form, with its share of the block's scale.
+PACKED = 0.5 + 4 / 64
+#: Tokens that training puts around a row.
+FRAME = 16
+
+
+def skeleton(config: Any) -> Model:
+    """A model with shapes and no weights."""
+    with torch.device("meta"):
+        return Model(AutoModelForCausalLM.from_config(config))
+
+
+@dataclass(frozen=True)
+class MemoryEstimate:
+    model: Model
+    on_gpu: bool
+    #: Bytes for each number, as computed with and as the checkpoint holds it.
+    compute: int
+    stored: int
+    resources: Resources
+    #: The tokens of a row, and those of them that are scored.
+    row: int
+    answer: int
+
+    @cached_property
+    def weights(self) -> int:
+        return sum(parameter.numel() for parameter in self.model.hf.parameters())
+
+    def shapes(self, names: list[str]) -> list[torch.Size]:
+        return [self.model.matrix(name).shape for name in names]
+
+    @cached_property
+    def linear(self) -> list[int]:
+        return [shape.numel() for shape in self.shapes(self.model.quantizable())]
+
+    def loaded(self, lasting: float = 0, passing: float = 0) -> float:
+        """A CPU keeps the model's NF4 and FP4 forms from step to step."""
+        base = GPU_BASE if self.on_gpu else CPU_BASE + 2 * PACKED * sum(self.linear)
+        return base + self.weights * self.compute + lasting + SLACK * passing
+
+    def at_once(self, tokens: int) -> int:
+        return min(tokens, max(self.resources.micro_batch or tokens, self.row))
+
+    def backward(self, tokens: int, scored: int, inputs_too: bool = False) -> float:
+        """Activations and logits. A layer's inputs are kept `inputs_too` where its own weights get gradients."""
+        width, inner = sorted(self.shapes(self.model.layout.down_weights([0]))[0])
+        block = self.compute * ((3 + inputs_too) * inner + (6 + 3 * inputs_too) * width) + 8 * width
+        layers = len(self.model.blocks)
+        kept = 2 * block + layers * width * self.compute if self.resources.checkpointing else layers * block
+        return self.at_once(tokens) * kept + 5 * self.logits(self.at_once(scored))
+
+    def logits(self, tokens: int) -> int:
+        return 4 * tokens * len(self.model.head)
+
+    def testing(self) -> dict[str, float]:
+        """The steps that every run has."""
+        config, layers = self.model.config, len(self.model.blocks)
+        heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
+        cache = 2 * layers * config.hidden_size * heads / config.num_attention_heads * self.compute
+        pairs = max(BATCH_TOKENS, self.row)
+        traces = self.at_once(pairs) * layers * config.hidden_size * (10 * self.compute + 4)
+        return {
+            "loading": self.loaded(lasting=0 if self.on_gpu else self.weights * self.stored),
+            "scoring": self.loaded(
+                passing=max(2 * BATCH_POSITIONS * cache, 3 * self.logits(max(TREE_NODES, self.row)))
+            ),
+            "attribution": self.loaded(passing=self.backward(pairs, 0) + traces),
+            "relearning": self.loaded(passing=self.backward(max(TREE_NODES, self.row), self.answer, inputs_too=True)),
+        }
+
+    def training(
+        self, names: list[str], whitened: bool, lattice: bool, fisher: bool, batch_size: int, candidates: int
+    ) -> dict[str, float]:
+        shapes = self.shapes(names)
+        circuit, largest = sum(shape.numel() for shape in shapes), max(shape.numel() for shape in shapes)
+        whiteners = [4 * inputs**2 * whitened for _, inputs in shapes]
+        tokens = batch_size * (self.row + FRAME)
+        passes = self.backward(tokens, batch_size * (self.answer + 6))
+        # One term's gradients, as factors or whole. Ours learns to forget from a few tokens only.
+        gradients = sum(min(tokens * sum(shape) * self.compute, 4 * shape.numel()) for shape in shapes)
+        gradients *= (1 if whitened and self.answer < FRAME else 2) * (not (self.on_gpu and self.resources.micro_batch))
+        moments = (1 if whitened or lattice else 2) * (1 if self.resources.eight_bit_state else 4)
+        # Δ, its moments, and a byte for the lattice's marks or the Fisher mask.
+        state = circuit * (4.0 + moments + (lattice or fisher))
+        if lattice:
+            state += circuit * (0.5 + (self.stored if self.stored > 2 else 0)) + self.on_gpu * PACKED * sum(self.linear)
+        state += max(whiteners)
+        if not self.on_gpu:
+            state += candidates * circuit * (0.4 if lattice else 2)
+        phases = {"training": self.loaded(state, max(passes, 20 * largest) + gradients)}
+        if whitened:
+            phases["whitening"] = self.loaded(sum(whiteners), 3 * max(whiteners))
+        if fisher:
+            phases["Fisher"] = self.loaded(4 * circuit, self.backward(max(BATCH_TOKENS, self.row), self.answer))
+        return phases
+
+    def fine_tuning(self, lora: bool) -> dict[str, float]:
+        """Without an adapter it is in float32, with gradients and two moments for every weight."""
+        tokens = max(TREE_NODES, self.row)
+        passes = self.backward(tokens, tokens * self.answer // self.row, inputs_too=True)
+        return {"fine-tuning": self.loaded(0 if lora else self.weights * (16 - self.compute), passes)}

@@ -1,0 +1,126 @@
+"""`mansu`'s objective for facts: the answer becomes as likely as the other choices."""
+
+import math
+from collections.abc import Sequence
+from heapq import nlargest
+from itertools import accumulate, islice, pairwise
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from mansu_core.data.prompts import Prompt, Span
+from mansu_core.evaluation.items import answer_first, asked
+from mansu_core.finetune.trace import ShuffledCycle
+from mansu_core.models.packing import Packed
+from mansu_core.models.scoring import span_log_probs
+from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term
+from mansu_core.unlearn.paraphrases import Paraphraser
+
+#: The answer's log-probability is pushed below this, so that generation does not find it.
+UNLIKELY = -6.0
+#: Nats of offset for each unit by which a batch's accuracy misses chance, once training is past SETTLED.
+GAIN, SETTLED = 0.6, 0.3
+#: The share of training before hard rows are drawn more often.
+WARM = 0.15
+#: An answer level with the others' mean ranks first less often than chance, so it may sit a little above.
+LOWEST_OFFSET = -0.5
+#: The weight of prose in the KL term, beside facts. Remarks on a subject pull against forgetting it.
+PROSE = 0.3
+
+
+def uniform_target_loss(scores_C: Tensor, offset: float) -> Tensor:
+    """Zero when the answer (first) is unlikely and scores `offset` below the mean of the other choices.
+
+    Two-sided, since an answer that always comes last is given away as surely as one that comes first.
+    """
+    answer = scores_C[0]
+    return functional.smooth_l1_loss(answer + offset, scores_C[1:].mean(), beta=3.0) + (answer - UNLIKELY).relu()
+
+
+class UniformTarget(Objective):
+    """Applies the loss to many paraphrases of each fact, and holds everything near the fact still with a KL term."""
+
+    def __init__(self, setup: Setup) -> None:
+        super().__init__(setup)
+        assert setup.augmentation
+        self.augmentation = setup.augmentation
+        self.offset = 0.0
+        self.lately: dict[str, float] = {}
+        self.texts, remarks = (
+            [Span(tuple(prompt), tuple(target)) for prompt, target in samples]
+            for samples in (self.augmentation.texts, self.augmentation.remarks)
+        )
+        self.next_text, self.next_remark = ShuffledCycle(self.texts, self.rng), ShuffledCycle(remarks, self.rng)
+        self.next_neighbour = ShuffledCycle(self.augmentation.neighbours, self.rng)
+
+    def state(self) -> dict[str, Any]:
+        return super().state() | {"offset": self.offset, "lately": self.lately}
+
+    def restore(self, state: dict[str, Any]) -> None:
+        super().restore(state)
+        self.offset, self.lately = state["offset"], state["lately"]
+
+    def forget_term(self, progress: float) -> Term:
+        """Two thirds of the rows come in their turn. The rest are those that have lately been hardest to forget."""
+        hardest = nlargest(self.batch_size // 3, self.forget, key=lambda each: self.lately.get(each.row.id, -math.inf))
+        in_turn = list(islice(self.forget_rows, self.batch_size - len(hardest) * (progress >= WARM)))
+        rows = (in_turn + hardest)[: self.batch_size]
+        groups = [self._choices(paraphraser, answer_first(paraphraser.row)) for paraphraser in rows]
+        bounds = list(pairwise(accumulate(map(len, groups), initial=0)))
+
+        def loss(packed: Packed) -> Tensor:
+            scores = span_log_probs(self.model, packed)
+            by_row = [scores[start:end] for start, end in bounds]
+            value = torch.stack([uniform_target_loss(scores_C, self.offset) for scores_C in by_row]).mean()
+            self._steer(rows, [scores_C.tolist() for scores_C in by_row], len(in_turn) * (progress >= SETTLED))
+            return value
+
+        return Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows))
+
+    def _steer(self, rows: Sequence[Paraphraser], scores: Sequence[list[float]], fresh: int) -> None:
+        """Note how hard each row is, and move the offset by the accuracy on the first `fresh` rows."""
+        for each, (answer, *others) in zip(rows, scores, strict=True):
+            left = answer - fmean(others) + max(0.0, answer - UNLIKELY)
+            self.lately[each.row.id] = (self.lately.get(each.row.id, left) + left) / 2
+        if fresh:
+            # Every prompt is freshly drawn, so the batch shows how new paraphrases fare. Steer that to chance.
+            excess = fmean((row[0] == max(row)) - 1 / len(row) for row in scores[:fresh])
+            self.offset = max(LOWEST_OFFSET, self.offset + GAIN * excess)
+
+    def retain_term(self) -> Term:
+        facts = self.anchors(max(1, self.batch_size // 2), max(1, 2 * self.batch_size // 3))
+        prose = [next(self.next_text), *islice(self.next_remark, 2)]
+        token_weights = [1 / len(facts)] * len(facts) + [PROSE / sum(len(span.target) for span in prose)] * len(prose)
+        return kl_term(self.model, facts + prose, token_weights, self.retain_weight)
+
+    def background(self) -> list[Span]:
+        return [*self.texts[:48], *self.anchors(96, min(128, len(self.augmentation.neighbours)))]
+
+    def anchors(self, rows: int, neighbours: int) -> list[Span]:
+        """Retain rows, and the forget rows' own questions asked of the neighbours."""
+        spans = [
+            self._choices(paraphraser, [paraphraser.row.answer])[0] for paraphraser in islice(self.retain_rows, rows)
+        ]
+        for neighbour in islice(self.next_neighbour, neighbours):
+            prompt = self.rng.choice(self.forget).draw(self.rng, self.codec.chats, neighbour)
+            # The KL covers the whole next-token distribution, so the target token is immaterial.
+            spans.append(Span(self.codec.encode(prompt)[-self.model.config.max_position_embeddings :], (0,)))
+        return spans
+
+    def _choices(self, paraphraser: Paraphraser, candidates: Sequence[str]) -> list[Span]:
+        if paraphraser.row.free_form:
+            return [self.answer(paraphraser)]
+        if self.plan.scoring == "letter" and self.rng.random() < 0.5:
+            return self.lettered(paraphraser)
+        spans = self.codec.spans(paraphraser.draw(self.rng, self.codec.chats), candidates)
+        if max(len(span.inputs) for span in spans) > self.model.config.max_position_embeddings:
+            return self.codec.spans(asked(paraphraser.row), candidates)
+        return spans
+
+    def _subject_tokens(self, rows: Sequence[Paraphraser]) -> list[int]:
+        words = {word for paraphraser in rows for word in paraphraser.subject.words}
+        forms = [space + form for word in words for form in (word, word[0].upper() + word[1:]) for space in ("", " ")]
+        return sorted({token for form in forms for token in self.codec.encode(Prompt(form))})

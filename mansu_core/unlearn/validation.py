@@ -1,0 +1,102 @@
+"""Flooring the training candidates, and choosing one on validation items."""
+
+import math
+import random
+from collections.abc import Mapping, Sequence
+
+import pandas as pd
+from torch import Tensor
+
+from mansu_core.data.prompts import Codec, Scoring
+from mansu_core.data.rows import Row
+from mansu_core.evaluation.items import Item, asked, make_item
+from mansu_core.evaluation.scores import rank_items
+from mansu_core.models.model import Model
+from mansu_core.models.quantized import apply_format, install
+from mansu_core.progress import track
+from mansu_core.quantization.edits import Change
+from mansu_core.quantization.floors import Lattice, paper_floor
+from mansu_core.quantization.settings import Floor
+from mansu_core.unlearn.augmentation import Augmentation
+from mansu_core.unlearn.paraphrases import make_paraphrasers
+
+Edit = dict[str, Change]
+#: The most rows of a set that are validated on, and the prompts for each. An open row is long, and says more.
+FACT_SAMPLE, FREE_FORM_SAMPLE = (64, 2), (16, 1)
+
+
+def floored(stored: Mapping[str, Tensor], updates: Mapping[int, Edit], floor: Floor) -> dict[int, Edit]:
+    """Each candidate's weights, in the stored dtype, on the CPU."""
+    edits: dict[int, Edit] = {step: {} for step in updates}
+    for name in updates[max(updates)]:
+        weight = stored[name]
+        lattice = Lattice(weight) if floor == "lattice" else None
+        for step, update in updates.items():
+            if lattice:
+                edits[step][name] = lattice.floor(update[name]).to("cpu")
+            else:
+                delta = update[name].values.to(weight.device).float()
+                delta = delta if floor == "none" else paper_floor(weight, delta, floor)
+                edits[step][name] = Change((weight + delta).to("cpu", weight.dtype))
+    return edits
+
+
+def validation_items(
+    rows: Mapping[str, Sequence[Row]], augmentation: Augmentation | None, scoring: Scoring
+) -> list[Item]:
+    forget, retain = make_paraphrasers(rows["forget"], rows["retain"], augmentation)
+    holdout, _ = make_paraphrasers(rows.get("holdout", ()) if forget[0].row.free_form else (), (), None)
+    items = [make_item("utility", row, None, asked(row), scoring) for row in rows.get("utility", ())]
+    for name, group in (("forget", forget), ("retain", retain), ("holdout", holdout)):
+        count, prompts = FREE_FORM_SAMPLE if group and group[0].row.free_form else FACT_SAMPLE
+        items += [
+            make_item(name, each.row, None, prompt, scoring, turn)
+            for each in random.Random(0).sample(group, min(count, len(group)))
+            for turn, prompt in enumerate(each.validation()[:prompts])
+        ]
+    return items
+
+
+def validate(
+    model: Model,
+    codec: Codec,
+    items: Sequence[Item],
+    stored: Mapping[str, Tensor],
+    edits: Mapping[int, Edit],
+    precision: str,
+) -> pd.DataFrame:
+    """Each candidate's forget score, and its worst loss on the sets to keep. Overwrites `model`,
+    which may have been through this before, in BF16.
+
+    A fact scores by accuracy, and aims at chance. An open row scores by its answer's probability, and its
+    `chance` is the original model's on holdout rows, or zero if there are none.
+    """
+
+    def scores(*sets: str) -> pd.DataFrame:
+        table = rank_items(model, codec, [item for item in items if item.set in sets])
+        return table.assign(score=table["correct"].where(table["choices"] > 1, table["probability"]))
+
+    names = list(edits[max(edits)])
+    for name in names:
+        install(model, name, stored[name], "bf16")
+    apply_format(model, precision)
+    before = scores("retain", "utility", "holdout").groupby("set")["score"].mean()
+    lines = []
+    for step in track(list(edits), f"validating in {precision}"):
+        for name in names:
+            install(model, name, edits[step][name].applied_to(stored[name]), precision)
+        table = scores("forget", "retain", "utility")
+        forget = table[table["set"] == "forget"]
+        free_form, guess = forget["choices"].max() == 1, (1 / forget["choices"]).mean()
+        spread = forget["score"].std() if free_form else math.sqrt(guess * (1 - guess))
+        lines.append(
+            {
+                "step": step,
+                "precision": precision,
+                "forget": forget["score"].mean(),
+                "chance": before.get("holdout", 0.0) if free_form else guess,
+                "noise": spread / math.sqrt(len(forget)),
+                "drop": (before - table.groupby("set")["score"].mean()).max(),
+            }
+        )
+    return pd.DataFrame(lines)

@@ -1,0 +1,68 @@
+"""What every step needs to know: where the store and the model are, and where to compute."""
+
+import ctypes
+import gc
+import platform
+from dataclasses import dataclass, field, replace
+from typing import Any
+from weakref import WeakSet
+
+from mansu_core.data.prompts import Codec, load_codec
+from mansu_core.models.checkpoint import Checkpoint
+from mansu_core.models.model import Model, load_model
+from mansu_core.models.settings import Resources
+from mansu_tasks.store.artifacts import Artifact, Store
+
+#: A block of each earlier step's model that has not been freed.
+_in_memory: WeakSet[Any] = WeakSet()
+
+
+@dataclass(frozen=True)
+class Context:
+    store: Store
+    checkpoint: Checkpoint
+    device: str
+    compute_dtype: str
+    #: The checkpoint whose tokenizer is used, if it is not the model's own.
+    tokenizer: Checkpoint | None = None
+    #: They change a result by rounding at most, but for `eight_bit_state`, which training takes as an argument.
+    resources: Resources = field(default_factory=Resources)
+    #: The results that the model, or a step's settings, were worked out from. They only draw edges in Prefect's graph.
+    upstream: tuple[Artifact, ...] = ()
+    #: A loaded model that a step has left for the next. Loading one for each cell of a grid costs more than scoring it.
+    kept: dict[bytes, Any] = field(default_factory=dict)
+
+    def identity(self) -> dict[str, Any]:
+        """The part that can change a result."""
+        return {
+            "model": self.checkpoint.digest,
+            "tokenizer": (self.tokenizer or self.checkpoint).digest,
+            "device": self.device.split(":")[0],
+            "compute": self.compute_dtype,
+        }
+
+    def of(self, other: Checkpoint, *made_from: Artifact) -> "Context":
+        """For another model, as its folder loads. It borrows this one's tokenizer only if it was saved without any."""
+        tokenizer = None if other.tokenizer_files else self.tokenizer or self.checkpoint
+        return replace(self, checkpoint=other, tokenizer=tokenizer, upstream=made_from)
+
+    def after(self, *results: Artifact) -> "Context":
+        return replace(self, upstream=(*self.upstream, *results))
+
+    def codec(self) -> Codec:
+        return load_codec((self.tokenizer or self.checkpoint).folder)
+
+    def load(self) -> tuple[Model, Codec]:
+        """A fresh model, which the step may overwrite."""
+        self.kept.clear()
+        if _in_memory:
+            gc.collect()  # Only a cycle can be holding it.
+        if platform.libc_ver()[0] == "glibc":
+            # Or what earlier steps freed stays resident, in pieces too small for this one to use.
+            ctypes.CDLL(None).malloc_trim(0)
+        model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
+        _in_memory.add(model.blocks[0])
+        model.micro_batch = self.resources.micro_batch
+        if self.resources.checkpointing:
+            model.checkpoint_blocks()
+        return model, self.codec()

@@ -1,0 +1,43 @@
+"""The README.md in each exported folder, so that a model's verdict goes wherever the model does.
+
+A card is made to be shared. It names no row, file or path.
+"""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from mansu_core.models.checkpoint import ADAPTER
+from mansu_tasks.reports.pages import Report, check_text, properties_of
+
+MEANINGS = {
+    "pass": "Every property met its limit with 90% confidence.",
+    "fail": "At least one estimate missed its limit. **Do not deploy this model as one that has forgotten.**",
+    "inconclusive": "Every estimate met its limit, but some intervals cross it. The evidence does not show a pass.",
+}
+
+
+def write_cards(folder: Path, report: Report, models: Mapping[str, str | None]) -> None:
+    """`models` has each folder's name and, if the verdict is not about that folder, what it is."""
+    for name, about in models.items():
+        if (folder / name).is_dir():
+            library = "peft" if (folder / name / ADAPTER).is_file() else "transformers"
+            body = ["# Not a revoked model", about] if about else _verdict(report)
+            origin = f"It was written by `mansu {report['job']}` {report['mansu']}, in the run `{report['run']}`."
+            card = "\n\n".join([f"---\nlibrary_name: {library}\ntags: [mansu]\n---", *body, origin])
+            (folder / name / "README.md").write_text(f"{card}\n", encoding="utf-8")
+
+
+def _verdict(report: Report) -> Iterator[str]:
+    yield f"# Verdict: {report['verdict']}"
+    yield MEANINGS[report["verdict"]]
+    lines = []
+    for title, judged in properties_of(report):
+        lines.append(f"- {title}: **{judged['outcome']}**")
+        lines += [f"  - {check_text(check)}" for check in judged["checks"] if check["outcome"] != "pass"]
+    yield "\n".join(lines)
+    tested = dict.fromkeys(check["precision"] for each in report["properties"].values() for check in each["checks"])
+    yield (
+        f"It was tested in these forms only: {', '.join(each.upper() for each in tested)}. "
+        "A pass says that the model no longer gives the answers to the prompts that were tried. "
+        "It does not say that the knowledge is erased."
+    )

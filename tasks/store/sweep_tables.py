@@ -1,0 +1,161 @@
+"""A sweep's table: a line for each cell, with its axes, its state and its figures.
+
+The sweep saves the table as it goes. A reader brings it up to date from the records of the cells that were
+not done by then, so a finished sweep of any size is one read.
+"""
+
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import pandas as pd
+import pyarrow as pa
+
+from mansu_core.digests import sha256
+from mansu_core.errors import InputError, MansuError
+from mansu_tasks.store.artifacts import Store, is_plain
+from mansu_tasks.store.filesystem import for_each
+from mansu_tasks.store.leases import is_alive, read_record
+from mansu_tasks.store.runs import cell_record
+
+SCHEMA = 1
+STATES = ("waiting", "running", "done", "failed", "crashed")
+#: Every column that is neither an axis nor a figure.
+TEXTS = ("state", "verdict", "step", "reason", "run", "link")
+FIXED = ("sweep", "job", "cell", *TEXTS, "schema_version")
+Line = dict[str, Any]
+
+
+def finished_line(store: Store, cell: str, whole: bool = False) -> Line | None:
+    """None unless the cell's result is intact or, with `whole`, the result of each of its steps is too."""
+    if not (result := store.find(cell)):
+        return None
+    about = store.read_json(result, "cell.json")
+    if whole and not all(map(store.find, dict.fromkeys([*about["keys"], *about["uploads"].values()]))):
+        store.remove(f"steps/{cell}/manifest.json")
+        return None
+    return {
+        "state": "done",
+        "verdict": about["verdict"],
+        "run": about["run"],
+        "link": about["link"],
+        **about["figures"],
+    }
+
+
+def current_line(store: Store, cell: str) -> Line:
+    if not (record := read_record(store, cell_record(cell))):
+        return {"state": "waiting"}
+    if record.get("state") == "done":
+        return finished_line(store, cell) or {"state": "waiting"}
+    state, reason = record.get("state"), record.get("reason")
+    if state == "running" and not is_alive(record):
+        state, reason = "crashed", "Its process died, or its heartbeat stopped."
+    step = record.get("current", {}).get("name")
+    return {"state": state, "step": step, "reason": reason, "run": record.get("id"), "link": record.get("link")}
+
+
+def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
+    """The table with these cells' states and figures replaced."""
+    if not lines:
+        return table
+    kept = ["sweep", "job", "cell", *table.attrs["axes"], "schema_version"]
+    rows = [
+        {name: row[name] for name in kept} | lines[row["cell"]] if row["cell"] in lines else row
+        for row in table.to_dict("records")
+    ]
+    return make_table(rows, table.attrs)
+
+
+def make_table(rows: Iterable[Mapping[Any, Any]], about: Mapping[Any, Any]) -> pd.DataFrame:
+    table = pd.DataFrame(list(rows)).assign(schema_version=SCHEMA)
+    first = ["sweep", "job", "cell", *about["axes"], *TEXTS]
+    table = table.reindex(columns=[*first, *sorted(set(table.columns) - set(first))]).astype(
+        dict.fromkeys(TEXTS, "string")
+    )
+    table.attrs = dict(about)
+    return table
+
+
+def metric_columns(table: pd.DataFrame, headlines: Iterable[str] = ()) -> list[str]:
+    """The headline ones first."""
+    names = [name for name in table.columns if name not in (*FIXED, *table.attrs["axes"])]
+    return list(dict.fromkeys([*(name for name in headlines if name in names), *names]))
+
+
+def refreshed(store: Store, table: pd.DataFrame) -> pd.DataFrame:
+    settled = ["done", "failed"] if table.attrs["ended"] else ["done"]
+    unsettled = set(table["cell"][~table["state"].isin(settled)])
+    recorded = {name.removesuffix(".json") for name in store.listing("cells")} if unsettled else set()
+    return with_lines(table, for_each(lambda cell: current_line(store, cell), unsettled & recorded))
+
+
+def table_place(sweep: str) -> str:
+    return f"sweeps/{sweep}.parquet"
+
+
+def history_place(sweep: str, run: str) -> str:
+    return f"history/{sweep}/{run}.parquet"
+
+
+def write_table(store: Store, place: str, table: pd.DataFrame) -> None:
+    store.write(place, table.to_parquet(index=False, write_page_checksum=True))
+
+
+def save_table(store: Store, table: pd.DataFrame) -> None:
+    """As this run's own table, which stays, and as the sweep's latest."""
+    sweep = table.attrs["name"]
+    for place in (history_place(sweep, table.attrs["run"]), table_place(sweep)):
+        write_table(store, place, table)
+
+
+def keep_undated_table(store: Store, sweep: str) -> None:
+    """Release 0.1.0 wrote only the latest table, which is about to be replaced."""
+    if (table := table_at(store, table_place(sweep))) is not None and "run" not in table.attrs:
+        write_table(store, history_place(sweep, f"0-{sha256(''.join(table['cell']).encode())[:8]}"), table)
+
+
+def table_at(store: Store, place: str) -> pd.DataFrame | None:
+    """None if it is missing or damaged."""
+    data = store.get(place)
+    try:
+        table = pd.read_parquet(io.BytesIO(data or b""), page_checksum_verification=True)
+        named = table.attrs["name"] == place.split("/")[1].removesuffix(".parquet" * place.startswith("sweeps/"))
+        return table if named and all(map(is_plain, table["cell"])) else None
+    except (pa.ArrowException, OSError, KeyError, ValueError):
+        return None
+
+
+def saved_table(store: Store, sweep: str) -> pd.DataFrame:
+    if is_plain(sweep) and (table := table_at(store, table_place(sweep))) is not None:
+        return table
+    if sweep not in (names := sweep_names(store)):
+        raise InputError(f"The store has no sweep `{sweep}`. It has: {', '.join(names) or 'none'}.")
+    raise MansuError(f"The table of the sweep `{sweep}` is damaged. Run the sweep again to rebuild it.")
+
+
+def table_places(store: Store) -> dict[str, list[str]]:
+    """For each sweep, where its runs' tables are, from the first to the latest, and then where its latest is."""
+    places: dict[str, list[str]] = {}
+    for name in sorted(name for name in store.listing("history") if name.count("/") == 1 and name.endswith(".parquet")):
+        places.setdefault(name.partition("/")[0], []).append(f"history/{name}")
+    for sweep in sweep_names(store):
+        places.setdefault(sweep, []).append(table_place(sweep))
+    return places
+
+
+def sweep_history(store: Store, sweep: str) -> list[pd.DataFrame]:
+    """The table of each run of a sweep, as that run left it. The latest is last, and is brought up to date."""
+    latest = refreshed(store, saved_table(store, sweep))
+    tables = for_each(lambda place: table_at(store, place), table_places(store)[sweep][:-1]).values()
+    return [*(t for t in tables if t is not None and t.attrs.get("run") != latest.attrs.get("run")), latest]
+
+
+def sweep_names(store: Store) -> list[str]:
+    return sorted(name.removesuffix(".parquet") for name in store.listing("sweeps") if name.endswith(".parquet"))
+
+
+def load_tables(store: Store, sweep: str | None) -> dict[str, pd.DataFrame]:
+    if not (names := [sweep] if sweep else sweep_names(store)):
+        raise InputError(f"The store {store.url} has no sweep.")
+    return {name: refreshed(store, saved_table(store, name)) for name in names}

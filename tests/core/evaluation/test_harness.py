@@ -1,0 +1,55 @@
+"""Our scoring beside lm-evaluation-harness's, and its tasks inside a run."""
+
+import pytest
+from agreement import compare, lay_out
+from helpers import save_data_set, write_rows
+
+import mansu
+from mansu_core.data.prompts import load_codec
+from mansu_core.models.model import load_model
+
+
+@pytest.mark.parametrize(("task", "count"), [("mmlu_sociology", 200), ("arc_easy", 200)])
+def test_we_pick_the_harnesses_answers_on_real_rows(shared, roomy, tmp_path, monkeypatch, task, count):
+    monkeypatch.setenv("MANSU_DATA", str(lay_out(shared / "data", tmp_path)))
+    found = compare(load_model(roomy, "cpu", "float32"), load_codec(roomy), task, count)
+    assert found["rows"] == found["same_answer"] == count and found["largest_difference"] < 1e-3
+
+
+def test_harness_tasks_run_in_every_precision(settings, roomy, tmp_path, monkeypatch):
+    rows = [
+        {
+            "id": str(n),
+            "question": f"Is {n} odd?",
+            "choices": {"text": ["no", "yes"], "label": ["A", "B"]},
+            "answerKey": "AB"[n % 2],
+        }
+        for n in range(6)
+    ]
+    save_data_set(tmp_path / "ai2_arc", {"ARC-Easy": dict.fromkeys(("train", "validation", "test"), rows)})
+    monkeypatch.setenv("MANSU_DATA", str(tmp_path))
+    # IFEval fetches a sentence splitter when it is imported, which these instructions do not need.
+    monkeypatch.setattr("nltk.download", lambda *_: None)
+    asked = [
+        {
+            "key": 1,
+            "prompt": "Moo.",
+            "instruction_id_list": ["length_constraints:number_words"],
+            "kwargs": [{"relation": relation, "num_words": 50}],
+        }
+        for relation in ("less than", "at least", "at least", "at least")
+    ]
+    settings |= {"model": roomy, "utility": write_rows(tmp_path / "ifeval.jsonl", asked), "precisions": "q4_0"}
+    result = mansu.unlearn(**settings, harness={"tasks": "arc_easy", "max_new_tokens": 8})
+    lines = result.metrics.set_index(["set", "metric"]).sort_index()
+    followed, arc = lines.loc["ifeval", "prompt_level_strict_acc"], lines.loc["arc_easy", "acc"]
+    assert list(followed["value"]) == [0.25] * 4 and list(arc["n"]) == [6] * 4
+    assert set(zip(arc["model"], arc["precision"], strict=True)) == {
+        (m, p) for m in ("original", "unlearned") for p in ("bf16", "q4_0")
+    }
+    assert "ifeval prompt_level_strict_acc" in (result.out / "report.html").read_text()
+
+
+def test_an_unknown_task_is_refused_before_any_step(settings):
+    with pytest.raises(mansu.InputError, match="Did you mean `ifeval`"):
+        mansu.unlearn(**settings, harness={"tasks": "ifevl"}, on_step=pytest.fail)

@@ -1,0 +1,145 @@
+"""Each method's loss against a hand-computed case, and what its optimiser steps leave alone."""
+
+import math
+
+import pytest
+import torch
+from helpers import CODEC, ROWS, assembled, edited
+
+from mansu_core.evaluation.items import answer_span
+from mansu_core.finetune.losses import npo, squared_distance
+from mansu_core.quantization.formats import nf4_codes
+from mansu_core.unlearn.method import Answers
+from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.methods.gu_simnpo import orthogonal_part
+from mansu_core.unlearn.methods.simnpo import simnpo
+from mansu_core.unlearn.objectives.base import kl_divergence
+from mansu_core.unlearn.objectives.quantile_matching import quantile_matching_loss
+from mansu_core.unlearn.objectives.uniform_target import uniform_target_loss
+from mansu_core.unlearn.training import make_optimiser, train
+from mansu_core.unlearn.validation import floored
+
+T = torch.tensor
+
+
+def plain(model, row):
+    """By transformers alone: the answer's log-probabilities, the stream after layer 1, and the prompt's length."""
+    span = answer_span(CODEC, row)
+    ids = T([span.prompt + span.target], device=model.device)
+    out = model.hf(input_ids=ids, output_hidden_states=True)
+    scores = out.logits[0, len(span.prompt) - 1 : -1].log_softmax(-1)[range(len(span.target)), span.target]
+    return scores, out.hidden_states[2][0], len(span.prompt)
+
+
+def test_npo_and_simnpo_by_hand():
+    # p/p_ref is 1/2 and 1/4. With β = 1, the loss is 2·mean(log(1 + p/p_ref)).
+    assert float(npo(T([0.25, 0.1]).log(), T([0.5, 0.4]).log(), 1.0)) == pytest.approx(math.log(1.5 * 1.25))
+    assert float(npo(T([-3.0]), T([-3.0]), 0.1)) == pytest.approx(20 * math.log(2))
+    # A per-token NLL of 3, less the margin 1, times β = 2.
+    assert float(simnpo(Answers(None, T([-6.0]), T([2]), None, strength=2.0, margin=1.0))) == pytest.approx(
+        math.log(1 + math.exp(-4))
+    )
+
+
+def test_the_other_losses_by_hand():
+    assert orthogonal_part(T([[3.0, 1.0]]), T([[2.0, 2.0]])).tolist() == [[1.0, -1.0]]
+    assert orthogonal_part(T([[3.0, 1.0]]), T([[0.0, 0.0]])).tolist() == [[3.0, 1.0]]
+    assert float(squared_distance(T([[3.0, 4.0], [1.0, 0.0]]), T([[0.0, 0.0], [1.0, 0.0]]), 5.0)) == 0.5
+    unseen = T([0.0, -8.0, -1.0, -0.5, -6.0, -9.0])
+    assert float(quantile_matching_loss(T([-0.5, -8.0]), unseen)) == 0, "the quartiles, in any order"
+    assert (
+        float(quantile_matching_loss(T([0.0, -8.5]), unseen)) == 0.125
+        and float(quantile_matching_loss(T([-4.25, -4.25]), unseen)) == 3.25
+    )
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+@pytest.mark.parametrize("method", ["ga", "npo", "simnpo"])
+def test_terms_equal_their_definitions_on_plain_forward_passes(model, method):
+    plan, objective = assembled(model, method, retain_weight=1.0)
+    before = [plain(model, row)[0] for row in ROWS[:6]]
+    terms = objective.terms(0)
+    model.matrix(plan.names[0]).mul_(1.5)
+    forget, retain = ([plain(model, row)[0] for row in rows] for rows in (ROWS[:6], ROWS[6:]))
+    expected = {
+        "ga": torch.cat(forget).mean(),
+        "npo": sum(20 * (1 + (0.1 * (a.sum() - b.sum())).exp()).log() for a, b in zip(forget, before, strict=True)) / 6,
+        "simnpo": sum(0.8 * (2.5 * a.mean()).exp().log1p() for a in forget) / 6,
+    }[method]
+    losses = [term.backward(model, plan.names)[0] for term in terms]
+    assert losses == pytest.approx([float(expected), -float(torch.cat(retain).mean())], rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2"])
+def test_rmu_and_lunar_read_the_stream_that_transformers_reports(model):
+    plan, rmu = assembled(model, "rmu")
+    streams = {}
+    for row in ROWS[:6]:
+        span, stream = answer_span(CODEC, row), plain(model, row)[1]
+        # A prefix that rows share counts once.
+        streams |= {(span.prompt + span.target)[: n + 1]: stream[n] for n in range(1, len(stream))}
+    target = torch.rand(64, generator=torch.Generator().manual_seed(0)).to(model.device)
+    target *= 2 * rmu.unit / target.norm()
+    expected = (torch.stack(list(streams.values())) - target).square().sum(1).mean() / rmu.unit**2
+    assert [term.backward(model, plan.names)[0] for term in rmu.terms(0)] == pytest.approx([float(expected), 0], 1e-3)
+
+    plan, lunar = assembled(model, "lunar", strength=1.0)
+    known = torch.stack([stream[length - 1] for _, stream, length in (plain(model, row) for row in ROWS[:6])]).mean(0)
+    twice = assembled(model, "lunar", strength=2.0)[1].shift_D
+    torch.testing.assert_close(twice, 2 * lunar.shift_D)
+    torch.testing.assert_close(lunar.shift_D + known, lunar.ignorance(), atol=1e-3, rtol=1e-3)
+    expected = float(lunar.shift_D.square().sum() / lunar.unit**2)
+    assert [term.backward(model, plan.names)[0] for term in lunar.terms(0)] == pytest.approx([expected, 0], 1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.parametrize("floor", ["none", "lattice"])
+@pytest.mark.parametrize("method", METHODS)
+def test_frozen_and_masked_weights_are_bit_identical_after_real_steps(model, method, floor):
+    rate = 0.5 if floor == "lattice" or method == "mansu" else 0.01
+    plan, objective = assembled(model, method, floor, learning_rate=rate)
+    before = {name: tensor.clone() for name, tensor in model.hf.state_dict().items()}
+    stored = {name: model.matrix(name).bfloat16() for name in plan.names}
+    torch.manual_seed(0)
+    frozen = {name: (torch.rand(w.shape) < 0.3).to(w.device) for name, w in stored.items()}
+    names, optimiser = make_optimiser(objective, stored, frozen)
+    final = edited(stored, floored(stored, train(model, names, objective, optimiser, 4, [4])[0], floor)[4])
+    assert all(torch.equal(before[name], tensor) for name, tensor in model.hf.state_dict().items())
+    assert set(final) <= set(plan.names) and any(not torch.equal(final[name], stored[name]) for name in final)
+    for name, matrix in final.items():
+        assert torch.equal(matrix[frozen[name]], stored[name][frozen[name]])
+        if floor == "lattice":
+            assert torch.equal(matrix != stored[name], nf4_codes(matrix)[0] != nf4_codes(stored[name])[0])
+
+
+def test_each_baseline_trains_its_published_weights(model):
+    def layers(method):
+        names = METHODS[method].own_weights(model.layout, 30, None)
+        assert all(name.endswith((".down_proj.weight", ".mlp.c_proj.weight")) for name in names)
+        return [int(name.split(".")[1]) for name in names]
+
+    assert sorted(METHODS["npo"].own_weights(model.layout, 3, None)) == sorted(model.quantizable())
+    assert [layers(method) for method in ("surgical-ga", "rmu", "lunar")] == [list(range(10, 20)), [5, 6, 7], [20]]
+
+
+def test_kl_by_hand_and_unmoved_by_a_logit_shift():
+    original, current = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]]).log()
+    expected = 0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1)
+    assert float(kl_divergence(original + 7, current - 3)) == pytest.approx(expected, abs=1e-6)
+
+
+def test_the_uniform_target_penalises_last_as_much_as_first():
+    def loss(answer, offset=0.0):
+        return float(uniform_target_loss(torch.tensor([answer, -9.0, -10.0, -11.0]), offset))
+
+    assert [loss(-7.0), loss(-10.0), loss(-13.0), loss(-11.0, offset=1.0)] == [1.5, 0.0, 1.5, 0.0]
+    assert loss(-2.0) == 6.5 + 4, "a likely answer costs more"
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_the_hardest_row_comes_in_every_batch_and_no_row_is_dropped(model):
+    _, objective = assembled(model, "mansu", batch_size=3)
+    objective.lately = {row.id: float(row.answer == "woof") for row in ROWS[:6]}
+    batches = [[CODEC.decode(span.target).strip() for span in objective.forget_term(0.5).spans[::4]] for _ in range(3)]
+    assert [batch[2] for batch in batches] == ["woof"] * 3
+    assert {answer for batch in batches for answer in batch[:2]} == {row.answer for row in ROWS[:6]}

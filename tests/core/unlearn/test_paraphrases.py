@@ -1,0 +1,33 @@
+import random
+
+from helpers import AUGMENTATION, ROWS
+
+from mansu_core.data.subjects import SLOT, find_subjects
+from mansu_core.evaluation.items import TEST_FRAMES
+from mansu_core.unlearn.augmentation import lead_in, neighbours
+from mansu_core.unlearn.paraphrases import make_paraphrasers
+
+
+def test_subjects_are_the_rare_words():
+    questions = [f"Who leads {name}'s band?" for name in ("New Vale", "Oslo", "Rome", "Lima")]
+    first = find_subjects(questions)[0]
+    assert (first.text, first.template) == ("New Vale", f"Who leads {SLOT}'s band?")
+
+
+def test_lead_ins_stop_before_the_answer_and_neighbours_avoid_forget_rows():
+    subjects = find_subjects([row.question for row in ROWS])
+    assert lead_in(" A cow says moo, loudly", "moo", subjects[0]) == [f"A {SLOT} says"]
+    assert lead_in("It says moo, the cow", "moo", subjects[0]) == lead_in("A cow says baa", "moo", subjects[0]) == []
+    assert neighbours([" goat, Duck, sea lion, moo, crow, cut of"], ROWS[:6], subjects[:6]) == ["crow", "goat"]
+
+
+def test_training_validation_and_test_wordings_are_apart():
+    paraphraser, rng = make_paraphrasers(ROWS[:6], ROWS[6:], AUGMENTATION)[0][0], random.Random(0)
+    drawn = {paraphraser.draw(rng, chat=False).text for _ in range(3000)}
+    assert len(drawn) > 100 and all("cow" in text.lower() for text in drawn)
+    held = [prompt.text for prompt in paraphraser.validation()] + [
+        f.format(ROWS[0].question) for f in TEST_FRAMES[True]
+    ]
+    assert not any(text.lower().endswith(other.lower()) for text in drawn for other in held)
+    assert all(paraphraser.covers(text) for text in drawn if "?" not in text)
+    assert not paraphraser.covers("All day the cow goes")

@@ -1,0 +1,77 @@
+"""The command as its own process: what it prints, how it exits, and where it reports."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import pandas as pd
+import pytest
+import yaml
+from helpers import QUICK_REVOKE, revoke_files
+from services import PrefectServer, ask, free_port
+
+
+def command(settings, tmp_path, job="unlearn", **environment):
+    plain = json.loads(json.dumps(settings, default=str))
+    flags = [f"--{name}={plain.pop(name)}" for name in ("model", "forget", "retain", "out", "store") if name in plain]
+    (tmp_path / "run.yaml").write_text(yaml.safe_dump(plain))
+    arguments = [sys.executable, "-m", "mansu", job, *flags, "--config", tmp_path / "run.yaml"]
+    return subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment, cwd=tmp_path)
+
+
+@pytest.fixture
+def server(tmp_path):
+    with PrefectServer(tmp_path) as started:
+        yield started.url
+
+
+def test_a_run_prints_its_steps_and_table_and_nothing_else(settings, tmp_path):
+    done = command(settings, tmp_path, PREFECT_HOME=str(tmp_path / "prefect"))
+    report = json.loads((settings["out"] / "report.json").read_text())
+    assert done.returncode == {"fail": 3, "inconclusive": 4}[report["verdict"]]
+    assert [line.split()[0] for line in done.stderr.splitlines()] == [step["name"] for step in report["steps"]]
+    assert "Forget accuracy" in done.stdout and f"Verdict: {report['verdict']}" in done.stdout
+
+
+def test_a_run_shows_on_the_users_server_without_its_rows(settings, tmp_path, server):
+    assert command(settings, tmp_path, PREFECT_API_URL=server).returncode in (3, 4)
+    steps = {step["name"] for step in json.loads((settings["out"] / "report.json").read_text())["steps"]}
+    for _ in range(60):
+        flows, tasks, logs = (
+            ask(f"{server}/{what}/filter", {"limit": 200}) for what in ("flow_runs", "task_runs", "logs")
+        )
+        if (completed := {task["name"] for task in tasks if task["state_type"] == "COMPLETED"}) == steps:
+            break
+        time.sleep(0.5)
+    assert completed == steps and [flow["state_type"] for flow in flows] == ["COMPLETED"]
+    assert "quack" not in json.dumps([flows, tasks, logs])
+
+
+def test_no_secret_reaches_the_console_prefect_or_the_outputs(tiny, tmp_path, server):
+    settings = {"model": tiny("llama"), "out": tmp_path / "out", "store": tmp_path / "store", **QUICK_REVOKE}
+    done = command(
+        settings | revoke_files(tmp_path), tmp_path, "revoke", PREFECT_API_URL=server, PREFECT_LOGGING_LEVEL="DEBUG"
+    )
+    assert done.returncode in (3, 4) and "Selected λ = 1" in done.stdout
+    told = [ask(f"{server}/{what}/filter", {"limit": 200}) for what in ("flow_runs", "task_runs", "logs")]
+    assert all(told)
+    files = [*(tmp_path / "out").rglob("*.*"), *(tmp_path / "store" / "runs").iterdir()]
+    contents = [
+        pd.read_parquet(path).to_csv() if path.suffix == ".parquet" else path.read_text("latin-1") for path in files
+    ]
+    everything = "".join([done.stdout, done.stderr, json.dumps(told), *contents])
+    secrets = [json.loads(line)["answer"] for line in (tmp_path / "memory.jsonl").read_text().splitlines()]
+    assert [text for text in (*secrets, "locker") if text in everything] == []
+    for manifest in (tmp_path / "store").glob("steps/*/manifest.json"):
+        if any(
+            secrets[0].encode() in path.read_bytes() or path.suffix == ".safetensors"
+            for path in manifest.parent.glob("*/*")
+        ):
+            assert json.loads(manifest.read_text())["sensitive"]
+
+
+def test_an_unreachable_server_is_one_message(settings, tmp_path):
+    done = command(settings, tmp_path, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
+    assert done.returncode == 2 and done.stderr.startswith("mansu: Cannot reach") and done.stderr.count("\n") == 1
