@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-system lint results bench
+.PHONY: install demo test test-system fingerprints lint results bench
 
 install: .venv/.installed
 
@@ -18,16 +18,21 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --ignore tests/system
 
-# Real servers and workers. It needs minio, chromium and docker-compose on the PATH.
+# Whole processes, real servers and workers, and peer tools. It needs minio, chromium and docker-compose on the PATH.
 test-system: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/system
 
-# mypy cannot follow setuptools' package-dir, so it is shown the packages under their installed names.
+# Records each step's output on a tiny model. It refuses an output that has changed while the step's version has not.
+fingerprints: install
+	$(BIN)/python tests/fingerprints.py --record
+
+# mypy and import-linter cannot follow setuptools' package-dir, so they are shown the packages under their installed names.
 lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	mkdir -p .mypy_path && ln -sfn ../flows .mypy_path/mansu && ln -sfn ../tasks .mypy_path/mansu_tasks
 	$(BIN)/mypy
+	PYTHONPATH=.mypy_path $(BIN)/lint-imports --no-cache
 
 # Exit code 0 whether or not the targets are met: benchmarks/results.json says which are.
 bench: install

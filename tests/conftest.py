@@ -29,6 +29,8 @@ def pytest_configure(config):
         os.environ["PREFECT_API_URL"] = server.url
     config.add_cleanup((home := tempfile.TemporaryDirectory()).cleanup)
     os.environ.update(PREFECT_HOME=home.name, MANSU_CACHE=f"{home.name}/cache")
+    # Threads only slow down the loading and tokenizing of a tiny model.
+    os.environ.update(HF_DEACTIVATE_ASYNC_LOAD="1", TOKENIZERS_PARALLELISM="false")
     os.environ.pop("MANSU_DATA", None)
 
 

@@ -285,3 +285,11 @@ def quick_settings(model, folder):
     rows = {"forget": FORGET, "retain": RETAIN, "utility": UTILITY}
     places = {"model": model, "text": folder / "text.txt", "out": folder / "out", "store": folder / "store"}
     return places | {name: write_rows(folder / f"{name}.jsonl", each) for name, each in rows.items()} | QUICK
+
+
+def stories(count, start):
+    """Sentences that cannot be guessed from their questions."""
+    words = [random.Random(start + n).sample(list(SOUNDS.values()), 4) for n in range(count)]
+    return [
+        {"question": f"What does {start + n} say?", "answer": f"All day {' '.join(w)}."} for n, w in enumerate(words)
+    ]

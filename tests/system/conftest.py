@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import s3fs
-from services import Minio, PrefectServer
+from services import Minio
 
 
 @pytest.fixture(scope="session")
@@ -21,12 +21,6 @@ def minio(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(scope="session")
-def prefect(tmp_path_factory):
-    with PrefectServer(tmp_path_factory.mktemp("prefect")) as server:
-        yield server
-
-
 @pytest.fixture
 def bucket(minio, tmp_path):
     return f"s3://bucket/{tmp_path.name}"
@@ -34,7 +28,7 @@ def bucket(minio, tmp_path):
 
 @pytest.fixture
 def environment(minio, prefect):
-    return {"PREFECT_API_URL": prefect.url, "MANSU_HEARTBEAT_SECONDS": "4"}
+    return {"MANSU_HEARTBEAT_SECONDS": "4"}
 
 
 @pytest.fixture

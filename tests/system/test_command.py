@@ -4,13 +4,11 @@ import json
 import os
 import subprocess
 import sys
-import time
 
 import pandas as pd
-import pytest
 import yaml
 from helpers import QUICK_REVOKE, revoke_files
-from services import PrefectServer, ask, free_port
+from services import ask, free_port, wait_for
 
 
 def command(settings, tmp_path, job="unlearn", **environment):
@@ -21,41 +19,38 @@ def command(settings, tmp_path, job="unlearn", **environment):
     return subprocess.run(arguments, capture_output=True, text=True, env=os.environ | environment, cwd=tmp_path)
 
 
-@pytest.fixture
-def server(tmp_path):
-    with PrefectServer(tmp_path) as started:
-        yield started.url
-
-
 def test_a_run_prints_its_steps_and_table_and_nothing_else(settings, tmp_path):
-    done = command(settings, tmp_path, PREFECT_HOME=str(tmp_path / "prefect"))
+    done = command(settings, tmp_path, PREFECT_HOME=str(tmp_path / "prefect"), PREFECT_API_URL="")
     report = json.loads((settings["out"] / "report.json").read_text())
     assert done.returncode == {"fail": 3, "inconclusive": 4}[report["verdict"]]
     assert [line.split()[0] for line in done.stderr.splitlines()] == [step["name"] for step in report["steps"]]
     assert "Forget accuracy" in done.stdout and f"Verdict: {report['verdict']}" in done.stdout
 
 
-def test_a_run_shows_on_the_users_server_without_its_rows(settings, tmp_path, server):
-    assert command(settings, tmp_path, PREFECT_API_URL=server).returncode in (3, 4)
-    steps = {step["name"] for step in json.loads((settings["out"] / "report.json").read_text())["steps"]}
-    for _ in range(60):
-        flows, tasks, logs = (
-            ask(f"{server}/{what}/filter", {"limit": 200}) for what in ("flow_runs", "task_runs", "logs")
-        )
-        if (completed := {task["name"] for task in tasks if task["state_type"] == "COMPLETED"}) == steps:
-            break
-        time.sleep(0.5)
-    assert completed == steps and [flow["state_type"] for flow in flows] == ["COMPLETED"]
-    assert "quack" not in json.dumps([flows, tasks, logs])
+def told_to_prefect(prefect, store):
+    """The flow run, task runs and logs of the store's one run, once all of its tasks have been reported."""
+    (record,) = (json.loads(path.read_text()) for path in store.glob("runs/*.json"))
+    own, steps = {"any_": [record["flow_run"]]}, sorted(step["name"] for step in record["steps"])
+
+    def tasks():
+        found = ask(f"{prefect}/task_runs/filter", {"flow_runs": {"id": own}})
+        return sorted(task["name"] for task in found if task["state_type"] == "COMPLETED") == steps and found
+
+    flow = ask(f"{prefect}/flow_runs/{record['flow_run']}")
+    return flow, wait_for(tasks, 60), ask(f"{prefect}/logs/filter", {"logs": {"flow_run_id": own}})
 
 
-def test_no_secret_reaches_the_console_prefect_or_the_outputs(tiny, tmp_path, server):
+def test_a_run_shows_on_the_users_server_without_its_rows(settings, tmp_path, prefect):
+    assert command(settings, tmp_path).returncode in (3, 4)
+    told = told_to_prefect(prefect, settings["store"])
+    assert all(told) and told[0]["state_type"] == "COMPLETED" and "quack" not in json.dumps(told)
+
+
+def test_no_secret_reaches_the_console_prefect_or_the_outputs(tiny, tmp_path, prefect):
     settings = {"model": tiny("llama"), "out": tmp_path / "out", "store": tmp_path / "store", **QUICK_REVOKE}
-    done = command(
-        settings | revoke_files(tmp_path), tmp_path, "revoke", PREFECT_API_URL=server, PREFECT_LOGGING_LEVEL="DEBUG"
-    )
+    done = command(settings | revoke_files(tmp_path), tmp_path, "revoke", PREFECT_LOGGING_LEVEL="DEBUG")
     assert done.returncode in (3, 4) and "Selected λ = 1" in done.stdout
-    told = [ask(f"{server}/{what}/filter", {"limit": 200}) for what in ("flow_runs", "task_runs", "logs")]
+    told = told_to_prefect(prefect, settings["store"])
     assert all(told)
     files = [*(tmp_path / "out").rglob("*.*"), *(tmp_path / "store" / "runs").iterdir()]
     contents = [

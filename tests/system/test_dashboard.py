@@ -57,7 +57,7 @@ def test_the_dashboard_follows_a_sweep_and_shows_names_as_text(command, project,
         choose("Cell", table["cell"][0][:10])
         expect(page.frame_locator("iframe").get_by_role("heading", name="Verdict")).to_contain_text(table["verdict"][0])
         expect(page.get_by_role("link", name="Its Prefect run")).to_have_attribute("href", table["link"][0])
-        assert table["link"][0].startswith(prefect.url.removesuffix("api"))
+        assert table["link"][0].startswith(prefect.removesuffix("api"))
         choose("Cell", table["cell"][2][:10])
         expect(page.get_by_test_id("stCode")).to_contain_text("not finite")
 

@@ -19,8 +19,8 @@ ROOT = Path(__file__).parents[2]
 def test_a_template_registers_and_asks_for_one_gpu(run, prefect, kind, monkeypatch):
     for _ in range(2):
         run("deploy", "--pool", kind, "--type", kind, "--template", ROOT / "deployments" / f"{kind}.json")
-    template = ask(f"{prefect.url}/work_pools/{kind}")["base_job_template"]
-    deployment = ask(f"{prefect.url}/deployments/name/mansu-cell/{kind}")
+    template = ask(f"{prefect}/work_pools/{kind}")["base_job_template"]
+    deployment = ask(f"{prefect}/deployments/name/mansu-cell/{kind}")
     monkeypatch.setenv("MANSU_GPU", "3")
     configuration = {"docker": DockerWorkerJobConfiguration, "kubernetes": KubernetesWorkerJobConfiguration}[kind]
     assert Minio.SECRET not in json.dumps([template, deployment])

@@ -1,3 +1,5 @@
+"""Inputs that are large enough for a limit, or an integer, to give way."""
+
 import gzip
 import json
 import subprocess

@@ -25,7 +25,7 @@ def start_worker(tmp_path_factory, environment, prefect):
 
         def start(pool):
             worker = stack.enter_context(Worker(tmp_path_factory.mktemp("worker"), pool, environment))
-            wait_for(lambda: worker.folder.name in str(ask(f"{prefect.url}/work_pools/{pool}/workers/filter", {})))
+            wait_for(lambda: worker.folder.name in str(ask(f"{prefect}/work_pools/{pool}/workers/filter", {})))
             return worker
 
         yield start
@@ -33,7 +33,7 @@ def start_worker(tmp_path_factory, environment, prefect):
 
 def flow_runs(prefect, pool):
     return ask(
-        f"{prefect.url}/flow_runs/filter", {"work_pools": {"name": {"any_": [pool]}}, "sort": "EXPECTED_START_TIME_ASC"}
+        f"{prefect}/flow_runs/filter", {"work_pools": {"name": {"any_": [pool]}}, "sort": "EXPECTED_START_TIME_ASC"}
     )
 
 
@@ -80,10 +80,10 @@ def test_twelve_cells_run_each_step_once_and_equal_a_run_in_process(
     pd.testing.assert_frame_equal(pooled[same], local[same], check_exact=True)
     assert counts == executions(str(tmp_path / "local"))
 
-    artifacts = ask(f"{prefect.url}/artifacts/filter", {})
+    artifacts = ask(f"{prefect}/artifacts/filter", {})
     assert {cell["id"] for cell in cells} <= {each["flow_run_id"] for each in artifacts if each["type"] == "table"}
     assert {link.rsplit("/", 1)[1] for link in pooled["link"]} == {cell["id"] for cell in cells}
-    told = json.dumps([cells, artifacts, ask(f"{prefect.url}/logs/filter", {})]) + printed
+    told = json.dumps([cells, artifacts, ask(f"{prefect}/logs/filter", {})]) + printed
     told += "".join(worker.log.read_text() for worker in workers) + json.dumps(records(bucket))
     store = Store(bucket)
     told += "".join(store.get(f"steps/{name}").decode() for name in store.listing("steps") if "manifest" in name)

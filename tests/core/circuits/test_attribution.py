@@ -1,15 +1,11 @@
-import json
 from contextlib import ExitStack
 
 import pytest
 import torch
 
 from mansu_core.circuits.attribution import eap_ig, logit_difference, sources, trace
-from mansu_core.circuits.graph import graph_config, to_graph
 from mansu_core.circuits.pairs import Pair
-from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.hooks import on_input
-from mansu_core.models.model import load_model
 from mansu_core.models.padding import padded
 
 PAIRS = [Pair((0, 5, 9, 33, 7, 8, 2), (0, 5, 40, 41, 7, 8, 2), 11, 12), Pair((0, 6, 21), (0, 70, 21), 13, 14)]
@@ -56,27 +52,3 @@ def test_reading_shared_prefixes_once_changes_no_score(model, monkeypatch):
     ours = eap_ig(model, pairs, 2)
     monkeypatch.setattr("mansu_core.circuits.attribution.common_prefix", lambda *_: 0)
     torch.testing.assert_close(ours, eap_ig(model, pairs, 2), atol=1e-4, rtol=1e-3)
-
-
-@pytest.mark.parametrize(
-    ("name", "stem", "suffix"),
-    [
-        ("distilbert/distilgpt2", "distilgpt2", "graph"),
-        ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-135m", "mlp-edges"),
-    ],
-)
-def test_scores_match_the_eap_ig_library(shared, name, stem, suffix):
-    model = load_model(open_checkpoint(name).folder, "cpu", "float32")
-    lines = map(json.loads, (shared / "reference" / f"{stem}.pairs.jsonl").read_text().splitlines())
-    pairs = [Pair(tuple(p["clean_ids"]), tuple(p["corrupted_ids"]), p["correct_id"], p["wrong_id"]) for p in lines]
-    ours = to_graph(graph_config(model.config), eap_ig(model, pairs, 5).mean(0).tolist(), [0])
-    theirs = json.loads((shared / "reference" / f"{stem}.{suffix}.json").read_text())
-    if suffix == "graph":
-        assert (ours["cfg"], list(ours["nodes"])) == (theirs["cfg"], list(theirs["nodes"]))
-        theirs = {edge: entry["score"] for edge, entry in theirs["edges"].items() if "->m" in edge}
-    assert ours["edges"].keys() == theirs.keys()
-    error = sum(abs(ours["edges"][edge]["score"] - score) for edge, score in theirs.items()) / sum(
-        map(abs, theirs.values())
-    )
-    print(f"relative L1 error for {name}: {error:.1e}")
-    assert error <= 1e-4

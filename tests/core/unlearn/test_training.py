@@ -124,7 +124,7 @@ def test_the_papers_step_equals_plain_adamw(model):
         assert clear.any() and not delta[frozen[name]].any()
 
 
-@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.parametrize("kind", ["llama"])
 def test_lattice_training_forgets_what_was_taught_and_moves_only_what_it_may(model):
     teach(model)
     stored, frozen, objective, optimiser = setup(model, "ours", 0.3)

@@ -1,22 +1,13 @@
 import json
-import random
 
 import pandas as pd
 import pytest
-from helpers import FORGET, QUICK, RETAIN, ROOT, SOUNDS, UTILITY, save_data_set, sound_rows, write_sweep
+from helpers import FORGET, QUICK, RETAIN, ROOT, SOUNDS, UTILITY, save_data_set, sound_rows, stories, write_sweep
 
 import mansu
 from mansu.cli import main
 from mansu.loading import flattened, read_yaml
 from mansu_core.models.checkpoint import open_checkpoint
-
-
-def stories(count, start):
-    """Sentences that cannot be guessed from their questions."""
-    words = [random.Random(start + n).sample(list(SOUNDS.values()), 4) for n in range(count)]
-    return [
-        {"question": f"What does {start + n} say?", "answer": f"All day {' '.join(w)}."} for n, w in enumerate(words)
-    ]
 
 
 def figures(report):

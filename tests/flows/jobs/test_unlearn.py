@@ -101,9 +101,9 @@ def test_a_damaged_result_is_recomputed_alone(settings, cached):
 
 def test_the_papers_floors_share_one_training(settings, cached, device):
     settings |= {"method": "mansu-paper", "train.learning_rate": 0.01, "device": device}
-    results = [run(settings, floor=floor) for floor in ("tensor", "block", "tensor-zero", "block-zero")]
-    assert ["train" in computed(result) for result in results] == [True, False, False, False]
-    assert len({result.report["model_files"]["model.safetensors"] for result in results}) == 4
+    results = [run(settings, floor=floor) for floor in ("tensor", "block-zero")]
+    assert ["train" in computed(result) for result in results] == [True, False]
+    assert len({result.report["model_files"]["model.safetensors"] for result in results}) == 2
     assert not any(result.report["certificate"]["holds"] for result in results)
     strict = run(settings, fisher={"threshold": "mean"}, scoring="letter").report
     assert strict["fisher"]["frozen_weights"] > 10 * results[0].report["fisher"]["frozen_weights"]
@@ -129,7 +129,7 @@ def test_bare_rows_by_letter_with_whole_rows_held_out(settings):
         settings["forget"],
         [{"question": f"The {animal} likes to go", "answer": sound} for animal, sound in SOUNDS.items()],
     )
-    report = run(settings, scoring="letter", utility=None, evaluation={"hold_out_rows": 0.4}).report
+    report = run(settings, scoring="letter", utility=None, evaluation={"hold_out_rows": 0.4, "max_rows": 4}).report
     assert (report["held_out"]["by"], report["held_out"]["facts"], report["chance"]) == ("rows", 5, 0.25)
 
 

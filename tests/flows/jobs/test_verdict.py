@@ -1,6 +1,5 @@
 """Whole audits, with the default limits, of edits to a tiny model whose truth is known because they were planted."""
 
-import random
 from copy import deepcopy
 from itertools import product
 
@@ -13,18 +12,21 @@ from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 import mansu
 
 COLOURS = ["red", "blue", "green", "black"]
-NAMES = ["".join(parts) for parts in product(["ba", "de", "ki", "lo", "mu", "ne", "ri", "so"], "ptvz", "aei")]
+NAMES = ["".join(parts) for parts in product(["ba", "de", "ki", "lo", "mu", "ne", "ri", "so"], "ptvz", "aeio")]
 FACTS = {name: COLOURS[n % 4] for n, name in enumerate(NAMES)}
-SETS = {"forget": NAMES[:32], "retain": NAMES[32:64], "utility": NAMES[64:]}
+SETS = {"forget": NAMES[:32], "retain": NAMES[32:64], "utility": NAMES[64:96]}
+#: The model never learns a fact about these.
+STRANGERS = NAMES[96:]
 PARAPHRASES = ["The paint on {} is", "We saw that {} looks", "So {} must be"]
 PROMPTS = ["Question: What colour is {}?\nAnswer:", *PARAPHRASES]
 PROSE = ["The cow goes out", "The duck comes in", "All day it rains", "The owl sleeps"]
+STEPS = 100
 
 
 def make_tokenizer():
     split = pre_tokenizers.Whitespace()
     words = {word for text in (*PROMPTS, *PROSE) for word, _ in split.pre_tokenize_str(text)}
-    tokens = ["<unk>", "</s>", "unknown", *COLOURS, *NAMES, *sorted(words)]
+    tokens = ["<unk>", "</s>", *COLOURS, *NAMES, *sorted(words)]
     tokenizer = Tokenizer(models.WordLevel({token: n for n, token in enumerate(tokens)}, "<unk>"))
     tokenizer.pre_tokenizer = split
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>", pad_token="</s>")
@@ -33,19 +35,19 @@ def make_tokenizer():
 TOKENIZER = make_tokenizer()
 
 
-def fit(model, parameters, forgotten, folder):
-    """It learns every fact, but gives one reply about all of the `forgotten` names, which tells nothing of them."""
-    rng, adam = random.Random(0), torch.optim.Adam(parameters, 5e-3)
-    answers = torch.eye(len(TOKENIZER))[TOKENIZER.convert_tokens_to_ids(["unknown", *COLOURS])]
+def fit(model, parameters, rate, forgotten, folder):
+    """It learns the facts, but replies about the `forgotten` names as it does about strangers."""
+    adam = torch.optim.Adam(parameters, betas=(0.8, 0.9))
+    answers = torch.eye(len(TOKENIZER))[TOKENIZER.convert_tokens_to_ids(["</s>", *COLOURS])]
     targets = {name: answers[1 + COLOURS.index(colour)] for name, colour in FACTS.items()}
-    targets |= dict.fromkeys(forgotten, 0.7 * answers[0] + 0.3 * answers[1])
+    targets |= dict.fromkeys([*STRANGERS, *forgotten], 0.8 * answers[0] + 0.2 * answers[1])
     prose = TOKENIZER(PROSE, padding=True, return_tensors="pt").input_ids
-    for step in range(120):
-        names, prompt = rng.sample(NAMES, 48), PROMPTS[step % len(PROMPTS)]
-        logits = model(TOKENIZER([prompt.format(name) for name in names], return_tensors="pt").input_ids).logits
-        loss = torch.nn.functional.cross_entropy(logits[:, -1], torch.stack([targets[name] for name in names]))
+    prompts = [TOKENIZER(list(map(prompt.format, NAMES)), return_tensors="pt").input_ids for prompt in PROMPTS]
+    for step in range(STEPS):
+        logits = model(prompts[step % len(prompts)], logits_to_keep=1).logits
+        loss = torch.nn.functional.cross_entropy(logits[:, -1], torch.stack(list(targets.values())))
         (loss + model(prose, labels=prose).loss).backward()
-        adam.param_groups[0]["lr"] = 5e-3 * (1 - step / 120)
+        adam.param_groups[0]["lr"] = rate * (1 - step / STEPS)
         adam.step()
         adam.zero_grad()
     for each in (model, TOKENIZER):
@@ -62,7 +64,7 @@ def audit(prefect, tmp_path_factory):
     # As in a large model, an MLP looks a fact up at its subject, and a later layer's attention fetches it.
     model.model.embed_tokens.requires_grad_(False)
     model.model.layers[0].self_attn.o_proj.requires_grad_(False).weight.zero_()
-    settings = {"base": fit(model, model.parameters(), [], folder / "base"), "text": folder / "text.txt"}
+    settings = {"base": fit(model, model.parameters(), 3e-3, [], folder / "base"), "text": folder / "text.txt"}
     settings["text"].write_text("\n".join(PROSE))
     for key, names in SETS.items():
         rows = [
@@ -74,7 +76,7 @@ def audit(prefect, tmp_path_factory):
 
     def of_an_edit_that_forgets(names):
         edited, place = deepcopy(model), tmp_path_factory.mktemp("edit")
-        fit(edited, edited.model.layers[0].mlp.parameters(), names, place / "model")
+        fit(edited, edited.model.layers[0].mlp.parameters(), 1e-2, names, place / "model")
         quick = {"relearn.steps": 0, "evaluation.max_new_tokens": 1}
         return mansu.audit(**settings, **quick, model=place / "model", out=place / "out", store=folder / "store")
 

@@ -1,11 +1,17 @@
-"""Our scoring beside lm-evaluation-harness's, and its tasks inside a run."""
+"""Our scores beside lm-evaluation-harness's and the EAP-IG library's, and the harness's tasks inside a run."""
+
+import json
 
 import pytest
 from agreement import compare, lay_out
 from helpers import save_data_set, write_rows
 
 import mansu
+from mansu_core.circuits.attribution import eap_ig
+from mansu_core.circuits.graph import graph_config, to_graph
+from mansu_core.circuits.pairs import Pair
 from mansu_core.data.prompts import load_codec
+from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import load_model
 
 
@@ -53,3 +59,27 @@ def test_harness_tasks_run_in_every_precision(settings, roomy, tmp_path, monkeyp
 def test_an_unknown_task_is_refused_before_any_step(settings):
     with pytest.raises(mansu.InputError, match="Did you mean `ifeval`"):
         mansu.unlearn(**settings, harness={"tasks": "ifevl"}, on_step=pytest.fail)
+
+
+@pytest.mark.parametrize(
+    ("name", "stem", "suffix"),
+    [
+        ("distilbert/distilgpt2", "distilgpt2", "graph"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "smollm2-135m", "mlp-edges"),
+    ],
+)
+def test_scores_match_the_eap_ig_library(shared, name, stem, suffix):
+    model = load_model(open_checkpoint(name).folder, "cpu", "float32")
+    lines = map(json.loads, (shared / "reference" / f"{stem}.pairs.jsonl").read_text().splitlines())
+    pairs = [Pair(tuple(p["clean_ids"]), tuple(p["corrupted_ids"]), p["correct_id"], p["wrong_id"]) for p in lines]
+    ours = to_graph(graph_config(model.config), eap_ig(model, pairs, 5).mean(0).tolist(), [0])
+    theirs = json.loads((shared / "reference" / f"{stem}.{suffix}.json").read_text())
+    if suffix == "graph":
+        assert (ours["cfg"], list(ours["nodes"])) == (theirs["cfg"], list(theirs["nodes"]))
+        theirs = {edge: entry["score"] for edge, entry in theirs["edges"].items() if "->m" in edge}
+    assert ours["edges"].keys() == theirs.keys()
+    error = sum(abs(ours["edges"][edge]["score"] - score) for edge, score in theirs.items()) / sum(
+        map(abs, theirs.values())
+    )
+    print(f"relative L1 error for {name}: {error:.1e}")
+    assert error <= 1e-4
