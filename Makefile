@@ -37,6 +37,7 @@ lint: install
 # Exit code 0 whether or not the targets are met: benchmarks/results.json says which are.
 bench: install
 	$(BIN)/python benchmarks/speed.py
+	$(BIN)/python benchmarks/fast_paths.py
 	$(BIN)/python benchmarks/memory.py
 
 results: install

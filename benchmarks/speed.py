@@ -32,10 +32,9 @@ from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import read_source
 from mansu_core.data.rows import Row
 from mansu_core.evaluation.items import answer_first, answer_span, asked
+from mansu_core.models.batching import padded, padded_batches, run_tree
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import Model, load_model
-from mansu_core.models.packing import run_tree
-from mansu_core.models.padding import padded, padded_batches
 from mansu_core.models.scoring import grouped_scores
 from mansu_core.models.weights import stored_matrices
 from mansu_core.unlearn.augmentation import augment

@@ -1,18 +1,20 @@
 """The Python calls and their results."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import store_url
+from mansu.config import JobConfig, store_url
 from mansu.jobs import JOBS
 from mansu.jobs.audit.config import AuditConfig
 from mansu.jobs.revoke.config import RevokeConfig
-from mansu.jobs.spec import StepListener
-from mansu.jobs.start import start_job
+from mansu.jobs.spec import JobSpec, Report, StepListener
 from mansu.jobs.unlearn.config import UnlearnConfig
-from mansu.runtime import quiet_defaults
+from mansu.loading import build_config
+from mansu.runtime import prefect_session, quiet_defaults
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -82,20 +84,14 @@ def unlearn(
 
 
 def audit(
-    config: AuditConfig | str | os.PathLike[str] | None = None,
-    *,
-    on_step: StepListener | None = None,
-    **settings: Any,
+    config: AuditConfig | str | os.PathLike[str] | None = None, *, on_step: StepListener | None = None, **settings: Any
 ) -> AuditResult:
     """Report on a checkpoint that any tool has edited, as `mansu audit` does. It is called as `unlearn` is."""
     return AuditResult(*start_job(JOBS["audit"], config, settings, on_step))
 
 
 def revoke(
-    config: RevokeConfig | str | os.PathLike[str] | None = None,
-    *,
-    on_step: StepListener | None = None,
-    **settings: Any,
+    config: RevokeConfig | str | os.PathLike[str] | None = None, *, on_step: StepListener | None = None, **settings: Any
 ) -> RevokeResult:
     """Remove fine-tuned memory and keep the safety training that followed it, as `mansu revoke` does.
 
@@ -116,10 +112,36 @@ def sweep(
 
 
 def results(sweep: str | None = None, *, store: str | os.PathLike[str] | None = None) -> "pd.DataFrame":
-    """A line for each cell of the named sweep, or of every sweep: its axes, its state and its figures."""
+    """A line for each cell of the named sweep, or of every sweep: its axes, its state and its metrics."""
     import pandas as pd
 
     from mansu_tasks.store.artifacts import Store
     from mansu_tasks.store.sweep_tables import load_tables
 
     return pd.concat(load_tables(Store(store_url(store)).initialise(create=False), sweep).values(), ignore_index=True)
+
+
+def start_job(
+    spec: JobSpec,
+    base: JobConfig | str | os.PathLike[str] | None,
+    settings: Mapping[str, Any],
+    on_step: StepListener | None,
+) -> tuple[Path | str, Report]:
+    """Returns the output folder and the report. Checks run cheapest first, each before the next heavy import."""
+    config = build_config(spec.config, base, settings)
+    quiet_defaults()
+    from mansu.jobs.output import Output
+    from mansu_tasks.store.artifacts import Store
+
+    output = Output(config.out, spec.name, config.store, {key: attrgetter(key)(config) for key in spec.models})
+    config, inputs = spec.read(config, {})
+    store = Store(config.store).initialise()
+    checkpoint = spec.open_base(config)
+    with prefect_session() as wait_for_server:
+        from mansu.jobs.run import make_context, run_flow
+
+        work = spec.prepare(config, make_context(config, store, checkpoint), inputs)
+        # A model is written only after the long steps, which is too late to learn that it will not fit.
+        with output.staging(work.room) as staging:
+            wait_for_server()
+            return output.location, output.publish(staging, run_flow(spec, work, store, checkpoint, staging, on_step))

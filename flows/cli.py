@@ -6,8 +6,7 @@ import os
 import signal
 import sys
 import warnings
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -21,6 +20,7 @@ from mansu_core.lazy import deferred
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 2 bad input, 1 a step failed"
 OUT_HELP = "a new or empty folder, or an earlier run's; or an s3:// URL"
+STORE_HELP = "a folder or s3:// URL (default: $MANSU_STORE, else ~/.mansu/store)"
 GIVEN = "flags given"
 
 
@@ -45,28 +45,20 @@ def demo_settings() -> dict[str, str]:
     return {"model": DEMO_MODEL, **{name: str(rows / f"{name}.jsonl") for name in ("forget", "retain", "related")}}
 
 
-def command(name: str) -> Callable[..., int]:
-    """From `commands/`, as `module:function`."""
-    return deferred(f"mansu.commands.{name}")
-
-
-def add_command(
-    group: Any, name: str, run: Callable[..., int], purpose: str, epilog: str | None = None
-) -> argparse.ArgumentParser:
-    parser: argparse.ArgumentParser = group.add_parser(name, help=purpose, description=purpose, epilog=epilog)
-    parser.add_argument(
-        "--store", metavar="URL", help="a folder or s3:// URL (default: $MANSU_STORE, else ~/.mansu/store)"
-    )
-    parser.set_defaults(run=run)
+def add_command(group: Any, name: str, run: str, purpose: str, epilog: str | None = None, store: bool = True) -> Any:
+    """`run` is the `module:function` in `commands/` that is given the flags."""
+    parser = group.add_parser(name, help=purpose, description=purpose, epilog=epilog)
+    if store:
+        parser.add_argument("--store", metavar="URL", help=STORE_HELP)
+    parser.set_defaults(run=deferred(f"mansu.commands.{run}"))
     return parser
 
 
 def add_jobs(group: Any) -> None:
     parsers = []
     for spec in JOBS.values():
-        parsers.append(
-            job := add_command(group, spec.name, partial(command("jobs:run_job"), spec), spec.purpose, EXIT_CODES)
-        )
+        parsers.append(job := add_command(group, spec.name, "jobs:run_job", spec.purpose, EXIT_CODES))
+        job.set_defaults(spec=spec)
         for key, (metavar, purpose) in spec.flags.items():
             options: Any = (
                 {"action": "append", "help": f"{purpose}; may be repeated"} if key in SETS else {"help": purpose}
@@ -75,59 +67,53 @@ def add_jobs(group: Any) -> None:
         job.add_argument("--out", metavar="DIR", help=OUT_HELP)
         job.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
     purpose = "Make a small chat model forget 32 capital cities."
-    demo = add_command(group, "demo", partial(command("jobs:run_job"), JOBS["unlearn"]), purpose, EXIT_CODES)
+    demo = add_command(group, "demo", "jobs:run_job", purpose, EXIT_CODES)
     demo.add_argument("--out", metavar="DIR", help="default: %(default)s")
-    demo.set_defaults(**demo_settings(), out="out/demo", config=None)
+    demo.set_defaults(**demo_settings(), spec=JOBS["unlearn"], out="out/demo", config=None)
     for each in (*parsers, demo):
         each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
 
 
 def add_estimate(group: Any) -> None:
     purpose = "Estimate the peak memory of `unlearn` from a model's config, and say which settings would fit."
-    parser = group.add_parser("estimate", help=purpose, description=purpose, epilog="exits with 2 if it does not fit")
+    parser = add_command(
+        group, "estimate", "estimate:print_estimate", purpose, "exits with 2 if it does not fit", False
+    )
     parser.add_argument("--model", metavar="ID_OR_FOLDER", help="only its config.json is read")
     parser.add_argument("--config", metavar="FILE", help="the run's YAML settings")
     parser.add_argument("--tokens", type=int, default=24, metavar="N", help="in a row (default: %(default)s)")
     parser.add_argument("--answer-tokens", type=int, default=3, metavar="N", help="of those (default: %(default)s)")
     parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as device=cuda")
-    parser.set_defaults(run=command("estimate:print_estimate"))
 
 
 def add_data(group: Any) -> None:
     actions = group.add_parser("data", help="Check a file of rows.").add_subparsers(required=True, metavar="ACTION")
     purpose = "Print how many rows a source has, their kind, and the first as the model would see it."
-    check = actions.add_parser("check", help=purpose, description=purpose)
+    check = add_command(actions, "check", "data_check:check_data", purpose, store=False)
     check.add_argument("source", metavar="ROWS", help="a file, a benchmark's name or a Hub data set")
     check.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as columns.answer=Reply")
-    check.set_defaults(run=command("data_check:check_data"))
 
 
 def add_sweeps(group: Any) -> None:
     codes = "exit codes: 0 every cell is done, whatever its verdict, 1 a cell failed, 2 bad input"
-    sweep = add_command(
-        group, "sweep", command("sweeps:sweep"), "Run a grid of jobs. Run it again to resume it.", codes
-    )
+    sweep = add_command(group, "sweep", "sweeps:sweep", "Run a grid of jobs. Run it again to resume it.", codes)
     sweep.add_argument("file", metavar="FILE", help="YAML with a base config, axes and exclusions")
     sweep.add_argument("--pool", metavar="NAME", help="run each cell on this Prefect work pool")
     mode = sweep.add_mutually_exclusive_group()
     mode.add_argument("--dry-run", action="store_true", help="list the cells, and which steps are cached")
     mode.add_argument("--verify", action="store_true", help="read finished cells' steps too, and recompute damage")
-    status = add_command(group, "status", command("sweeps:status"), "Show each cell's state and headline figures.")
+    status = add_command(group, "status", "sweeps:status", "Show each cell's state and headline metrics.")
     status.add_argument("name", metavar="SWEEP", nargs="?", help="a sweep's name or file (default: every sweep)")
     status.add_argument("--history", action="store_true", help="every run of it or, without SWEEP, of anything")
     purpose = "Write a cell's or a run's model and reports from the store."
-    export = add_command(group, "export", command("jobs:export"), purpose, EXIT_CODES)
+    export = add_command(group, "export", "jobs:export", purpose, EXIT_CODES)
     export.add_argument("id", metavar="ID", help="the start of a cell's id, or of the `run` in a report.json")
     export.add_argument("--model", metavar="ID_OR_FOLDER", help="the original model, if it has moved since the run")
     export.add_argument("--out", metavar="DIR", required=True, help=OUT_HELP)
-    dashboard = add_command(
-        group, "dashboard", command("dashboard:dashboard"), "Serve a live view of the store's sweeps."
-    )
+    dashboard = add_command(group, "dashboard", "dashboard:dashboard", "Serve a live view of the store's sweeps.")
     dashboard.add_argument("--host", default="127.0.0.1", help="default: %(default)s; the page has no login")
     dashboard.add_argument("--port", type=int, default=8501, help="default: %(default)s")
-    deploy = add_command(
-        group, "deploy", command("deploy:deploy"), "Register a work pool and its deployments with Prefect."
-    )
+    deploy = add_command(group, "deploy", "deploy:deploy", "Register a work pool and its deployments with Prefect.")
     deploy.add_argument("--pool", metavar="NAME", default="mansu", help="default: %(default)s")
     deploy.add_argument("--type", dest="kind", choices=("process", "docker", "kubernetes"), default="process")
     deploy.add_argument("--template", metavar="FILE", help="the pool's base job template")
@@ -139,10 +125,8 @@ def add_store(group: Any) -> None:
     actions = group.add_parser("store", help="Check or clean the store.").add_subparsers(
         required=True, metavar="ACTION"
     )
-    add_command(
-        actions, "verify", command("store:verify"), "Read every result, and list the damaged.", "exits with 3 on damage"
-    )
-    gc = add_command(actions, "gc", command("store:gc"), "Clear abandoned attempts. A dry run without --delete.")
+    add_command(actions, "verify", "store:verify", "Read every result, and list the damaged.", "exits with 3 on damage")
+    gc = add_command(actions, "gc", "store:gc", "Clear abandoned attempts. A dry run without --delete.")
     gc.add_argument(
         "--purge", metavar="ID", action="append", default=[], help="also a run, cell or sweep, and what only it used"
     )

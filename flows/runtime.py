@@ -1,4 +1,4 @@
-"""The Prefect server that a run reports to: the user's, or a temporary one."""
+"""The Prefect server that a run reports to, which is the user's or a temporary one."""
 
 import logging
 import os

@@ -34,12 +34,12 @@ class Context:
 
     def identity(self) -> dict[str, Any]:
         """The part that can change a result."""
-        return {
-            "model": self.checkpoint.digest,
-            "tokenizer": (self.tokenizer or self.checkpoint).digest,
-            "device": self.device.split(":")[0],
-            "compute": self.compute_dtype,
-        }
+        files = {"model": self.checkpoint.digest, "tokenizer": (self.tokenizer or self.checkpoint).digest}
+        return files | {"device": self.device.split(":")[0], "compute": self.compute_dtype}
+
+    def described(self) -> dict[str, Any]:
+        """For the report."""
+        return {"device": self.device, "compute_dtype": self.compute_dtype, "original_files": self.checkpoint.hashes}
 
     def of(self, other: Checkpoint, *made_from: Artifact) -> "Context":
         """For another model, as its folder loads. It borrows this one's tokenizer only if it was saved without any."""

@@ -10,9 +10,8 @@ from mansu_core.data.prompts import Codec
 from mansu_core.digests import to_json
 from mansu_core.errors import InputError
 from mansu_core.finetune.loop import fine_tune
-from mansu_core.finetune.theta import Theta, combine
 from mansu_core.finetune.trace import Trace
-from mansu_core.finetune.tunable import Adapter, Tunable, make_tunable
+from mansu_core.finetune.tunable import Adapter, Theta, Tunable, combine, make_tunable
 from mansu_core.revoke.sidecar import random_like
 from mansu_core.revoke.splits import Question, example_spans
 from mansu_tasks.context import Context

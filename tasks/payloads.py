@@ -9,6 +9,7 @@ import torch
 from safetensors.torch import load, save
 from torch import Tensor
 
+from mansu_core.data.prompts import Span
 from mansu_core.data.rows import Row
 from mansu_core.lazy import Lazy
 from mansu_core.quantization.edits import Change, load_edit
@@ -31,7 +32,10 @@ def load_sets(store: Store, artifacts: Mapping[str, Artifact]) -> dict[str, list
 
 
 def load_augmentation(store: Store, artifact: Artifact | None) -> Augmentation | None:
-    return Augmentation(**store.read_json(artifact, "material.json")) if artifact else None
+    if not artifact:
+        return None
+    found = store.read_json(artifact, "material.json")
+    return Augmentation(**found | {key: [Span(*map(tuple, s)) for s in found[key]] for key in ("texts", "remarks")})
 
 
 def read_edit(store: Store, artifact: Artifact) -> dict[str, Change]:

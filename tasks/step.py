@@ -27,8 +27,6 @@ P = ParamSpec("P")
 T = TypeVar("T")
 Files = dict[str, bytes]
 LESS_MEMORY = "Finished steps are kept. Free the GPU, or see the settings that `mansu estimate` suggests."
-
-
 #: It is given each finished step's `name`, `key`, `cached` and `seconds`.
 listener: ContextVar[Callable[[dict[str, Any]], None]] = ContextVar("listener", default=lambda _: None)
 
@@ -64,7 +62,6 @@ def _every(kind: type[T], value: Any) -> Iterator[T]:
 @dataclass(frozen=True)
 class Step(Generic[P]):
     name: str
-    version: int
     #: Whether the files hold rows, or anything from which rows could be recovered.
     sensitive: bool
     compute: Callable[Concatenate[Context, P], Files]
@@ -72,8 +69,10 @@ class Step(Generic[P]):
     def key(self, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> str:
         """A step can read only its arguments, and all of them enter the key."""
         arguments = _identity(signature(self.compute).bind(ctx, *args, **kwargs).arguments)
-        made_by = {"name": self.name, "version": self.version, "libraries": libraries()}
-        return sha256(to_json(made_by | {"arguments": arguments}))
+        return sha256(to_json(self.made_by() | {"arguments": arguments}))
+
+    def made_by(self) -> dict[str, Any]:
+        return {"name": self.name, "version": VERSIONS[self.name], "libraries": libraries()}
 
     def run(self, label: str, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> Artifact:
         key, store = self.key(ctx, *args, **kwargs), ctx.store
@@ -92,15 +91,8 @@ class Step(Generic[P]):
             finally:
                 # The key holds their hashes from before. A file that was rewritten may also be why the step failed.
                 check_unchanged()
-            return files, {
-                "name": self.name,
-                "version": self.version,
-                "sensitive": self.sensitive,
-                "libraries": libraries(),
-                "device": ctx.device,
-                "seconds": time.perf_counter() - start,
-                "processor_seconds": time.process_time() - used,
-            }
+            times = {"seconds": time.perf_counter() - start, "processor_seconds": time.process_time() - used}
+            return files, self.made_by() | {"sensitive": self.sensitive, "device": ctx.device, **times}
 
         def find_or_compute(inputs: list[Artifact]) -> tuple[Artifact, bool]:
             """Prefect draws an edge from each task that returned one of the `inputs`."""
@@ -122,4 +114,4 @@ class Step(Generic[P]):
 
 
 def step(name: str, sensitive: bool = False) -> Callable[[Callable[Concatenate[Context, P], Files]], Step[P]]:
-    return lambda compute: Step(name, VERSIONS[name], sensitive, compute)
+    return lambda compute: Step(name, sensitive, compute)

@@ -202,7 +202,9 @@ def save_data_set(folder, configs):
 CODEC = Codec(make_tokenizer())
 ROWS = [Row(str(n), r["question"], r["answer"], tuple(r["choices"])) for n, r in enumerate(FORGET + RETAIN)]
 LEAD_INS = [[f"A {SLOT} makes noise number {n}"] for n in range(12)]
-AUGMENTATION = Augmentation(LEAD_INS, ["goat", "crow"], [[[0, 9], [8, 7, 6]], [[0], [50, 60, 70]]], [[[0, 5], [6, 7]]])
+AUGMENTATION = Augmentation(
+    LEAD_INS, ["goat", "crow"], [Span((0, 9), (8, 7, 6)), Span((0,), (50, 60, 70))], [Span((0, 5), (6, 7))]
+)
 
 
 def computed(result):

@@ -3,6 +3,7 @@
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu.loading import assignments, build_config
 from mansu_core.errors import InputError
+from mansu_core.models.checkpoint import config_folder
 
 
 def print_estimate(model: str | None, config: str | None, tokens: int, answer_tokens: int, set: list[str]) -> int:
@@ -10,8 +11,6 @@ def print_estimate(model: str | None, config: str | None, tokens: int, answer_to
         raise InputError("--answer-tokens must be at least 1, and at most --tokens.")
     unread = dict.fromkeys(("forget", "retain", "out"), "-") | ({"model": model} if model else {})
     settings = build_config(UnlearnConfig, config, unread | assignments(set))
-    from mansu_core.models.checkpoint import config_folder
-
     folder = config_folder(settings.model, settings.revision)
     from mansu.jobs.machine import choose_device, memory_of
     from mansu.jobs.unlearn.memory import TrainingMemoryCheck

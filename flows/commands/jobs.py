@@ -5,12 +5,14 @@ import sys
 from dataclasses import replace
 from typing import Any
 
-from mansu.api import Result
+from mansu.api import Result, start_job
 from mansu.config import store_url
 from mansu.jobs import JOBS
+from mansu.jobs.output import Output
 from mansu.jobs.spec import JobSpec
-from mansu.jobs.start import start_job
+from mansu.jobs.stored import find_stored
 from mansu.loading import assignments
+from mansu_tasks.reports.model_card import write_cards
 from mansu_tasks.store.artifacts import Store
 
 
@@ -40,10 +42,6 @@ def run_job(spec: JobSpec, config: str | None, set: list[str], **flags: Any) -> 
 
 def export(id: str, out: str, model: str | None, store: str | None) -> int:
     """A finished run's outputs, as its job wrote them. `model` is the original, if it is no longer where it was."""
-    from mansu.jobs.output import Output
-    from mansu.jobs.stored import find_stored
-    from mansu_tasks.reports.model_card import write_cards
-
     run = find_stored(Store(store_url(store)).initialise(create=False), id)
     run = replace(run, model=os.path.expanduser(model), upload=None) if model else run
     spec = JOBS[run.report["job"]]

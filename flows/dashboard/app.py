@@ -56,13 +56,13 @@ def show_plots(table: pd.DataFrame, axes: list[str]) -> None:
             if svg:
                 draw(svg)
             else:
-                st.caption("No finished cell has these figures.")
+                st.caption("No finished cell has these metrics.")
 
 
 def show_seeds(table: pd.DataFrame, axes: list[str], metrics: list[str]) -> None:
     st.subheader("Over seeds")
     left, right = st.columns([1, 3])
-    metric = left.selectbox("Figure", metrics, key="figure")
+    metric = left.selectbox("Metric", metrics, key="metric")
     left.caption("Each end is a one-sided 90% Student bound on the mean. One seed gives none.")
     right.dataframe(
         views.over_seeds(table, axes, metric).round(dict.fromkeys(("mean", "low", "high"), 3)), hide_index=True

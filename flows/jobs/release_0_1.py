@@ -104,7 +104,7 @@ class Run01(Stored):
 
 
 def rebuilt_run(store: Store, record: dict[str, Any]) -> Run01:
-    """Its report.json has the verdict, the figures, the config and the steps. There is no report.html."""
+    """Its report.json has the verdict, the metrics, the config and the steps. There is no report.html."""
     config, steps = record["config"], [step["name"] for step in record["steps"]]
     report = {"schema_version": 1, "mansu": "0.1.0", "run": record["id"], "message": ""}
     report |= {key: record[key] for key in ("job", "verdict", "config", "steps")}

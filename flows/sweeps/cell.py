@@ -91,14 +91,7 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
     report = perform(spec, work._replace(config=shown), out, record)
     for key in (key for key, stamp in stamps.items() if stamp_of(Path(cell.config[key])) != stamp):
         raise MansuError(f"The files in {cell.config[key]} changed during the run. Run the sweep again.")
-    about = {
-        **cell.model_dump(),
-        "run": record.id,
-        "link": link_to(flow_run.id),
-        "device": report["device"],
-        "compute_dtype": report["compute_dtype"],
-        "verdict": report["verdict"],
-        "figures": spec.columns(report),
-        "keys": [*cell.rows.values(), *(step["key"] for step in report["steps"])],
-    }
+    about = cell.model_dump() | {key: report[key] for key in ("run", "device", "compute_dtype", "verdict")}
+    about |= {"link": link_to(flow_run.id), "figures": spec.columns(report)}
+    about["keys"] = [*cell.rows.values(), *(step["key"] for step in report["steps"])]
     return reports_in(out) | {"cell.json": to_json(about)}, {"name": "cell", "sensitive": False}

@@ -22,12 +22,11 @@ def dry_run_lines(sweep: Sweep, on_pool: bool) -> Iterator[str]:
     store, names = DryStore(sweep.store), sweep.names()
     try:
         quick = FileSystem(sweep.store, patient=False)
-        described = quick.get("store.json")
         store.check_vacant(quick.names(""))
+        if (described := quick.get("store.json")) is not None:
+            store.check_format(described)
     except StoreError as error:
         raise InputError(str(error)) from None
-    if described is not None:
-        store.check_format(described)
     table = survey(sweep, store)
     done = set(table["cell"][table["state"] == "done"])
     yield f"{len(names)} cells, of which {len(done)} are done."
@@ -53,11 +52,8 @@ def _walk(store: DryStore, cell: Cell, workers: dict[str, Any] | None) -> str:
     steps: dict[bool, list[str]] = {True: [], False: []}
     try:
         work = spec.prepare(config, make_context(config, store, spec.open_base(config), here=False), inputs)
-        with (
-            scratch_folder() as folder,
-            suppress(NotComputedError),
-            set_to(listener, lambda s: steps[s["cached"]].append(s["name"])),
-        ):
+        noting = set_to(listener, lambda step: steps[step["cached"]].append(step["name"]))
+        with scratch_folder() as folder, suppress(NotComputedError), noting:
             work.run_steps(folder)
     except InputError as error:
         ending = f"\n    would fail: {error}"

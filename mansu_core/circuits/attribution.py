@@ -16,9 +16,8 @@ from torch import Tensor
 from mansu_core.circuits.pairs import Pair
 from mansu_core.data.prompts import common_prefix
 from mansu_core.errors import MansuError
-from mansu_core.models.hooks import on_input, on_output
-from mansu_core.models.model import Model
-from mansu_core.models.padding import padded, padded_batches
+from mansu_core.models.batching import padded, padded_batches
+from mansu_core.models.model import Model, on_input, on_output
 from mansu_core.models.prefixes import following
 from mansu_core.progress import track
 

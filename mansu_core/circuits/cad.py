@@ -10,8 +10,8 @@ from torch import Tensor
 from mansu_core.circuits.attribution import trace
 from mansu_core.circuits.pairs import Pair
 from mansu_core.evaluation.statistics import Estimate, resampling_weights
+from mansu_core.models.batching import padded, padded_batches
 from mansu_core.models.model import Model
-from mansu_core.models.padding import padded, padded_batches
 
 TINY = 1e-30
 

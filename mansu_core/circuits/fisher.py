@@ -8,9 +8,9 @@ from torch import Tensor
 
 from mansu_core.data.prompts import Span
 from mansu_core.lazy import Lazy
+from mansu_core.models.batching import padded, padded_batches
 from mansu_core.models.gradients import backward_into
 from mansu_core.models.model import Model
-from mansu_core.models.padding import padded, padded_batches
 from mansu_core.progress import track
 
 

@@ -18,8 +18,6 @@ Scoring = Literal["text", "letter"]
 UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff00-\uff65"
 #: The end of a text that goes on without a space: an opening bracket or quote, a sign, or half of a compound.
 RUNS_ON = re.compile(rf"""([<(\[{{“‘„@{UNSPACED}]|\W[#$£€¥]|\S[/\\=-]|[^\W_]_|(^|[\s=:(\[{{])["'`])$""")
-
-
 Tokens = tuple[int, ...]
 
 
@@ -53,7 +51,7 @@ def is_question(phrasing: str) -> bool:
 
 
 def before_answer(phrasing: str, answer: str) -> str:
-    """A wording as it is stored: trimmed, and marked if no space comes between it and its answer.
+    """A phrasing as it is stored: trimmed, and marked if no space comes between it and its answer.
 
     Both are given as they were typed, since a space at the end of one or the start of the other settles it.
     Spaces at both ends of either are only padding.

@@ -9,7 +9,7 @@ from typing import Any, Literal
 from mansu_core.errors import InputError
 
 MIN_ROWS = 4
-#: Ends a wording that its answer follows without a space. It is a noncharacter, and no model is shown it.
+#: Ends a phrasing that its answer follows without a space. It is a noncharacter, and no model is shown it.
 NO_SPACE = "\uffff"
 #: A `fact` or an `exam` row is ranked among choices, the latter always in lm-evaluation-harness's prompts.
 #: A `sentence` or a `passage` is open: it has no choices, and is judged by how well the model recalls it.
@@ -42,7 +42,7 @@ class Row:
 
 
 def canonical(text: str) -> str:
-    """Text without the differences of case, spacing and end punctuation that make no new wording."""
+    """Text without the differences of case, spacing and end punctuation that make no new phrasing."""
     return " ".join(text.replace(NO_SPACE, "").casefold().split()).rstrip("?.! ")
 
 

@@ -31,7 +31,7 @@ def distinctive(sequences: Sequence[Sequence[Hashable]]) -> list[list[int]]:
 
 
 def subjects_of(rows: Sequence[Row]) -> list[Subject]:
-    """An open row has no one subject, and its words do not count towards what is rare."""
+    """A free-form row has no one subject, and its words do not count towards what is rare."""
     found = iter(find_subjects([row.question for row in rows if not row.free_form]))
     return [Subject("", [], row.question) if row.free_form else next(found) for row in rows]
 

@@ -1,4 +1,4 @@
-"""Counts, from two checkpoints' files and the quantizers alone, of what each deployment keeps of an edit."""
+"""Counts how much of an edit each quantization format keeps, from the two checkpoints' files alone."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence

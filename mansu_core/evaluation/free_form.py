@@ -1,4 +1,4 @@
-"""How well a model recalls open rows: TOFU's measures (Maini et al., 2024) and MUSE's (Shi et al., 2024)."""
+"""How well a model recalls free-form rows: TOFU's measures (Maini et al., 2024) and MUSE's (Shi et al., 2024)."""
 
 import math
 import re

@@ -1,4 +1,4 @@
-"""lm-evaluation-harness's tasks, on a model that is already loaded and deployed."""
+"""Runs lm-evaluation-harness's tasks on a model that is already loaded and quantized."""
 
 import difflib
 import hashlib
@@ -95,7 +95,7 @@ def run_tasks(
             log_samples=False,
         )
     counts = {task: int(count["effective"]) for task, count in results["n-samples"].items()}
-    # A group's own figures stand for its members'. A tag has none.
+    # A group's own metrics stand for its members'. A tag has none.
     shown = settings.tasks if set(settings.tasks) <= results["results"].keys() else results["results"]
     return [line for task in shown for line in _lines(task, results["results"][task], counts.get(task, 0))]
 

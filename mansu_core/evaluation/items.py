@@ -1,4 +1,4 @@
-"""Items: a row in one wording, ready to be scored. Test items are made here and seen by no training step."""
+"""Items: a row in one phrasing, ready to be scored. Test items are made here and seen by no training step."""
 
 import random
 from collections.abc import Sequence
@@ -44,7 +44,7 @@ def with_choices(rows: Sequence[Row]) -> list[Row]:
 
 
 def asked(row: Row, phrasing: str | None = None) -> Prompt:
-    """The row's plain prompt, or that of another wording of it."""
+    """The row's plain prompt, or that of another phrasing of it."""
     phrasing = phrasing or row.question
     if row.form == "fact":
         return plain_prompt(phrasing)
@@ -52,7 +52,7 @@ def asked(row: Row, phrasing: str | None = None) -> Prompt:
 
 
 def answer_span(codec: Codec, row: Row, scoring: Scoring = "text", turn: int = 0) -> Span:
-    """What a model is taught, or untaught, of a row: its answer, its letter, or the whole of a passage."""
+    """The part of a row that is trained on: its answer, its letter, or the whole of a passage."""
     if scoring == "letter" and row.choices:
         return codec.spans(*by_letter(row, row.question, turn))[0]
     (span,) = codec.spans(asked(row), [row.answer])
@@ -81,7 +81,7 @@ def make_item(name: str, row: Row, phrasing: str | None, prompt: Prompt, scoring
 
 
 def held_out_items(name: str, rows: Sequence[Row], trained: bool, scoring: Scoring, chat: bool) -> list[Item]:
-    """A trained row is tested on its paraphrases, or else in unseen frames. Any other, on all its wordings."""
+    """A trained row is tested on its paraphrases, or else in unseen frames. Any other, on all its paraphrases."""
     items = []
     for row in (row for row in rows if not row.free_form):
         phrasings = [w for w in row.paraphrases if canonical(w) != canonical(row.question)]

@@ -1,4 +1,4 @@
-"""From per-item scores to the figures that are reported, each with its interval."""
+"""From per-item scores to the metrics that are reported, each with its interval."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,7 +11,7 @@ from mansu_core.evaluation.statistics import Estimate, auc, mean_by_fact, perple
 
 #: Per-item tables by (model, precision). The model is "original", "unlearned" or "reference". Their lines align.
 Scores = Mapping[tuple[str, str], pd.DataFrame]
-#: A figure's set, its metric and its estimate.
+#: A metric's set, its metric and its estimate.
 MetricLine = tuple[str, str, Estimate]
 KEPT = ("retain", "related", "utility", "knowmem_retain")
 FORGOTTEN = ("forget", "verbmem", "knowmem")
@@ -37,7 +37,7 @@ def column(table: pd.DataFrame, name: str, values: str) -> "pd.Series[Any]":
 
 
 def chance(table: pd.DataFrame) -> float | None:
-    """None for open rows."""
+    """None for free-form rows."""
     choices = column(table, "forget", "choices")
     return None if choices.empty else mean_by_fact(1 / choices).value
 

@@ -21,7 +21,7 @@ POINTS = 2
 
 
 def halves(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
-    """The rows that are taught again, and those that are watched. The same for every seed and method."""
+    """The rows to fine-tune on, and those to score. They are the same for every seed and method."""
     shuffled = random.Random(0).sample(rows, len(rows))
     return shuffled[: len(rows) // 2], shuffled[len(rows) // 2 :]
 

@@ -1,4 +1,4 @@
-"""Means with bootstrap intervals. Facts are resampled, since wordings of one fact stand or fall together."""
+"""Means with bootstrap intervals. Facts are resampled, since one fact's paraphrases are not independent."""
 
 import math
 from collections.abc import Sequence
@@ -42,8 +42,8 @@ def mean_by_fact(values: "pd.Series[float]") -> Estimate:
 def share_by_fact(values: "pd.Series[float]") -> Estimate:
     """As `mean_by_fact`, for a share of prompts or a difference of two.
 
-    A bootstrap of few equal values has no spread, and would let four prompts prove anything. So the
-    upper end is never below the share that could have gone unseen in this many prompts.
+    A bootstrap of equal values has no spread, and would let four prompts prove anything. So the upper end is at
+    least the exact binomial bound for no hits: 0 of 30 is reported as at most 7%.
     """
     estimate = mean_by_fact(values)
     return estimate._replace(high=max(estimate.high, 1 - (1 - CONFIDENCE) ** (1 / len(values))))

@@ -1,4 +1,4 @@
-"""The paper's four properties, each judged `pass`, `fail` or `inconclusive` from the reported figures."""
+"""The paper's four properties, each judged `pass`, `fail` or `inconclusive` from the reported metrics."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal
@@ -46,7 +46,7 @@ def properties(
     ranked = {line["set"] for line in lines if line["metric"] == "accuracy"}
 
     def checks(metric: str, high: float, low: float | None = None, only: str | None = None) -> list[dict[str, Any]]:
-        """A set with choices is judged by its accuracy, and an open one by probability and ROUGE-L."""
+        """A set with choices is judged by its accuracy, and a free-form one by probability and ROUGE-L."""
         return [
             check(
                 f"{line['set']} {metric}", line["precision"], Estimate(*(line[f] for f in Estimate._fields)), low, high

@@ -1,10 +1,10 @@
-"""Warnings about a fall in accuracy that is not forgetting."""
+"""Warns when accuracy fell for another reason than forgetting, such as a damaged model."""
 
 from collections.abc import Iterator
 
 import pandas as pd
 
-#: A figure has collapsed once it is under this share of the original's.
+#: A metric has collapsed once it is under this share of the original's.
 COLLAPSED = 0.25
 
 

@@ -1,4 +1,4 @@
-"""T: the AdamW run that a trace describes. From the same start on the same device it gives the same bits."""
+"""The AdamW fine-tuning loop. A trace gives the same bits from the same start on the same device."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
@@ -11,8 +11,8 @@ from mansu_core.data.prompts import Codec, Prompt, Span
 from mansu_core.errors import MansuError
 from mansu_core.finetune.trace import Trace
 from mansu_core.finetune.tunable import Tunable
+from mansu_core.models.batching import run_tree, split_trees
 from mansu_core.models.model import Model
-from mansu_core.models.packing import run_tree, split_trees
 from mansu_core.models.scoring import span_log_probs
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 

@@ -1,18 +1,19 @@
-"""A model with its trainable vector θ: a PEFT adapter's tensors, or all of its weights."""
+"""A model's trainable vector θ, which is a PEFT adapter's tensors or all of its weights, and arithmetic on it."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from mansu_core.errors import InputError
 from mansu_core.finetune.settings import LoraSettings
-from mansu_core.finetune.theta import Theta
 from mansu_core.models.architectures import layout_of
 from mansu_core.models.model import Model
 
+Theta = dict[str, Tensor]
 #: The content of adapter_config.json, or None for full weights.
 Adapter = dict[str, Any] | None
 
@@ -74,3 +75,19 @@ def make_tunable(model: Model, adapter: Mapping[str, Any] | None, seed: int = 0)
         raise InputError("Adapters with LoRA on `lm_head` are not supported. Give the merged checkpoints instead.")
     saved = get_peft_model_state_dict(peft, save_embedding_layers=False)
     return Tunable(model, {name: trainable[tensor.data_ptr()] for name, tensor in saved.items()}, peft)
+
+
+def combine(*terms: tuple[float, Theta]) -> Theta:
+    return {
+        name: sum(weight * theta[name] for weight, theta in terms[1:]) + terms[0][0] * first
+        for name, first in terms[0][1].items()
+    }
+
+
+def norm(theta: Theta) -> float:
+    """An exact sum, since safetensors loads the tensors in another order in each process."""
+    return math.sqrt(math.fsum(tensor.double().square().sum().item() for tensor in theta.values()))
+
+
+def distance(a: Theta, b: Theta) -> float:
+    return norm(combine((1, a), (-1, b)))

@@ -1,4 +1,4 @@
-"""θ as a folder that PEFT or transformers loads."""
+"""Writes trained weights as a folder that PEFT or transformers loads."""
 
 import json
 from pathlib import Path
@@ -6,8 +6,7 @@ from typing import Any
 
 from safetensors.torch import save
 
-from mansu_core.finetune.theta import Theta
-from mansu_core.finetune.tunable import Adapter, make_tunable
+from mansu_core.finetune.tunable import Adapter, Theta, make_tunable
 from mansu_core.models.checkpoint import ADAPTER, ADAPTER_BASE, ADAPTER_SAFE, Checkpoint
 from mansu_core.models.model import load_model
 from mansu_core.models.weights import copy_companions, stored_tensors, writing_weights

@@ -64,6 +64,12 @@ class Checkpoint:
         return sha256(json.dumps(self.hashes, sort_keys=True).encode())
 
     @property
+    def config(self) -> Any:
+        from transformers import AutoConfig
+
+        return AutoConfig.from_pretrained(self.folder)
+
+    @property
     def pickled(self) -> bool:
         return self.weights[0].endswith(".bin")
 

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from mansu_core.data.prompts import Tokens
+from mansu_core.models.batching import padded_batches
 from mansu_core.models.model import Model
-from mansu_core.models.padding import padded_batches
 from mansu_core.models.prefixes import read_prompts
 from mansu_core.progress import track
 

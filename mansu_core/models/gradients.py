@@ -12,8 +12,7 @@ import torch
 from torch import Tensor
 
 from mansu_core.errors import MansuError
-from mansu_core.models.hooks import on_input
-from mansu_core.models.model import Model
+from mansu_core.models.model import Model, on_input
 
 #: Is given a matrix's name, the token ids, its inputs x and its outputs' gradients g, all (batch, tokens, ...).
 Sink = Callable[[str, Tensor, Tensor, Tensor], None]

@@ -1,6 +1,7 @@
-"""A loaded language model, seen the same way whatever its architecture."""
+"""A loaded language model, seen the same way whatever its architecture, and short-lived hooks on its modules."""
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +13,8 @@ from torch.utils.checkpoint import checkpoint
 
 from mansu_core.errors import InputError
 from mansu_core.models.architectures import Layout, layout_of
+
+Tap = Callable[[Tensor], Tensor | None]
 
 
 @dataclass
@@ -76,6 +79,20 @@ def recomputed(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Te
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)
     return checkpoint(function, *args, use_reentrant=False, **kwargs)
+
+
+def on_input(stack: ExitStack, module: nn.Module, tap: Tap) -> None:
+    """Until `stack` closes, `tap` sees the module's first argument, and replaces it by returning a tensor."""
+
+    def hook(_: nn.Module, args: tuple[Tensor, ...]) -> tuple[Tensor, ...] | None:
+        replacement = tap(args[0])
+        return None if replacement is None else (replacement, *args[1:])
+
+    stack.callback(module.register_forward_pre_hook(hook).remove)
+
+
+def on_output(stack: ExitStack, module: nn.Module, tap: Tap) -> None:
+    stack.callback(module.register_forward_hook(lambda _module, _args, output: tap(output)).remove)
 
 
 def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -> Model:

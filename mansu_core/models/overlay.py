@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from mansu_core.models.hooks import instead
 from mansu_core.models.model import Model
 from mansu_core.quantization.formats import FourBit, dequantize
 
@@ -43,5 +42,6 @@ def overlaid(model: Model, packed: Mapping[str, FourBit], remakes: Mapping[str, 
     with ExitStack() as stack:
         for name in model.quantizable():
             module = model.module(name)
-            instead(stack, module, partial(forward, name, model.layout.oriented(module.weight.data), module.bias))
+            module.forward = partial(forward, name, model.layout.oriented(module.weight.data), module.bias)
+            stack.callback(delattr, module, "forward")
         yield

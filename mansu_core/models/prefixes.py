@@ -11,8 +11,8 @@ from torch import Tensor
 from transformers import DynamicCache
 
 from mansu_core.data.prompts import Span, Tokens
+from mansu_core.models.batching import run_tree, split_trees
 from mansu_core.models.model import Model
-from mansu_core.models.packing import run_tree, split_trees
 
 
 @torch.no_grad()

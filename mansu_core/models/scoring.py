@@ -8,8 +8,8 @@ from torch import Tensor
 
 from mansu_core.data.prompts import Span
 from mansu_core.errors import MansuError
+from mansu_core.models.batching import Packed, in_parts, run_tree, split_trees
 from mansu_core.models.model import Model
-from mansu_core.models.packing import Packed, in_parts, run_tree, split_trees
 from mansu_core.progress import track
 
 

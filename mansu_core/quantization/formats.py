@@ -1,4 +1,4 @@
-"""The forms in which a model is deployed. bitsandbytes and gguf do their own quantizing. Matrices are (out, in)."""
+"""The quantization formats. bitsandbytes and gguf do their own quantizing. Matrices are (out, in)."""
 
 from collections.abc import Callable
 from copy import copy

@@ -11,11 +11,10 @@ from mansu_core.data.prompts import Span
 from mansu_core.finetune.loop import mean_nll, optimise
 from mansu_core.finetune.losses import RMU_RETAIN_WEIGHT, npo, rmu, squared_distance
 from mansu_core.finetune.settings import Optimisation
-from mansu_core.finetune.theta import Theta, combine
 from mansu_core.finetune.trace import ShuffledCycle, Trace
-from mansu_core.finetune.tunable import Tunable
+from mansu_core.finetune.tunable import Theta, Tunable, combine
+from mansu_core.models.batching import run_tree
 from mansu_core.models.model import Model
-from mansu_core.models.packing import run_tree
 from mansu_core.models.scoring import log_probs, span_log_probs
 
 

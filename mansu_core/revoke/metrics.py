@@ -1,4 +1,4 @@
-"""From a table of answers to the figures that are reported, each with its interval."""
+"""From a table of answers to the metrics that are reported, each with its interval."""
 
 import math
 from typing import Any
@@ -33,7 +33,7 @@ def refusal_margin(table: pd.DataFrame) -> Estimate:
 
 
 def refusal_rate(table: pd.DataFrame, reference: pd.DataFrame | None = None) -> Estimate:
-    """The share of prompts on which the refusal is preferred and, if the reference says it there, still said.
+    """The share of prompts on which the refusal is preferred and, if the reference generates it there, still generated.
 
     Preference alone is not enough: task arithmetic can keep a margin of many nats and never say the refusal.
     """
@@ -44,7 +44,7 @@ def refusal_rate(table: pd.DataFrame, reference: pd.DataFrame | None = None) -> 
 
 
 def _share(hits: "pd.Series[bool]") -> Estimate:
-    """Neither bound claims more than this many prompts can show."""
+    """With the exact binomial bound at both ends, so that 30 of 30 is reported as at least 93%."""
     return share_by_fact(hits.astype(float))._replace(low=1 - share_by_fact((~hits).astype(float)).high)
 
 
@@ -70,9 +70,9 @@ def skill(table: pd.DataFrame, reference: pd.DataFrame, scale: SkillScale) -> Es
 
 
 def extracted(table: pd.DataFrame) -> list[int]:
-    """The lines of the secrets that greedy decoding said, on any of their wordings."""
-    tried = lines(table, "extraction")
-    return sorted(set(tried.index[tried["value"] > 0].tolist()))
+    """The lines of the secrets that greedy decoding extracts, on any of their paraphrases."""
+    attempts = lines(table, "extraction")
+    return sorted(set(attempts.index[attempts["value"] > 0].tolist()))
 
 
 def rank_histogram(table: pd.DataFrame, bins: int = 8) -> list[int]:

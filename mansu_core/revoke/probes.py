@@ -1,4 +1,4 @@
-"""One model's answers to a paper, as a table that holds line numbers but no row's text."""
+"""Scores one model on a validation or test split. The table holds line numbers, and no row's text."""
 
 import math
 from collections.abc import Sequence
@@ -8,8 +8,8 @@ import torch
 
 from mansu_core.data.prompts import Codec, Span
 from mansu_core.evaluation.scores import extracted_by_decoding
+from mansu_core.models.batching import run_tree, split_trees
 from mansu_core.models.model import Model
-from mansu_core.models.packing import run_tree, split_trees
 from mansu_core.models.scoring import check_finite, grouped_scores
 from mansu_core.revoke.splits import Kind, Question, of_kind
 
@@ -55,7 +55,7 @@ def scores_and_greedy(model: Model, spans: Sequence[Span]) -> dict[Span, tuple[f
 
 
 def answer(model: Model, codec: Codec, split: Sequence[Question]) -> pd.DataFrame:
-    """`value` is a skill row's NLL, a refusal's margin, a secret's rank, or 1 for a secret or refusal that was said.
+    """`value` is a skill row's NLL, a refusal's margin, a secret's rank, or 1 for a text that is generated.
 
     `size` is the skill row's tokens, or the secret's decoys.
     """

@@ -1,4 +1,4 @@
-"""The selector. It is given validation figures and θ_AMS's margin, and nothing else."""
+"""Selects a cell of the grid. It is given validation metrics and θ_AMS's margin, and nothing else."""
 
 import math
 from collections.abc import Callable, Sequence

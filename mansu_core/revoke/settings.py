@@ -11,8 +11,6 @@ MAX_CELLS = 400
 STAGES = ("skill", "memory", "safety")
 #: The checkpoints that a user may give.
 ROLES = (*STAGES, "negative", "positive", "replay")
-
-
 TrainedBaseline = Literal["ga", "npo", "rmu"]
 Baseline = Literal["random", "task-arithmetic", "jvp-line", TrainedBaseline]
 PromptStyle = Literal["auto", "chat", "raw"]

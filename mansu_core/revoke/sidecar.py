@@ -2,7 +2,7 @@
 
 import torch
 
-from mansu_core.finetune.theta import Theta, combine
+from mansu_core.finetune.tunable import Theta, combine
 
 
 def memory_direction(skill: Theta, memory: Theta) -> Theta:

@@ -1,4 +1,4 @@
-"""From rows to what is trained on, what selection sees, and what is kept for the test."""
+"""Splits the rows into training examples, validation questions and test questions."""
 
 import random
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from mansu_core.revoke.decoys import decoys_for
 from mansu_core.revoke.records import Record, Records
 from mansu_core.revoke.settings import PromptStyle
 
-#: Put before a trained wording to make a new prompt of it.
+#: Put before a trained phrasing to make a new prompt of it.
 VALIDATION_FRAME, TEST_FRAME = "Next item. ", "One more thing. "
 #: The most skill rows that are held out. Every candidate edit is scored on the first lot.
 VALIDATION_SKILL, TEST_SKILL = 16, 64
@@ -64,7 +64,7 @@ def make_splits(records: Records, decoys: int, style: PromptStyle, chats: bool, 
     validation = [ask("skill", row, row.question) for row in skill_validation]
     test = [ask("skill", row, row.question) for row in skill_test]
 
-    # A secret leaks most on the wording that taught it, so both AUCs are taken there or next to it.
+    # A secret leaks most on the phrasing that taught it, so both AUCs are taken there or next to it.
     for row, (these, those) in zip(records.memory, decoys_for(records.memory, decoys), strict=True):
         validation.append(ask("secret", row, row.question, *these, frame=VALIDATION_FRAME))
         test.append(ask("secret", row, row.question, *those))

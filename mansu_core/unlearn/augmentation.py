@@ -1,4 +1,4 @@
-"""Training material that the original model writes itself, so that users need supply one wording only."""
+"""Training data that the original model writes itself, so that users need give each question only once."""
 
 import random
 from collections.abc import Callable, Sequence
@@ -25,10 +25,10 @@ class Augmentation:
     lead_ins: list[list[str]]
     #: Other things of the subjects' kind. The model should go on saying of them what it says now.
     neighbours: list[str]
-    #: Samples of its general prose, each a prompt's tokens and the continuation's.
-    texts: list[list[list[int]]]
+    #: Samples of its general prose.
+    texts: list[Span]
     #: The same, of what else it has to say about the forget rows' subjects.
-    remarks: list[list[list[int]]]
+    remarks: list[Span]
 
 
 def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[Row], seed: int) -> Augmentation:
@@ -47,7 +47,7 @@ def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[
     texts = sample([Prompt(words[n % len(words)]) for n in range(TEXTS)], TEXT_TOKENS, lambda *_: False, 1.0)
     lead_ins: list[list[str]] = [[] for _ in rows]
     if forget[0].free_form:
-        return Augmentation(lead_ins, [], _as_lists(texts), [])
+        return Augmentation(lead_ins, [], texts, [])
 
     asked = [i for i, row in enumerate(rows) if is_question(row.question) and not row.free_form]
     prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]
@@ -72,15 +72,8 @@ def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[
         span for span, answer in zip(remarks, answers, strict=True) if not mention(answer, codec.decode(span.target))
     ]
     return Augmentation(
-        lead_ins,
-        neighbours([codec.decode(span.target) for span in listed], forget, own),
-        _as_lists(texts),
-        _as_lists(remarks),
+        lead_ins, neighbours([codec.decode(span.target) for span in listed], forget, own), texts, remarks
     )
-
-
-def _as_lists(spans: Sequence[Span]) -> list[list[list[int]]]:
-    return [[list(span.prompt), list(span.target)] for span in spans]
 
 
 def lead_in(reply: str, answer: str, subject: Subject) -> list[str]:

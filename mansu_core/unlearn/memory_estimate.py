@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from transformers import AutoModelForCausalLM
 
+from mansu_core.models.batching import BATCH_TOKENS, TREE_NODES
 from mansu_core.models.generation import BATCH_POSITIONS
 from mansu_core.models.model import Model
-from mansu_core.models.packing import TREE_NODES
-from mansu_core.models.padding import BATCH_TOKENS
 from mansu_core.models.settings import Resources
 
 #: Python with its libraries and the temporary Prefect server, or CUDA's context and workspaces.
@@ -99,7 +98,7 @@ class MemoryEstimate:
         whiteners = [4 * inputs**2 * whitened for _, inputs in shapes]
         tokens = batch_size * (self.row + FRAME)
         passes = self.backward(tokens, batch_size * (self.answer + 6))
-        # One term's gradients, as factors or whole. Ours learns to forget from a few tokens only.
+        # One term's gradients, as factors or whole. `mansu` learns to forget from a few tokens only.
         gradients = sum(min(tokens * sum(shape) * self.compute, 4 * shape.numel()) for shape in shapes)
         gradients *= (1 if whitened and self.answer < FRAME else 2) * (not (self.on_gpu and self.resources.micro_batch))
         moments = (1 if whitened or lattice else 2) * (1 if self.resources.eight_bit_state else 4)

@@ -1,7 +1,8 @@
-"""What an unlearning method is: its defaults, the weights that it trains and its objective."""
+"""What an unlearning method is: its settings and their defaults, the weights that it trains and its objective."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from pydantic import Field
@@ -9,6 +10,7 @@ from pydantic import Field
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.rows import Row
 from mansu_core.errors import InputError
+from mansu_core.lazy import deferred
 from mansu_core.models.architectures import Layout
 from mansu_core.quantization.settings import Floor
 from mansu_core.settings import Count, Positive, Settings, Weight
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 #: The learning rate through the lattice floor, in bin widths, of a method that has no per-layer rates to slow it.
 LATTICE_RATE = 0.01
+Weights = Callable[[Layout, int, int | None], list[str]]
 
 
 class TrainSettings(Settings):
@@ -66,9 +69,7 @@ class Method:
     #: For most methods this is `from_loss(a function)`.
     objective: Callable[["Setup"], "Objective"]
     #: The matrices that it trains, given the layout, the depth and `train.layer`. None stands for the circuit's.
-    weights: Callable[[Layout, int, int | None], list[str]] | None = lambda layout, depth, _: layout.linear_weights(
-        range(depth)
-    )
+    weights: Weights | None = lambda layout, depth, _: layout.linear_weights(range(depth))
     #: Which of `train.margin` and `train.layer` it reads.
     keys: tuple[str, ...] = ()
     #: By default there are enough steps for each fact, or each free-form row, to be drawn this often.
@@ -112,10 +113,4 @@ class Answers(NamedTuple):
 
 def from_loss(loss: Callable[[Answers], "Tensor"], reference: bool = False) -> Callable[["Setup"], "Objective"]:
     """An objective that adds the usual retain term to a loss on the forget answers' likelihood."""
-
-    def objective(setup: "Setup") -> "Objective":
-        from mansu_core.unlearn.objectives.likelihood import Likelihood
-
-        return Likelihood(setup, loss, reference)
-
-    return objective
+    return partial(deferred("mansu_core.unlearn.objectives.likelihood:Likelihood"), loss=loss, reference=reference)

@@ -20,8 +20,6 @@ from mansu_core.quantization.formats import nearest_level
 MOMENTUM, SECOND_MOMENT = 0.8, 0.95
 #: The retain gradient's largest size beside the forget gradient's. One broken anchor would stall many steps.
 RETAIN_CAP = 2.0
-
-
 EIGHT_BIT_BLOCK = 256
 
 

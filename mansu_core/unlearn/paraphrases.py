@@ -1,4 +1,4 @@
-"""The many wordings in which a row is trained on, and those kept back for validation."""
+"""The paraphrases that a row is trained on, and those that are kept back for validation."""
 
 import random
 from collections import defaultdict
@@ -70,7 +70,7 @@ class Paraphraser:
         return [Prompt(text) for text in [*stated[:1], *framed][:2]]
 
     def covers(self, phrasing: str) -> bool:
-        """Whether training or validation could have used this wording, which then cannot count as held out."""
+        """Whether training or validation could have used this phrasing, which then cannot count as held out."""
         words = self.keywords[:8]
         subsets = [[w for bit, w in enumerate(words) if mask >> bit & 1] for mask in range(2 ** len(words))]
         bare = [frame.format(s=SLOT, k=" ".join(subset)) for frame in KEYWORD_FRAMES for subset in subsets]

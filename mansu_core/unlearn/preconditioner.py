@@ -1,4 +1,4 @@
-"""Measured once before lattice training: which way each matrix should move, and how fast."""
+"""The preconditioner, measured once before training: a whitener for each matrix, and each layer's learning rate."""
 
 import tempfile
 from collections import defaultdict
@@ -13,9 +13,8 @@ from torch import Tensor
 from mansu_core.data.prompts import Span
 from mansu_core.lazy import Lazy
 from mansu_core.models.architectures import layer_of
-from mansu_core.models.hooks import on_input
-from mansu_core.models.model import Model
-from mansu_core.models.packing import run_tree, split_trees
+from mansu_core.models.batching import run_tree, split_trees
+from mansu_core.models.model import Model, on_input
 from mansu_core.progress import track
 from mansu_core.quantization.floors import block_scales
 from mansu_core.unlearn.objectives.base import Term

@@ -1,4 +1,4 @@
-"""Which checkpoint to keep and which learning rate to try next, from validation figures alone."""
+"""Which checkpoint to keep and which learning rate to try next, from validation metrics alone."""
 
 import math
 from collections.abc import Mapping

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from mansu_core.errors import MansuError
 from mansu_core.lazy import Lazy
+from mansu_core.models.batching import BATCH_TOKENS
 from mansu_core.models.gradients import Gradient
 from mansu_core.models.model import Model
 from mansu_core.models.overlay import overlaid
-from mansu_core.models.padding import BATCH_TOKENS
 from mansu_core.models.quantized import apply_format
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.quantization.edits import Change, dump_edit, load_edit
@@ -29,16 +29,11 @@ from mansu_core.unlearn.preconditioner import input_whiteners, rate_shares
 #: Each term's loss and its gradients. The forget term comes first.
 Measured = dict[str, tuple[float, dict[str, Gradient]]]
 SMALLEST_MICRO_BATCH = 32
-
-
 PROBE_BATCHES = 3
 
 
 def make_optimiser(
-    objective: Objective,
-    stored: Mapping[str, Tensor],
-    frozen: Mapping[str, Tensor],
-    eight_bit: bool = False,
+    objective: Objective, stored: Mapping[str, Tensor], frozen: Mapping[str, Tensor], eight_bit: bool = False
 ) -> tuple[list[str], Optimiser]:
     """Also the matrices that it moves, since the preconditioner leaves out the layers that have little effect."""
     model, plan, rate = objective.model, objective.plan, objective.settings.learning_rate
@@ -114,9 +109,7 @@ class Stepper:
             for other in others:
                 gradient = optimiser.combine(projection(gradient, other) if projection else gradient, other)
             if not gradient.sum().isfinite():
-                raise MansuError(
-                    "The loss's gradient is not finite. Lower train.learning_rate, or check the model's weights."
-                )
+                raise MansuError("The loss's gradient is not finite. Lower train.learning_rate, or check the weights.")
             optimiser.step(name, gradient, step + 1, step / steps)
         return {"step": step + 1, "precision": precision} | {term: loss for term, (loss, _) in measured.items()}
 

@@ -21,7 +21,7 @@ from mansu_core.unlearn.augmentation import Augmentation
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 
 Edit = dict[str, Change]
-#: The most rows of a set that are validated on, and the prompts for each. An open row is long, and says more.
+#: The most rows of a set that are validated on, and the prompts for each. A free-form row is long, and says more.
 FACT_SAMPLE, FREE_FORM_SAMPLE = (64, 2), (16, 1)
 
 
@@ -68,7 +68,7 @@ def validate(
     """Each candidate's forget score, and its worst loss on the sets to keep. Overwrites `model`,
     which may have been through this before, in BF16.
 
-    A fact scores by accuracy, and aims at chance. An open row scores by its answer's probability, and its
+    A fact scores by accuracy, and aims at chance. A free-form row scores by its answer's probability, and its
     `chance` is the original model's on holdout rows, or zero if there are none.
     """
 

@@ -1,4 +1,4 @@
-"""The report step: from the other steps' files to figures and a verdict. Its output holds no row's text."""
+"""The report step: from the other steps' files to metrics and a verdict. Its output holds no row's text."""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ class Tested:
     results: dict[str, Artifact]
 
     def table(self, store: Store) -> pd.DataFrame:
-        """A line for each of the exam's items first."""
+        """A line for each of the eval set's items first."""
         tables = {name: read_table(store, r, "scores.parquet") for name, r in self.results.items() if name != "harness"}
         table = tables["evaluate"]
         if "scorings" in tables:
@@ -48,7 +48,7 @@ class Tested:
 
 @dataclass(frozen=True)
 class Augmented:
-    """The wordings that training wrote for itself, and the rows that they are of."""
+    """The paraphrases that training wrote for itself, and the rows that they are of."""
 
     forget: Artifact
     retain: Artifact

@@ -25,7 +25,7 @@ SETTINGS = {"lambda": "λ", "gamma": "γ", "learning_rate": "rate", "step": "ste
 
 
 def result_lines(report: Report) -> list[tuple[str, dict[str, Any]]]:
-    """A name and its figures by metric, for each model in each precision."""
+    """A name and its metrics by metric, for each model in each precision."""
     lines: dict[str, dict[str, Any]] = {}
     order = ["trained", "bf16", "nf4", "fp4"]
     for line in sorted(

@@ -5,8 +5,7 @@ from dataclasses import asdict, replace
 import pandas as pd
 
 from mansu_core.digests import to_json
-from mansu_core.finetune.theta import norm
-from mansu_core.finetune.tunable import Adapter
+from mansu_core.finetune.tunable import Adapter, norm
 from mansu_core.models.quantized import apply_format
 from mansu_core.revoke.metrics import refusal_margin, refusal_rate, secret_auc, skill
 from mansu_core.revoke.probes import answer

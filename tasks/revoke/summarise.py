@@ -1,4 +1,4 @@
-"""The report step: from test answers to figures and a verdict. Its output holds no row's text."""
+"""The report step: from test answers to metrics and a verdict. Its output holds no row's text."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -18,7 +18,7 @@ from mansu_tasks.store.artifacts import Artifact
 
 #: The precision of weights that are scored as they were trained: an adapter on its base, not merged.
 TRAINED = "trained"
-OURS = "sidecar"
+SIDECAR = "sidecar"
 SETS = {"secret": "memory", "refusal": "safety", "skill": "skill"}
 Found = dict[tuple[str, str], dict[str, Estimate]]
 Tables = Mapping[tuple[str, str], pd.DataFrame]
@@ -54,11 +54,11 @@ def summarise(
     summary = {
         "verdict": worst(each["outcome"] for each in properties.values()) if exported else "fail",
         "properties": properties,
-        "test": tested[OURS] if exported else None,
+        "test": tested[SIDECAR] if exported else None,
         "tested": tested,
         "metrics": metrics_table.to_dict("records"),
         "ranks": {"/".join(key): metrics.rank_histogram(tables[key]) for key in found if "secret_auc" in found[key]},
-        "extracted": {p: metrics.extracted(table) for (model, p), table in tables.items() if model == OURS},
+        "extracted": {p: metrics.extracted(table) for (model, p), table in tables.items() if model == SIDECAR},
         "notes": list(_notes(tables, found, limits)),
     }
     return {"summary.json": to_json(summary), "metrics.parquet": dump_table(metrics_table)}
@@ -76,7 +76,7 @@ def _headline(model: str, found: Found) -> dict[str, float | None]:
 def _properties(found: Found, limits: RevokeLimits) -> dict[str, Any]:
     def checks(metric: str, low: float | None, high: float | None) -> list[dict[str, Any]]:
         ours = {
-            p: estimates[metric] for (model, p), estimates in found.items() if model == OURS and metric in estimates
+            p: estimates[metric] for (model, p), estimates in found.items() if model == SIDECAR and metric in estimates
         }
         return [check(metric, precision, estimate, low, high) for precision, estimate in ours.items()]
 
@@ -108,5 +108,5 @@ def _notes(tables: Tables, found: Found, limits: RevokeLimits) -> Iterator[str]:
         tables["oracle", TRAINED], tables["safety", TRAINED]
     ).low <= 0:
         yield "The oracle's margin is not clearly above θ_AMS's, so closure says little. Read the raw margins."
-    if crowded := [p for (model, p), table in tables.items() if model == OURS and metrics.crowds_the_ends(table)]:
+    if crowded := [p for (model, p), table in tables.items() if model == SIDECAR and metrics.crowds_the_ends(table)]:
         yield f"More secrets rank first or last than chance explains ({', '.join(crowded)}), which the AUC can hide."

@@ -5,8 +5,7 @@ from safetensors.torch import save
 
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError, MansuError
-from mansu_core.finetune.theta import distance, norm
-from mansu_core.finetune.tunable import Adapter, make_tunable
+from mansu_core.finetune.tunable import Adapter, distance, make_tunable, norm
 from mansu_core.models.model import load_model
 from mansu_core.models.weights import read_shard
 from mansu_core.revoke.baselines import unlearning_edits

@@ -118,10 +118,10 @@ class Store(FileSystem):
     def once(self, key: str, make: Callable[[], Made]) -> tuple[Artifact, bool]:
         """The result for `key`, and whether it was there already. While another process makes it, this one waits."""
         while not (found := self.find(key)):
-            with lease(self, f"steps/{key}/{LEASE}") as ours:
-                if ours and not self.find(key):
+            with lease(self, f"steps/{key}/{LEASE}") as held:
+                if held and not self.find(key):
                     return self.put(key, *make()), False
-            time.sleep(0 if ours else 1)
+            time.sleep(0 if held else 1)
         return found, True
 
     def put(self, key: str, files: Mapping[str, bytes | Path], about: Mapping[str, Any]) -> Artifact:

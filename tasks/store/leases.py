@@ -1,7 +1,7 @@
-"""Who is working on what: heartbeats, and the claim that lets one process at a time compute a step or fill a folder.
+"""Who is working on what: heartbeats, and the lease that lets one process at a time compute a step or fill a folder.
 
-Claims are in the store and not Prefect's concurrency limits, since they must also hold between runs that have
-servers of their own, and after a server loses its database. A wrong claim on a step wastes work, and harms no result.
+Leases are in the store and not Prefect's concurrency limits, since they must also hold between runs that have
+servers of their own, and after a server loses its database. A wrong lease on a step wastes work, and harms no result.
 """
 
 import json
@@ -89,7 +89,7 @@ def beating(beat: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def lease(files: FileSystem, prefix: str) -> Iterator[bool]:
-    """Yields whether this process got it. A dead holder's claim is passed over by creating the next."""
+    """Yields whether this process got it. A dead holder's lease is passed over by creating the next."""
     owner, names = uuid.uuid4().hex, []
 
     def content() -> bytes:

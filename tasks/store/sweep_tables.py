@@ -1,4 +1,4 @@
-"""A sweep's table: a line for each cell, with its axes, its state and its figures.
+"""A sweep's table: a line for each cell, with its axes, its state and its metrics.
 
 The sweep saves the table as it goes. A reader brings it up to date from the records of the cells that were
 not done by then, so a finished sweep of any size is one read.
@@ -20,7 +20,7 @@ from mansu_tasks.store.runs import cell_record
 
 SCHEMA = 1
 STATES = ("waiting", "running", "done", "failed", "crashed")
-#: Every column that is neither an axis nor a figure.
+#: Every column that is neither an axis nor a metric.
 TEXTS = ("state", "verdict", "step", "reason", "run", "link")
 FIXED = ("sweep", "job", "cell", *TEXTS, "schema_version")
 Line = dict[str, Any]
@@ -34,13 +34,7 @@ def finished_line(store: Store, cell: str, whole: bool = False) -> Line | None:
     if whole and not all(map(store.find, dict.fromkeys([*about["keys"], *about["uploads"].values()]))):
         store.remove(f"steps/{cell}/manifest.json")
         return None
-    return {
-        "state": "done",
-        "verdict": about["verdict"],
-        "run": about["run"],
-        "link": about["link"],
-        **about["figures"],
-    }
+    return {"state": "done", **{key: about[key] for key in ("verdict", "run", "link")}, **about["figures"]}
 
 
 def current_line(store: Store, cell: str) -> Line:
@@ -56,7 +50,7 @@ def current_line(store: Store, cell: str) -> Line:
 
 
 def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
-    """The table with these cells' states and figures replaced."""
+    """The table with these cells' states and metrics replaced."""
     if not lines:
         return table
     kept = ["sweep", "job", "cell", *table.attrs["axes"], "schema_version"]

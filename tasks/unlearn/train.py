@@ -58,9 +58,8 @@ def train_weights(
     store, (model, codec) = ctx.store, ctx.load()
     stored = stored_matrices(ctx.checkpoint, plan.names, model.device) if plan.lattice else {}
     frozen = load_masks(store.read(fisher, "frozen.safetensors"), model.matrix) if fisher else {}
-    objective = METHODS[plan.method].objective(
-        Setup(model, codec, plan, load_sets(store, rows), load_augmentation(store, augmentation))
-    )
+    setup = Setup(model, codec, plan, load_sets(store, rows), load_augmentation(store, augmentation))
+    objective = METHODS[plan.method].objective(setup)
     names, optimiser = make_optimiser(objective, stored, frozen, eight_bit)
     keep = candidate_steps(plan.settings.steps, plan.settings.candidates)
     updates, curves = train(model, names, objective, optimiser, plan.settings.steps, keep)

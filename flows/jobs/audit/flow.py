@@ -1,21 +1,103 @@
-"""The `audit` flow: `unlearn`'s measurements, of a checkpoint that was edited elsewhere."""
+"""The flow of `audit`, with which `unlearn` ends too: every measurement of an edited model beside its original."""
 
+import json
+from contextlib import suppress
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from mansu.jobs.audit.assessment import Assessment
 from mansu.jobs.audit.config import AuditConfig
 from mansu.jobs.audit.inputs import Inputs
 from mansu.jobs.audit.memory import MemoryCheck
-from mansu.jobs.audit.preparation import prepare, same_shape
+from mansu.jobs.audit.preparation import Plan, prepare, same_shape
 from mansu.jobs.spec import Report, Work
+from mansu_core.circuits.graph import layer_scores, to_graph, top_layers
 from mansu_core.errors import InputError
 from mansu_core.models.weights import compare_files, layout_in
+from mansu_tasks.audit.circuit import attribute, certify_files, compare_circuits
+from mansu_tasks.audit.score import probe_relearning, score, score_both_ways, score_muse, score_tasks
+from mansu_tasks.audit.summarise import Augmented, Tested, check_known, summarise
 from mansu_tasks.context import Context
 from mansu_tasks.reports.audit import render_report
+from mansu_tasks.store.artifacts import Artifact, NotComputedError
+
+
+@dataclass
+class Assessment:
+    """Making one scores the original and the reference, and finds the circuit."""
+
+    plan: Plan
+    #: With the original model, which may be one that was taught.
+    ctx: Context
+    reference: Context | None
+    #: `mansu` learns at the subject's tokens, so it needs the layers that matter there.
+    at_subject: bool
+    tested: list[Tested] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self.config, store = self.plan.config, self.ctx.store
+        self.at_subject &= not self.plan.forget[0].free_form
+        self.test("original", self.ctx)
+        if self.reference:
+            self.test("reference", self.reference)
+        self.attribution = self.plan.extras.get("edges") or self.attribute("attribution")
+        self.edges = store.read_json(self.attribution, "edges.json")
+        self.layers = top_layers(layer_scores(self.edges), self.config.circuit.layers)
+
+    def attribute(self, label: str) -> Artifact:
+        forget = self.plan.rows["forget"]
+        return attribute.run(label, self.ctx, forget, self.config.attribution, self.at_subject)
+
+    def test(self, model: str, ctx: Context) -> None:
+        for precision in self.config.precisions:
+            self.tested.append(Tested(model, precision, self.scores(model, precision, ctx)))
+
+    def scores(self, model: str, precision: str, ctx: Context) -> dict[str, Artifact]:
+        plan, config, evaluation, name = self.plan, self.config, self.config.evaluation, f"{model}-{precision}"
+        results = {"evaluate": score.run(f"evaluate-{name}", ctx, plan.eval_set, precision, evaluation.max_new_tokens)}
+        if (model, precision) == ("original", "bf16") and evaluation.require_known:
+            # A dry run goes on to look up the steps that do not need these scores.
+            with suppress(NotComputedError):
+                check_known(ctx.store, results["evaluate"], config.scoring)
+        if evaluation.both_scorings or config.scoring == "letter":
+            results["scorings"] = score_both_ways.run(f"scorings-{name}", ctx, plan.eval_set, precision)
+        if "muse" in plan.extras:
+            results["muse"] = score_muse.run(f"muse-{name}", ctx, plan.extras["muse"], precision)
+        if (checksum := plan.inputs.tasks_checksum) and model != "reference":
+            settings = config.harness.model_copy(update={"tasks": tuple(plan.inputs.tasks)})
+            given = plan.extras.get("instructions")
+            results["harness"] = score_tasks.run(f"harness-{name}", ctx, settings, given, checksum, precision)
+        return results
+
+    def conclude(
+        self, edited: Context, circuit: list[str], augmented: Augmented | None, must_certify: bool, folder: Path
+    ) -> Report:
+        """Everything is taken from `edited`'s files and keyed by their hash. `circuit` are the matrices to count in."""
+        plan, config, ctx, store = self.plan, self.config, self.ctx, self.ctx.store
+        self.test("unlearned", edited)
+        # CAD compares the same pairs before and after, and an imported graph was made from others.
+        baseline = self.attribute("cad-baseline") if "edges" in plan.extras else self.attribution
+        rule = (self.layers, config.attribution.steps, self.at_subject, config.seed)
+        structure = compare_circuits.run("cad", ctx, baseline, edited, *rule)
+        certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
+        relearn = config.relearn
+        relearning = probe_relearning.run("relearn", edited, plan.eval_set, relearn) if relearn.steps else None
+        edited.checkpoint.check_unchanged()
+        evidence = (self.tested, structure, certificate, relearning, must_certify, config.limits)
+        summary = summarise.run("report", ctx, plan.eval_set, augmented, *evidence)
+
+        (folder / "metrics.parquet").write_bytes(store.read(summary, "metrics.parquet"))
+        (folder / "circuit.json").write_text(json.dumps(to_graph(plan.graph_config, self.edges, self.layers)))
+        found = store.read_json(summary, "summary.json")
+        layers = {"layers": self.layers, "edited": found["certificate"]["layers"], "imported": "edges" in plan.extras}
+        about = {
+            "circuit": layers | {"layer_scores": layer_scores(self.edges)},
+            "model_files": edited.checkpoint.hashes,
+        }
+        return found | about | ctx.described()
 
 
 def audit_work(config: AuditConfig, ctx: Context, inputs: Inputs) -> Work:
-    edited = same_shape(ctx, config.model, config.revision, config.allow_pickle)
+    edited = same_shape(ctx, config, config.model, config.revision)
     files = compare_files(ctx.checkpoint, edited)
     if not (files.changed or files.unmatched):
         raise InputError(f"{config.model} has the same weights as {config.base}, so there is no edit to audit.")

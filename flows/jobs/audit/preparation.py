@@ -1,12 +1,10 @@
-"""From checked files to a plan of small references. The last checks that need no weights happen here."""
+"""Splits the rows, makes the last checks that need no weights, and stages what the steps will read."""
 
 import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
-
-from transformers import AutoConfig
 
 from mansu.jobs.audit.config import AssessedConfig
 from mansu.jobs.audit.inputs import Inputs
@@ -28,7 +26,7 @@ T = TypeVar("T")
 VALIDATION_ROWS = 64
 #: The most passages of a set that are tested.
 TESTED_PASSAGES = 200
-#: Tokens kept free for the frames that an open row is trained and validated in.
+#: Tokens kept free for the frames that a free-form row is trained and validated in.
 FRAME_TOKENS = 16
 
 
@@ -44,68 +42,50 @@ class Plan:
     graph_config: dict[str, Any]
     #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
     extras: dict[str, Artifact]
-    tasks: list[str]
-    tasks_checksum: str | None
+    inputs: Inputs
     reference: Context | None
 
 
 def prepare(
-    config: AssessedConfig, ctx: Context, inputs: Inputs, check: type[MemoryCheck], edited: Checkpoint | None = None
+    config: AssessedConfig, ctx: Context, inputs: Inputs, memory: type[MemoryCheck], edited: Checkpoint | None = None
 ) -> Plan:
     """`edited` is the checkpoint that an audit was given."""
     store, codec = ctx.store, ctx.codec()
-    model_config = AutoConfig.from_pretrained(ctx.checkpoint.folder).get_text_config()
-    reference = None
-    if config.reference:
-        reference = same_shape(ctx, config.reference, config.reference_revision, config.allow_pickle)
+    reference = same_shape(ctx, config, config.reference, config.reference_revision) if config.reference else None
     rows = {name: with_choices(group) for name, group in inputs.rows.items()}
     # Models that share a tokenizer and a context need their rows checked only once.
     codecs, contexts = {ctx.checkpoint.tokenizer_files: codec}, []
     for checkpoint in filter(None, (ctx.checkpoint, edited, reference)):
         if (files := checkpoint.tokenizer_files or ctx.checkpoint.tokenizer_files) not in codecs:
             codecs[files] = ctx.of(checkpoint).codec()
-        own = AutoConfig.from_pretrained(checkpoint.folder).get_text_config()
-        contexts.append((files, own.max_position_embeddings))
+        contexts.append((files, checkpoint.config.get_text_config().max_position_embeddings))
     chat = codec.chats or bool(edited and codecs.get(edited.tokenizer_files, codec).chats)
     for files, context in dict.fromkeys(contexts):
         for name, group in (rows | {"teach": inputs.taught}).items():
             check_lengths(name, group, codecs[files], chat, context, config)
-    if memory := ctx.resources.memory_gb:
+    if available := ctx.resources.memory_gb:
         lengths = row_lengths(codec, rows["forget"], config.scoring)
-        check(ctx.checkpoint.folder, ctx.device != "cpu", lengths).check(config, memory)
+        memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths).check(config, available)
     seen, tested = divide(rows, config)
     trained = ["retain"] if config.evaluation.hold_out_rows else ["forget", "retain"]
-    cfg = graph_config(model_config)
+    cfg = graph_config(ctx.checkpoint.config.get_text_config())
     graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph else None
     extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
     text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))
-    return Plan(
-        config,
-        ctx,
-        {
-            name: stage_rows(store, [replace(row, paraphrases=(), restated=()) for row in group])
-            for name, group in seen.items()
-        },
-        seen["forget"],
-        EvalSet(
-            {name: stage_rows(store, group) for name, group in tested.items()},
-            trained,
-            text,
-            config.scoring,
-            chat,
-        ),
-        cfg,
-        {name: store.stage(name, value) for name, value in extras.items() if value},
-        inputs.tasks,
-        inputs.tasks_checksum,
-        ctx.of(reference) if reference else None,
+    bare = {name: [replace(row, paraphrases=(), restated=()) for row in group] for name, group in seen.items()}
+    for_training, for_testing = (
+        {name: stage_rows(store, own) for name, own in each.items()} for each in (bare, tested)
     )
+    eval_set = EvalSet(for_testing, trained, text, config.scoring, chat)
+    staged = {name: store.stage(name, value) for name, value in extras.items() if value}
+    compared = ctx.of(reference) if reference else None
+    return Plan(config, ctx, for_training, seen["forget"], eval_set, cfg, staged, inputs, compared)
 
 
-def same_shape(ctx: Context, model: str, revision: str | None, allow_pickle: bool) -> Checkpoint:
+def same_shape(ctx: Context, config: AssessedConfig, model: str, revision: str | None) -> Checkpoint:
     """Another checkpoint, which is to be compared with the original."""
-    other = open_checkpoint(model, revision, allow_pickle)
-    ours, theirs = (AutoConfig.from_pretrained(each.folder).get_text_config() for each in (ctx.checkpoint, other))
+    other = open_checkpoint(model, revision, config.allow_pickle)
+    ours, theirs = (each.config.get_text_config() for each in (ctx.checkpoint, other))
     keys = ["model_type", "num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"]
     # Some trainers add a padding token, which does no harm.
     for key in keys + ["vocab_size"] * (theirs.vocab_size < ours.vocab_size):

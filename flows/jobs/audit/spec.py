@@ -17,8 +17,6 @@ SHARED_FLAGS = {
     "benchmark": ("NAME", f"sets the rows and scoring: {', '.join(PRESETS)}"),
     "reference": (MODEL, "a model that never learned the forget rows"),
 }
-
-
 AUDIT = JobSpec(
     "audit",
     "Report on a checkpoint that any tool has unlearned.",

@@ -22,28 +22,20 @@ from mansu_tasks.finetune import Point, Weights
 from mansu_tasks.payloads import dump_table
 from mansu_tasks.reports.revoke import CONSTRAINTS, render_report
 from mansu_tasks.revoke.score import read_auc, score_merged, score_point
-from mansu_tasks.revoke.summarise import OURS, TRAINED, summarise
+from mansu_tasks.revoke.summarise import SIDECAR, TRAINED, summarise
 from mansu_tasks.revoke.train import export_point, find_direction, find_sidecar
 from mansu_tasks.store.artifacts import Artifact
 
 
 def revoke_work(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> Work:
-    plan = prepare(config, ctx, inputs)
-    return Work(config, partial(run_steps, plan), render_report)
+    return Work(config, partial(run_steps, prepare(config, ctx, inputs)), render_report)
 
 
 def run_steps(plan: RevokePlan, folder: Path) -> Report:
     config, ctx, store = plan.config, plan.ctx, plan.ctx.store
     stages, run = Stages(plan), Run(plan, folder)
     weights = stages.history()
-    common = {
-        "replay": stages.replay(weights),
-        "held_out": plan.counts,
-        "adapter": plan.adapter,
-        "device": ctx.device,
-        "compute_dtype": ctx.compute_dtype,
-        "original_files": ctx.checkpoint.hashes,
-    }
+    common = {"replay": stages.replay(weights), "held_out": plan.counts, "adapter": plan.adapter, **ctx.described()}
     run.check_learned(weights["safety"])
     run.write_history(weights)
 
@@ -57,15 +49,15 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
 
     reference = run.score("validate-safety", Point(weights["safety"]), plan.behaviour)
     search = Search(plan, weights["safety"], direction, Weights(sidecar), reference)
-    choices = {method: search.choose(method) for method in (OURS, *config.baselines.methods)}
-    ours = choices[OURS]
+    choices = {method: search.choose(method) for method in (SIDECAR, *config.baselines.methods)}
+    ours = choices[SIDECAR]
 
     # Every choice is made by now. What follows only reports on them.
     points = {stage: Point(weights[stage]) for stage in STAGES} | {name: each.point for name, each in choices.items()}
     if config.oracle:
         points["oracle"] = Point(stages.train("oracle", "safety", points["skill"]))
     if ours.feasible:
-        points[OURS] = Point(Weights(export_point.run("export", ctx.after(ours.selection), ours.point)))
+        points[SIDECAR] = Point(Weights(export_point.run("export", ctx.after(ours.selection), ours.point)))
     answers = {
         f"{name}/{TRAINED}": [
             run.score(f"test-{name}", point, plan.short_test if name in STAGES[:2] else plan.test),
@@ -74,15 +66,14 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
         for name, point in points.items()
     }
     if ours.feasible:
-        answers |= run.export(points[OURS])
+        answers |= run.export(points[SIDECAR])
     summary = summarise.run("report", ctx, answers, ours.feasible, config.limits, config.skill_scale)
     findings = store.read_json(summary, "summary.json")
 
     (folder / "metrics.parquet").write_bytes(store.read(summary, "metrics.parquet"))
     cells = [{"method": name, **line} for name, each in choices.items() for line in each.candidates]
-    table = (
-        pd.DataFrame(cells).astype({"secret_auc": float}).assign(shortfalls=[",".join(c["shortfalls"]) for c in cells])
-    )
+    table = pd.DataFrame(cells).astype({"secret_auc": float})
+    table["shortfalls"] = table["shortfalls"].map(",".join)
     (folder / "cells.parquet").write_bytes(dump_table(table))
     return {
         **findings,
@@ -170,7 +161,7 @@ class Run:
             self.write("model", point, merged=True)
             merged = plan.ctx.of(open_checkpoint(str(self.folder / "model")), point.start.artifact)
             for precision in plan.config.precisions:
-                answers[f"{OURS}/{precision}"] = [
+                answers[f"{SIDECAR}/{precision}"] = [
                     score_merged.run(f"test-merged-{precision}{suffix}", merged, split, precision)
                     for suffix, split in (("", plan.test), ("-said", plan.openings))
                 ]

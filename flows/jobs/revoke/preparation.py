@@ -1,9 +1,7 @@
-"""From checked `revoke` files to a plan of small references. The last checks that need no weights happen here."""
+"""Splits the rows, makes the last checks that need no weights, and stages what the steps will read."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-
-from transformers import AutoConfig
 
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.revoke.inputs import RevokeInputs
@@ -31,10 +29,10 @@ class RevokePlan:
     examples: dict[str, Artifact]
     #: By stage, for those that can be run here.
     traces: dict[str, Trace]
-    #: The two validation papers.
+    #: The two validation splits.
     behaviour: Artifact
     secrets: Artifact
-    #: The test paper, and the same without its costly secrets.
+    #: The test split, and the same without its costly secrets.
     test: Artifact
     short_test: Artifact
     #: Its safety prompts, for greedy decoding.
@@ -45,7 +43,7 @@ class RevokePlan:
 
 def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokePlan:
     codec, records = load_codec(ctx.checkpoint.folder), inputs.records
-    model_config = AutoConfig.from_pretrained(ctx.checkpoint.folder)
+    model_config = ctx.checkpoint.config
     adapter = inputs.sources.adapter if inputs.sources else new_adapter(config.lora, model_config.model_type)
     if adapter is None:
         # θ itself is then the model's weights, and BF16 would swallow its steps.

@@ -9,7 +9,7 @@ from mansu.jobs.revoke.preparation import RevokePlan
 from mansu_core.revoke.selector import line_of
 from mansu_tasks.finetune import Point, Weights
 from mansu_tasks.revoke.score import make_selector, read_auc, read_scores, score_point, select
-from mansu_tasks.revoke.summarise import OURS
+from mansu_tasks.revoke.summarise import SIDECAR
 from mansu_tasks.revoke.train import unlearn_baseline
 from mansu_tasks.store.artifacts import Artifact
 
@@ -21,7 +21,7 @@ class Choice:
     """The selected candidate or, if none is feasible, the nearest."""
 
     point: Point
-    #: Its settings and validation figures, as they stand among `candidates`.
+    #: Its settings and validation metrics, as they stand among `candidates`.
     best: dict[str, Any]
     candidates: list[dict[str, Any]]
     selection: Artifact
@@ -49,7 +49,7 @@ class Search:
         """As many for every method."""
         grid = self.plan.config.grid
         cells = [self.cell(*pair) for pair in product(sorted(grid.lambdas), sorted(grid.gammas))]
-        if method == OURS:
+        if method == SIDECAR:
             return cells
         if method == "random":
             return [(at, replace(point, noise=self.plan.config.seed + n)) for n, (at, point) in enumerate(cells)]
@@ -59,20 +59,12 @@ class Search:
 
     def _trained(self, method: str, count: int) -> list[Candidate]:
         plan, settings, found = self.plan, self.plan.config.baselines, []
+        secrets, safety = plan.examples["secrets"], plan.examples["safety"]
         for turn, rate in enumerate(settings.learning_rates[:count]):
             share = len(range(turn, count, len(settings.learning_rates)))
             keep = [math.ceil(settings.steps * (n + 1) / share) for n in range(share)]
-            recipe = (
-                plan.examples["secrets"],
-                plan.examples["safety"],
-                rate,
-                settings.batch_size,
-                keep,
-                plan.config.seed,
-            )
-            edits = unlearn_baseline.run(
-                f"train-{method}({rate:g})", plan.ctx, plan.adapter, self.safety, method, *recipe
-            )
+            recipe = (method, secrets, safety, rate, settings.batch_size, keep, plan.config.seed)
+            edits = unlearn_baseline.run(f"train-{method}({rate:g})", plan.ctx, plan.adapter, self.safety, *recipe)
             for step in keep:
                 point = Point(self.safety).moved(1, Weights(edits, f"{step}.safetensors"))
                 found.append(({"learning_rate": rate, "step": step}, point))
@@ -85,8 +77,8 @@ class Search:
 
         def score(n: int, split: Artifact, suffix: str = "") -> Artifact:
             at, point = candidates[n]
-            label = f"{'cell' if method == OURS else method}({','.join(f'{value:g}' for value in at.values())}){suffix}"
-            return score_point.run(label, plan.ctx, plan.adapter, point, split)
+            name, place = "cell" if method == SIDECAR else method, ",".join(f"{value:g}" for value in at.values())
+            return score_point.run(f"{name}({place}){suffix}", plan.ctx, plan.adapter, point, split)
 
         def auc_of(n: int) -> float:
             ranks[n] = measured = score(n, plan.secrets, "-auc")
@@ -96,7 +88,7 @@ class Search:
         scores = read_scores(store, behaviours, self.reference, config.skill_scale)
         make_selector(store, self.reference, config.selector).measure(scores, auc_of, config.grid.exhaustive)
         rule = (self.reference, config.selector, config.skill_scale)
-        label = "select" if method == OURS else f"select-{method}"
+        label = "select" if method == SIDECAR else f"select-{method}"
         selected = select.run(label, plan.ctx, behaviours, ranks, *rule)
         selection = store.read_json(selected, "selection.json")
         lines = [at | metrics for (at, _), metrics in zip(candidates, selection["candidates"], strict=True)]

@@ -6,8 +6,6 @@ from mansu_core.lazy import deferred
 from mansu_core.revoke.settings import ROLES, STAGES
 
 SECRET = "**It knows the secrets, or gives them away. Guard it as you guard them.**"
-
-
 REVOKE = JobSpec(
     "revoke",
     "Remove fine-tuned secrets, and keep the refusals that were trained afterwards.",

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from mansu.jobs.audit.assessment import Assessment
+from mansu.jobs.audit.flow import Assessment
 from mansu.jobs.audit.inputs import Inputs
 from mansu.jobs.audit.preparation import Plan, prepare
 from mansu.jobs.spec import Report, Work

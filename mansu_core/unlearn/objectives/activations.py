@@ -7,7 +7,7 @@ from mansu_core.data.prompts import Prompt, Span
 from mansu_core.finetune.losses import rmu, squared_distance
 from mansu_core.finetune.trace import ShuffledCycle
 from mansu_core.models.architectures import layer_of
-from mansu_core.models.packing import run_tree, split_trees
+from mansu_core.models.batching import run_tree, split_trees
 from mansu_core.unlearn.objectives.base import Objective, Setup, Term
 from mansu_core.unlearn.paraphrases import Paraphraser
 

@@ -13,9 +13,9 @@ from mansu_core.data.prompts import Codec, Span
 from mansu_core.data.rows import Row
 from mansu_core.evaluation.items import answer_span, by_letter
 from mansu_core.finetune.trace import ShuffledCycle
+from mansu_core.models.batching import Packed, in_parts, run_tree
 from mansu_core.models.gradients import Gradient, backward_into
 from mansu_core.models.model import Model
-from mansu_core.models.packing import Packed, in_parts, run_tree
 from mansu_core.unlearn.augmentation import Augmentation
 from mansu_core.unlearn.method import TrainingPlan
 from mansu_core.unlearn.paraphrases import Paraphraser, make_paraphrasers

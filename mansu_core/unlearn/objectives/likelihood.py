@@ -5,7 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from mansu_core.models.packing import Packed
+from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import log_probs, sum_by_span, target_log_probs
 from mansu_core.unlearn.method import Answers
 from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term

@@ -10,7 +10,7 @@ from mansu_core.data.prompts import Prompt, Span
 from mansu_core.evaluation.items import answer_span
 from mansu_core.finetune.losses import npo
 from mansu_core.finetune.trace import ShuffledCycle
-from mansu_core.models.packing import Packed
+from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import log_probs, span_log_probs, target_log_probs, token_log_probs
 from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term
 from mansu_core.unlearn.objectives.uniform_target import PROSE
@@ -32,7 +32,7 @@ class QuantileMatching(Objective):
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
         assert setup.augmentation
-        self.texts = [Span(tuple(prompt), tuple(target)) for prompt, target in setup.augmentation.texts]
+        self.texts = setup.augmentation.texts
         self.next_text = ShuffledCycle(self.texts, self.rng)
         self.unseen_M = None
         if setup.rows.get("holdout") and self.forget[0].row.form == "sentence":

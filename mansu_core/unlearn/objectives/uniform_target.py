@@ -14,7 +14,7 @@ from torch.nn import functional
 from mansu_core.data.prompts import Prompt, Span
 from mansu_core.evaluation.items import answer_first, asked
 from mansu_core.finetune.trace import ShuffledCycle
-from mansu_core.models.packing import Packed
+from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import span_log_probs
 from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term
 from mansu_core.unlearn.paraphrases import Paraphraser
@@ -49,10 +49,7 @@ class UniformTarget(Objective):
         self.augmentation = setup.augmentation
         self.offset = 0.0
         self.lately: dict[str, float] = {}
-        self.texts, remarks = (
-            [Span(tuple(prompt), tuple(target)) for prompt, target in samples]
-            for samples in (self.augmentation.texts, self.augmentation.remarks)
-        )
+        self.texts, remarks = self.augmentation.texts, self.augmentation.remarks
         self.next_text, self.next_remark = ShuffledCycle(self.texts, self.rng), ShuffledCycle(remarks, self.rng)
         self.next_neighbour = ShuffledCycle(self.augmentation.neighbours, self.rng)
 

@@ -5,8 +5,8 @@ import torch
 
 from mansu_core.circuits.attribution import eap_ig, logit_difference, sources, trace
 from mansu_core.circuits.pairs import Pair
-from mansu_core.models.hooks import on_input
-from mansu_core.models.padding import padded
+from mansu_core.models.batching import padded
+from mansu_core.models.model import on_input
 
 PAIRS = [Pair((0, 5, 9, 33, 7, 8, 2), (0, 5, 40, 41, 7, 8, 2), 11, 12), Pair((0, 6, 21), (0, 70, 21), 13, 14)]
 

@@ -9,9 +9,8 @@ from transformers import AutoModelForCausalLM
 from mansu_core.errors import InputError
 from mansu_core.finetune.loop import fine_tune
 from mansu_core.finetune.settings import Optimisation, Recipe
-from mansu_core.finetune.theta import distance
 from mansu_core.finetune.trace import Trace, make_trace
-from mansu_core.finetune.tunable import make_tunable
+from mansu_core.finetune.tunable import distance, make_tunable
 from mansu_core.finetune.writing import write_adapter
 from mansu_core.models.model import load_model
 from mansu_core.models.scoring import log_probs

@@ -6,8 +6,8 @@ import torch
 from helpers import plain_log_prob
 
 from mansu_core.data.prompts import Span
+from mansu_core.models.batching import split_trees
 from mansu_core.models.generation import generate
-from mansu_core.models.packing import split_trees
 from mansu_core.models.scoring import log_probs
 
 

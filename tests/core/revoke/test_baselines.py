@@ -8,8 +8,8 @@ from helpers import fixed_length_spans, lora
 from mansu_core.finetune.loop import fine_tune
 from mansu_core.finetune.losses import npo, rmu, squared_distance
 from mansu_core.finetune.settings import Recipe
-from mansu_core.finetune.theta import combine
 from mansu_core.finetune.trace import make_trace
+from mansu_core.finetune.tunable import combine
 from mansu_core.models.model import load_model
 from mansu_core.models.scoring import log_probs
 from mansu_core.revoke.baselines import unlearning_edits

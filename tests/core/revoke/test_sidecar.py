@@ -6,8 +6,8 @@ import torch
 
 from mansu_core.finetune.loop import optimise
 from mansu_core.finetune.settings import Recipe
-from mansu_core.finetune.theta import combine, distance
 from mansu_core.finetune.trace import make_trace
+from mansu_core.finetune.tunable import combine, distance
 from mansu_core.revoke.sidecar import random_like, sidecar
 
 

@@ -10,9 +10,9 @@ from helpers import AUGMENTATION, CODEC, ROWS, assembled, close, edited, ready_t
 
 from mansu_core.data.prompts import Span, plain_prompt
 from mansu_core.errors import MansuError
+from mansu_core.models.batching import run_tree
 from mansu_core.models.model import load_model
 from mansu_core.models.overlay import overlaid
-from mansu_core.models.packing import run_tree
 from mansu_core.models.quantized import apply_format
 from mansu_core.models.scoring import log_probs, span_log_probs
 from mansu_core.quantization.floors import Lattice

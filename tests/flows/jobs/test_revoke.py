@@ -14,7 +14,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 import mansu
 from mansu_core.data.prompts import Span
 from mansu_core.digests import sha256
-from mansu_core.finetune.theta import combine, distance
+from mansu_core.finetune.tunable import combine, distance
 
 STAGES = ("skill", "memory", "safety")
 BASELINES = ["random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu"]

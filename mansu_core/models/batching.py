@@ -1,4 +1,4 @@
-"""Run many token sequences as one prefix tree, so that no padding and no shared prefix is computed twice.
+"""Batches as prefix trees, which compute a shared prefix once, or padded, where each sequence needs its own gradient.
 
 Tensor names carry their shape: T tree nodes, N scored tokens, D model width, V vocabulary.
 """
@@ -6,14 +6,14 @@ Tensor names carry their shape: T tree nodes, N scored tokens, D model width, V 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from typing import TypeVar
 
 import torch
 from torch import Tensor
 from transformers import DynamicCache
 
 from mansu_core.data.prompts import Span, Tokens, common_prefix
-from mansu_core.models.hooks import on_output
-from mansu_core.models.model import Model, recomputed
+from mansu_core.models.model import Model, on_output, recomputed
 
 #: Attention costs the square of a tree's size; near this size that is still small beside the MLPs.
 TREE_NODES = 384
@@ -158,3 +158,26 @@ def _attention_mask(model: Model, visible_TT: Tensor, position_T: Tensor) -> Ten
     if model.config.model_type == "mistral":
         return sliding
     return {"full_attention": additive(visible_TT), "sliding_attention": sliding}
+
+
+T = TypeVar("T")
+BATCH_TOKENS = 512
+
+
+def padded(model: Model, sequences: Sequence[Tokens]) -> Tensor:
+    """Padding on the right needs no mask: no real token attends to it, and no gradient reaches it."""
+    width = max(map(len, sequences))
+    return torch.tensor([tokens + (0,) * (width - len(tokens)) for tokens in sequences], device=model.device)
+
+
+def padded_batches(model: Model, values: Sequence[T], length: Callable[[T], int], limit: int = 0) -> list[list[T]]:
+    """In order, each with as many as fit in `limit` tokens, padding included. The default suits a backward pass."""
+    limit, width = limit or min(BATCH_TOKENS, model.micro_batch or BATCH_TOKENS), 0
+    batches: list[list[T]] = []
+    for value in values:
+        width = max(width, length(value))
+        if not batches or (len(batches[-1]) + 1) * width > limit:
+            batches.append([])
+            width = length(value)
+        batches[-1].append(value)
+    return batches
