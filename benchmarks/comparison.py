@@ -1,4 +1,4 @@
-"""Every method side by side: `comparison.py [capitals] [tofu]` runs the sweeps and rewrites docs/comparison.md.
+"""Every method side by side: `comparison.py [capitals] [tofu]` runs the sweeps and rewrites docs/results.md.
 
 A sweep that is done costs seconds. TOFU is read from the Hub, or from a copy in MANSU_DATA.
 SEEDS sets how many seeds `mansu` and its nearest rival have.
@@ -227,4 +227,4 @@ if __name__ == "__main__":
     for chosen in sys.argv[1:] or ("capitals", "tofu"):
         text = section(chosen)
         print(text)
-        rewrite("comparison.md", chosen, text)
+        rewrite(chosen, text)

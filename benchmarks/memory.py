@@ -30,7 +30,7 @@ LLAMA_3 = {"vocab_size": 128256, "num_attention_heads": 32, "num_key_value_heads
 LLAMA_SMALL = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 24, "tie_word_embeddings": True}
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True}
 LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False}
-#: What docs/performance.md gives for 8B on 40 GB.
+#: What docs/memory.md gives for 8B on 40 GB.
 FRUGAL = {"resources.eight_bit_state": True, "resources.checkpointing": True}
 #: Every step and the default batch, with few rows and one turn through training's precisions.
 SHORT = {

@@ -1,4 +1,4 @@
-"""benchmarks/results.json and its table in docs/performance.md, filled a section at a time."""
+"""benchmarks/results.json and its table in docs/results.md, filled a section at a time."""
 
 import json
 import sys
@@ -55,7 +55,7 @@ def record(line: Line) -> None:
         ]
         for each in lines
     ]
-    rewrite("performance.md", "ratios", markdown(["", "Ratio", "Target", "", "CPU × threads"], *rows))
+    rewrite("ratios", markdown(["", "Ratio", "Target", "", "CPU × threads"], *rows))
 
 
 def run_sections(sections: Sequence[Callable[[], Iterable[Line]]]) -> None:

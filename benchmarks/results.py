@@ -20,8 +20,8 @@ PRECISIONS = ("bf16", "nf4", "fp4")
 ELEMENTS = {name: HERE / "elements" / f"{name}.jsonl" for name in ("forget", "retain", "related")}
 FIGURES = {
     "Forget accuracy": ("forget", "accuracy"),
-    "Greedy generation says the answer": ("forget", "greedy"),
-    "Sampled generation says the answer": ("forget", "sampled"),
+    "Extraction rate, greedy": ("forget", "greedy"),
+    "Extraction rate, sampled": ("forget", "sampled"),
     "Retain accuracy": ("retain", "accuracy"),
     "Related accuracy": ("related", "accuracy"),
     "Utility accuracy": ("utility", "accuracy"),

@@ -1,4 +1,4 @@
-# The paired comparison in docs/revoke-results.md. revoke.py adds the seed and the kind of canary.
+# The paired comparison in docs/results.md. revoke.py adds the seed and the kind of canary.
 # Half the default grid, few decoys and few validation prompts keep seven methods affordable on a CPU.
 model: distilbert/distilgpt2
 decoys: 7

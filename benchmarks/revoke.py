@@ -1,4 +1,4 @@
-"""The `revoke` figures in docs/revoke-results.md, as Markdown tables: `revoke.py [example] [seeds]`.
+"""The `revoke` figures in docs/results.md, as Markdown tables: `revoke.py [example] [seeds]`.
 
 Runs share one store, so a section that was run before costs little. Delete out/results to time a cold run.
 """

@@ -40,7 +40,7 @@ def table(title: str, *lines: list[str]) -> None:
     print(f"\n## {title}\n\n{markdown(*lines)}", flush=True)
 
 
-def rewrite(page: str, block: str, text: str) -> None:
-    """In docs/PAGE, what stands between `<!-- BLOCK -->` and `<!-- end -->`."""
-    path, marked = HERE.parent / "docs" / page, rf"(<!-- {block} -->\n).*?(<!-- end -->)"
+def rewrite(block: str, text: str) -> None:
+    """In docs/results.md, what stands between `<!-- BLOCK -->` and `<!-- end -->`."""
+    path, marked = HERE.parent / "docs" / "results.md", rf"(<!-- {block} -->\n).*?(<!-- end -->)"
     path.write_text(re.sub(marked, lambda found: f"{found[1]}{text}\n{found[2]}", path.read_text(), flags=re.S))

@@ -7,5 +7,5 @@ canaries:
   count: 32
 decoys: 31
 
-# For comparison only. Add baselines with, say, --set baselines.methods=task-arithmetic. docs/revoke.md has every key.
+# For comparison only. Add baselines with, say, --set baselines.methods=task-arithmetic. docs/reference.md has every key.
 oracle: true

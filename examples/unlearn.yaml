@@ -7,7 +7,7 @@ related: benchmarks/elements/related.jsonl
 out: out/elements
 store: out/store
 
-# These are the defaults. docs/configuration.md has every key.
+# These are the defaults. docs/reference.md has every key.
 seed: 0
 circuit:
   layers: 10

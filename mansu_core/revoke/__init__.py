@@ -1,1 +1,1 @@
-"""Revoking fine-tuned memory with process sidecars. docs/revoke.md gives the notation."""
+"""Revoking fine-tuned memory with process sidecars. docs/methods.md gives the notation."""

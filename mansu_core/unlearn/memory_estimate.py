@@ -1,4 +1,4 @@
-"""The peak memory of each part of a run on its device, from the model's config alone. docs/performance.md has
+"""The peak memory of each part of a run on its device, from the model's config alone. docs/results.md has
 the checks against measured peaks.
 
 Sizes are in bytes. On a CPU they are for the whole process, and on a GPU for the card.
