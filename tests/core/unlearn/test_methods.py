@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import CODEC, ROWS, assembled, edited
+from helpers import CODEC, ROWS, assembled, edited, ready_to_train
 
 from mansu_core.evaluation.items import answer_span
 from mansu_core.finetune.losses import npo, squared_distance
@@ -13,7 +13,7 @@ from mansu_core.unlearn.method import Answers
 from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.methods.gu_simnpo import orthogonal_part
 from mansu_core.unlearn.methods.simnpo import simnpo
-from mansu_core.unlearn.objectives.base import kl_divergence
+from mansu_core.unlearn.objectives.base import kl_divergence, kl_term
 from mansu_core.unlearn.objectives.quantile_matching import quantile_matching_loss
 from mansu_core.unlearn.objectives.uniform_target import uniform_target_loss
 from mansu_core.unlearn.training import make_optimiser, train
@@ -126,6 +126,31 @@ def test_kl_by_hand_and_unmoved_by_a_logit_shift():
     original, current = torch.tensor([[0.5, 0.5]]).log(), torch.tensor([[0.9, 0.1]]).log()
     expected = 0.5 * math.log(0.5 / 0.9) + 0.5 * math.log(0.5 / 0.1)
     assert float(kl_divergence(original + 7, current - 3)) == pytest.approx(expected, abs=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_the_kl_term_is_the_divergence_from_the_original(model):
+    span = answer_span(CODEC, ROWS[6])
+
+    def log_probs():
+        return model.hf(input_ids=T([span.inputs], device=model.device)).logits[0, -len(span.target) :].log_softmax(-1)
+
+    name, term, before = model.layout.circuit_weights([0])[0], kl_term(model, [span], [1.0], 1.0), log_probs()
+    model.matrix(name).mul_(1.5)
+    expected = torch.nn.functional.kl_div(log_probs(), before, reduction="sum", log_target=True)
+    assert expected > 0 and term.backward(model, [name])[0] == pytest.approx(float(expected), rel=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_gu_keeps_the_forget_gradient_out_of_the_retain_gradients_way(model):
+    def cosines(method):
+        optimiser, run = ready_to_train(model, method, steps=1)
+        pairs, combine = [], optimiser.combine
+        optimiser.combine = lambda *pair: pairs.append([each.flatten().clone() for each in pair]) or combine(*pair)
+        run()
+        return [abs(float(torch.cosine_similarity(*pair, dim=0))) for pair in pairs]
+
+    assert max(cosines("gu-simnpo")) < 1e-4 < 0.01 < max(cosines("simnpo"))
 
 
 def test_the_uniform_target_penalises_last_as_much_as_first():

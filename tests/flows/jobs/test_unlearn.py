@@ -89,6 +89,13 @@ def test_the_seed_alone_decides_the_bytes(settings, first_run):
     assert first_run.report["model_files"] == again["model_files"] != other["model_files"]
 
 
+def test_the_lattice_floor_alone_must_survive_nf4_exactly(settings, cached):
+    def checked(result):
+        return "certificate holds" in [check["name"] for check in result.report["properties"]["no_recovery"]["checks"]]
+
+    assert checked(cached) and not checked(run(settings, method="ga"))
+
+
 def test_a_damaged_result_is_recomputed_alone(settings, cached):
     first = run(settings)
     (edit,) = settings["store"].glob("steps/*/*/edit.safetensors")
