@@ -25,6 +25,9 @@ def quiet_defaults() -> None:
     # Logs still reach the server. On the console they would repeat our one message as a traceback.
     for name, value in (NO_TELEMETRY | {"PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL"}).items():
         os.environ.setdefault(name, value)
+    # Prefect would take an empty address for a server's, and fail to send it every event.
+    if os.environ.get("PREFECT_API_URL") == "":
+        del os.environ["PREFECT_API_URL"]
 
 
 @contextmanager

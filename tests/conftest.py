@@ -34,6 +34,13 @@ def pytest_configure(config):
     os.environ.pop("MANSU_DATA", None)
 
 
+def pytest_sessionfinish():
+    """Or Prefect would complain of the last logs, which it sends after the server has gone."""
+    from prefect.logging.handlers import APILogHandler
+
+    APILogHandler.flush()
+
+
 def pytest_collection_finish():
     """Or each of the garbage collections between a run's steps would walk all of torch and transformers."""
     gc.freeze()
