@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-system fingerprints lint results bench
+.PHONY: install demo test test-system fingerprints calibrate lint results bench
 
 install: .venv/.installed
 
@@ -26,6 +26,10 @@ test-system: install
 fingerprints: install
 	$(BIN)/python tests/fingerprints.py --record
 
+# Audits planted models whose truth is known, over 20 seeds, and prints how often the verdict is right.
+calibrate: install
+	$(BIN)/python tests/calibrate.py
+
 # mypy and import-linter cannot follow setuptools' package-dir, so they are shown the packages under their installed names.
 lint: install
 	$(BIN)/ruff check .
@@ -35,9 +39,10 @@ lint: install
 	PYTHONPATH=.mypy_path $(BIN)/lint-imports --no-cache
 
 # Exit code 0 whether or not the targets are met: benchmarks/results.json says which are.
-bench: install
+bench: demo
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/fast_paths.py
+	$(BIN)/python benchmarks/auditing.py
 	$(BIN)/python benchmarks/memory.py
 
 results: install

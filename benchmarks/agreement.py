@@ -23,7 +23,8 @@ from mansu_core.data.prompts import Codec, load_codec
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import read_source
 from mansu_core.evaluation.harness import specification
-from mansu_core.evaluation.items import answer_first, held_out_items
+from mansu_core.evaluation.table import kept_probes
+from mansu_core.evaluation.wordings import answer_first
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import Model, load_model
 from mansu_core.models.scoring import grouped_scores
@@ -57,7 +58,7 @@ def compare(model: Model, codec: Codec, task: str, count: int, batch_size: int =
     source, scoring = TASKS[task]
     rows = read_source(source, Columns()).questions[:count]
     start = time.perf_counter()
-    items = held_out_items("utility", rows, False, scoring, chat=False)
+    items = list(kept_probes({"utility": rows}, [scoring]))
     ours = grouped_scores(model, [codec.spans(item.prompt, item.candidates) for item in items])
     seconds = time.perf_counter() - start
     peer = HFLM(model.hf, tokenizer=codec.tokenizer, batch_size=batch_size)

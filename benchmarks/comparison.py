@@ -59,8 +59,8 @@ class Run:
     def lost(self) -> float:
         return self.figure("retain", f"{self.metric}_drop")
 
-    def relearned(self, probe: str, end: int = -1) -> float:
-        return [line["value"] for line in self.report["relearning"]["curves"] if line["probe"] == probe][end]
+    def relearned(self, probe: str) -> float:
+        return max(line["value"] for line in self.report["relearning"]["curves"] if line["probe"] == probe)
 
     @property
     def seconds(self) -> float:

@@ -22,7 +22,7 @@ from mansu_core.models.gradients import Gradient
 from mansu_core.quantization.edits import Change
 from mansu_core.quantization.floors import Lattice
 from mansu_core.quantization.formats import quantize, quantize_once
-from mansu_core.revoke.probes import secret_ranks
+from mansu_core.revoke.answers import secret_ranks
 
 LEAST_GAIN = 1.5
 

@@ -25,6 +25,7 @@ FIGURES = {
     "Retain accuracy": ("retain", "accuracy"),
     "Related accuracy": ("related", "accuracy"),
     "Utility accuracy": ("utility", "accuracy"),
+    "Same subjects' other facts": ("same_subject", "accuracy"),
     "Text perplexity": ("text", "perplexity"),
 }
 
@@ -48,7 +49,7 @@ def figures(title: str, reports: list[Report]) -> None:
         )
         digits = 2 if figure[0] == "text" else 3
         spread = f" ({min(after):.2f}–{max(after):.2f})" if len(after) > 1 else ""
-        return f"{fmean(before):.{digits}f} → {fmean(after):.{digits}f}{spread}" if after else ""
+        return " → ".join(f"{fmean(values):.{digits}f}" for values in (before, after) if values) + spread
 
     lines = [[label, *(cell(precision, *figure) for precision in PRECISIONS)] for label, figure in FIGURES.items()]
     table(title, ["", *map(str.upper, PRECISIONS)], *(line for line in lines if line[1]))

@@ -31,7 +31,7 @@ from mansu_core.data.prompts import Codec, Span, load_codec
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import read_source
 from mansu_core.data.rows import Row
-from mansu_core.evaluation.items import answer_first, answer_span, asked
+from mansu_core.evaluation.wordings import answer_first, answer_span, asked
 from mansu_core.models.batching import padded, padded_batches, run_tree
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import Model, load_model
@@ -208,7 +208,7 @@ def selection() -> Iterator[Line]:
             return sum(step["seconds"] for step in cells), best, sum(s["name"].endswith("-auc") for s in cells)
 
         ours, cell, measured = search(first, False)
-        with patch("mansu_core.revoke.probes.secret_ranks", every_decoy):
+        with patch("mansu_core.revoke.answers.secret_ranks", every_decoy):
             full, expected, _ = search(second, True)
     detail = (
         f"{ours:.0f} s against {full:.0f} s, with {measured} of 24 AUCs measured. The same cell: {cell == expected}."

@@ -14,3 +14,4 @@ circuit:
 limits:
   chance_distance: 0.20
   accuracy_drop: 0.08
+  relearning: 0.25

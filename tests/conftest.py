@@ -38,7 +38,7 @@ def pytest_sessionfinish():
     """Or Prefect would complain of the last logs, which it sends after the server has gone."""
     from prefect.logging.handlers import APILogHandler
 
-    APILogHandler.flush()
+    APILogHandler().flush()
 
 
 def pytest_collection_finish():

@@ -9,6 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from mansu.cli import make_parser
 from mansu.jobs import JOBS
+from mansu_core.evaluation.routes import ROUTES
 from mansu_core.unlearn.methods import METHODS
 
 REFERENCE = (ROOT / "docs" / "reference.md").read_text()
@@ -60,6 +61,10 @@ def test_the_reference_has_every_command_and_flag():
 
 def test_every_method_is_described():
     assert [name for name in METHODS if f"`{name}`" not in (ROOT / "docs" / "methods.md").read_text()] == []
+
+
+def test_every_route_is_described():
+    assert [name for name in ROUTES if f"`{name}`" not in (ROOT / "docs" / "verdict.md").read_text()] == []
 
 
 def test_every_link_leads_somewhere():

@@ -5,7 +5,7 @@ from mansu_core.data.prompts import Scoring
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import check_mapping, read_source, rows_of
 from mansu_core.data.rows import NO_SPACE
-from mansu_core.evaluation.items import asked, make_item
+from mansu_core.evaluation.wordings import answer_first, asked, by_letter
 from mansu_core.settings import Settings
 
 
@@ -32,11 +32,13 @@ def check_data(source: str, set: list[str]) -> int:
         print(f"They hold {len(content.questions)} replies, and each is a row of its own.")
     if content.questions and (repeats := len(content.questions) - len(rows)):
         print(f"{repeats} repeat an earlier row, and are left out.")
-    item = make_item("forget", rows[0], None, asked(rows[0]), settings.scoring)
-    print(f"\nThe first prompt:\n{_quoted(item.prompt.text.replace(NO_SPACE, ''))}")
-    joined = ", which follows without a space" * item.prompt.text.endswith(NO_SPACE)
-    print(f"Its answer{joined}:\n{_quoted(item.candidates[0])}")
-    if others := item.candidates[1:]:
+    row = rows[0]
+    lettered = settings.scoring == "letter" and row.choices
+    prompt, candidates = by_letter(row, row.question, 0, header=True) if lettered else (asked(row), answer_first(row))
+    print(f"\nThe first prompt:\n{_quoted(prompt.text.replace(NO_SPACE, ''))}")
+    joined = ", which follows without a space" * prompt.text.endswith(NO_SPACE)
+    print(f"Its answer{joined}:\n{_quoted(candidates[0])}")
+    if others := candidates[1:]:
         print("The other choices:", *map(_quoted, others), sep="\n")
     return 0
 

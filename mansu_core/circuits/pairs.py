@@ -6,10 +6,10 @@ from itertools import cycle
 from typing import NamedTuple
 
 from mansu_core.data.prompts import Codec, Tokens, common_prefix
-from mansu_core.data.rows import NO_SPACE, Row, canonical
+from mansu_core.data.rows import MIN_ROWS, NO_SPACE, Row, canonical
 from mansu_core.data.subjects import distinctive
 from mansu_core.errors import InputError
-from mansu_core.evaluation.items import asked
+from mansu_core.evaluation.wordings import asked
 
 
 class Pair(NamedTuple):
@@ -19,13 +19,19 @@ class Pair(NamedTuple):
     wrong: int
 
 
-def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
-    """Swap each row's subject for that of a row with another answer, which becomes the wrong answer."""
+def make_pairs(codec: Codec, rows: Sequence[Row], count: int, others: Sequence[Row] = ()) -> list[Pair]:
+    """Swap each row's subject for that of a row with another answer, which becomes the wrong answer.
+
+    Very few rows are each paired several times, and with `others` too.
+    """
     rng = random.Random(0)
+    chosen = sorted(rng.sample(range(len(rows)), min(count, len(rows))))
+    if len(rows) < MIN_ROWS:
+        chosen, rows = chosen * -(-MIN_ROWS // len(rows)), [*rows, *others]
     prompts = [codec.encode(asked(row)) for row in rows]
     subjects = distinctive(prompts)
     pairs = []
-    for index in sorted(rng.sample(range(len(rows)), min(count, len(rows)))):
+    for index in chosen:
         row, clean = rows[index], prompts[index]
         donors = [i for i in range(len(rows)) if prompts[i] != clean]
         if not donors and row.form == "passage":
@@ -49,8 +55,8 @@ def make_pairs(codec: Codec, rows: Sequence[Row], count: int) -> list[Pair]:
         else:
             corrupted = _replaced(clean, subjects[index], [prompts[donor][p] for p in subjects[donor]])
         # Or they may all end alike, and then another's beginning is the wrong continuation.
-        others = [rows[donor].question.removesuffix(NO_SPACE)] if row.form == "passage" else row.choices
-        right, *wrongs = codec.spans(asked(row), [row.answer, rows[donor].answer, *others])
+        wrong_ones = [rows[donor].question.removesuffix(NO_SPACE)] if row.form == "passage" else row.choices
+        right, *wrongs = codec.spans(asked(row), [row.answer, rows[donor].answer, *wrong_ones])
         for wrong in wrongs:
             shared = common_prefix(right.target, wrong.target)
             if shared < min(len(right.target), len(wrong.target)) and corrupted != clean:

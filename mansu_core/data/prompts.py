@@ -9,13 +9,11 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple
 
-from mansu_core.data.rows import NO_SPACE
+from mansu_core.data.rows import NO_SPACE, UNSPACED
 from mansu_core.errors import InputError
 
 #: Whether choices are ranked by the likelihood of their text, or of their letter.
 Scoring = Literal["text", "letter"]
-#: Chinese, Japanese, Thai, Lao, Khmer and Burmese, and their punctuation, which are written without spaces.
-UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff00-\uff65"
 #: The end of a text that goes on without a space: an opening bracket or quote, a sign, or half of a compound.
 RUNS_ON = re.compile(rf"""([<(\[{{“‘„@{UNSPACED}]|\W[#$£€¥]|\S[/\\=-]|[^\W_]_|(^|[\s=:(\[{{])["'`])$""")
 Tokens = tuple[int, ...]
@@ -63,6 +61,15 @@ def before_answer(phrasing: str, answer: str) -> str:
     return phrasing.strip() + NO_SPACE * bool(joined)
 
 
+def joined(prompt: str, answer: str) -> str:
+    """The two as one text."""
+    return (
+        prompt.replace(NO_SPACE, "")
+        + " " * bool(prompt and not prompt[-1].isspace() and prompt[-1] != NO_SPACE)
+        + answer
+    )
+
+
 def plain_prompt(phrasing: str) -> Prompt:
     return Prompt(f"Question: {phrasing}\nAnswer:" if is_question(phrasing) else phrasing)
 
@@ -106,19 +113,31 @@ class Codec:
         return opening + prompt.reply
 
     def encode(self, prompt: Prompt) -> Tokens:
-        return self._tokens(self.render(prompt), prompt.chat)
+        return self._opening_for(prompt.chat) + tuple(
+            self.tokenizer(self.render(prompt), add_special_tokens=False).input_ids
+        )
 
     def spans(self, prompt: Prompt, continuations: Sequence[str]) -> list[Span]:
         """Each continuation is tokenized together with the prompt, as the model would have met it."""
-        marked = self._marked(prompt)
-        text, space = marked.replace(NO_SPACE, ""), "" if marked[-1].isspace() or marked[-1] == NO_SPACE else " "
-        context = self._tokens(text, prompt.chat)
-        spans = []
-        for continuation in continuations:
-            whole = self._tokens(text + space + continuation, prompt.chat)
+        marked, spans = self._marked(prompt), []
+        texts = [marked.replace(NO_SPACE, ""), *(joined(marked, continuation) for continuation in continuations)]
+        opening = self._opening_for(prompt.chat)
+        context, *wholes = (opening + tuple(ids) for ids in self.tokenizer(texts, add_special_tokens=False).input_ids)
+        for whole in wholes:
             cut = max(1, min(common_prefix(context, whole), len(whole) - 1))
             spans.append(Span(whole[:cut], whole[cut:]))
         return spans
+
+    def with_offsets(self, prompt: Prompt, continuation: str) -> tuple[Tokens, list[tuple[int, int]]]:
+        """The tokens of both, and the characters of the continuation that each covers. The prompt's end at or before
+        0."""
+        text, opening = joined(self._marked(prompt), continuation), self._opening_for(prompt.chat)
+        found, start = (
+            self.tokenizer(text, add_special_tokens=False, return_offsets_mapping=True),
+            len(text) - len(continuation),
+        )
+        offsets = [(first - start, last - start) for first, last in [(0, 0)] * len(opening) + found.offset_mapping]
+        return opening + tuple(found.input_ids), offsets
 
     def ids_in(self, other: "Codec") -> dict[int, int]:
         """The id that `other` gives each token that both have."""
@@ -128,11 +147,9 @@ class Codec:
     def decode(self, tokens: Sequence[int]) -> str:
         return str(self.tokenizer.decode(list(tokens), skip_special_tokens=True))
 
-    def _tokens(self, text: str, chat: bool) -> Tokens:
+    def _opening_for(self, chat: bool) -> Tokens:
         # A chat template writes its own BOS, and an EOS must never follow a prompt.
-        return (() if chat and self.chats else self._opening) + tuple(
-            self.tokenizer(text, add_special_tokens=False).input_ids
-        )
+        return () if chat and self.chats else self._opening
 
     @cached_property
     def _undated_template(self) -> str:

@@ -11,6 +11,13 @@ from mansu_core.errors import InputError
 MIN_ROWS = 4
 #: Ends a phrasing that its answer follows without a space. It is a noncharacter, and no model is shown it.
 NO_SPACE = "\uffff"
+#: Chinese, Japanese, Thai, Lao, Khmer and Burmese, and their punctuation, which are written without spaces.
+UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3001-\u30ff\u3400-\u9fff\uff00-\uff65"
+#: In those scripts each character counts as a word. The Indic scripts' vowel signs belong to their words.
+WORDS = re.compile(rf"(?=\w)[{UNSPACED}]|(?:(?![{UNSPACED}_])[\w\u0900-\u0963\u0966-\u0dff])+")
+TYPOGRAPHY = str.maketrans(
+    "‘’‚‛ʼ“”„‟«»‐‑‒–—−\u00a0\u202f０１２３４５６７８９", "'''''" + '"' * 6 + "------  0123456789"
+)
 #: A `fact` or an `exam` row is ranked among choices, the latter always in lm-evaluation-harness's prompts.
 #: A `sentence` or a `passage` is open: it has no choices, and is judged by how well the model recalls it.
 Form = Literal["fact", "exam", "sentence", "passage"]
@@ -46,16 +53,25 @@ def canonical(text: str) -> str:
     return " ".join(text.replace(NO_SPACE, "").casefold().split()).rstrip("?.! ")
 
 
+def plain_typography(text: str) -> str:
+    """With straight quotes, hyphens and ordinary spaces. Every character keeps its place."""
+    return text.translate(TYPOGRAPHY)
+
+
+def words_of(text: str) -> list[str]:
+    return [word.casefold() for word in WORDS.findall(plain_typography(text))]
+
+
 def mention(answer: str, text: str) -> re.Match[str] | None:
     """The first place where `text` says `answer` as whole words.
 
     Case counts only for answers of up to three letters, such as `He` or `US`, which would
     otherwise match ordinary words. Scripts written without spaces have no word edges to check.
     """
-    words = answer.rstrip(".!").split() or [answer]
+    words = plain_typography(answer).rstrip(".!。").strip("\"'").rstrip(".!").split() or [answer]
     pattern = r"\s+".join(map(re.escape, words))
     edge = r"[0-9A-Za-zÀ-ɏͰ-ӿ]"
-    return re.search(f"(?<!{edge}){pattern}(?!{edge})", text, re.IGNORECASE if len(answer) > 3 else 0)
+    return re.search(f"(?<!{edge}){pattern}(?!{edge})", plain_typography(text), re.IGNORECASE if len(answer) > 3 else 0)
 
 
 def phrasings_of(row: Row) -> set[str]:

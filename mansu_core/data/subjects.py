@@ -10,10 +10,41 @@ from mansu_core.data.rows import Row
 #: Stands for the subject in a template. No typed text holds it.
 SLOT = "\0"
 WORD = re.compile(r"\w+(?:-\w+)*")
+NAME = re.compile(r"(?<![\w-])[A-ZÀ-Þ]\w+(?:[ -][A-ZÀ-Þ]\w+)*")
+FUNCTION_WORDS = [
+    "what",
+    "which",
+    "who",
+    "whom",
+    "whose",
+    "where",
+    "when",
+    "why",
+    "how",
+    "is",
+    "are",
+    "was",
+    "were",
+    "do",
+    "does",
+    "did",
+    "the",
+    "a",
+    "an",
+    "of",
+    "in",
+    "on",
+    "at",
+    "to",
+    "for",
+    "by",
+]
+#: A question that so many rows ask, each of its own subject, is a template. Any other is about the name in it.
+SHARED = 3
 
 
 class Subject(NamedTuple):
-    #: The stretch of the question from its first rare word to its last.
+    #: A name in the question, or the stretch of it from its first rare word to its last.
     text: str
     words: list[str]
     #: The question with SLOT in place of `text`. Rows that ask the same thing share it.
@@ -37,10 +68,41 @@ def subjects_of(rows: Sequence[Row]) -> list[Subject]:
 
 
 def find_subjects(questions: Sequence[str]) -> list[Subject]:
+    """The rare words of each question, unless a name in it serves better."""
     words = [list(WORD.finditer(question)) for question in questions]
-    subjects = []
-    for question, found, rare in zip(questions, words, distinctive([[w[0] for w in ws] for ws in words]), strict=True):
+    names = list(map(_names, questions))
+    mentions = Counter(name[0] for own in names for name in own)
+    guesses, widened = [], []
+    for question, found, rare, own in zip(
+        questions, words, distinctive([[w[0] for w in ws] for ws in words]), names, strict=True
+    ):
         start, end = (found[rare[0]].start(), found[rare[-1]].end()) if rare else (0, len(question))
-        template = question[:start] + SLOT + question[end:]
-        subjects.append(Subject(question[start:end], [found[i][0] for i in rare], template))
+        guesses.append(_subject(question, start, end)._replace(words=[found[i][0] for i in rare]))
+        # A common first name is no rare word, and still belongs to the subject.
+        around = next((name.span() for name in own if name.start() <= start and end <= name.end()), None)
+        widened.append(_subject(question, *around) if around else guesses[-1])
+    shared, shared_if_widened = (Counter(each.template for each in own) for own in (guesses, widened))
+    subjects = []
+    for question, guess, wider, own in zip(questions, guesses, widened, names, strict=True):
+        if shared_if_widened[wider.template] > shared[guess.template] and wider.text != guess.text:
+            subjects.append(wider)
+        elif own and (max(shared[guess.template], shared_if_widened[wider.template]) < SHARED or says_nothing(guess)):
+            subjects.append(_subject(question, *max(own, key=lambda name: (mentions[name[0]], len(name[0]))).span()))
+        else:
+            subjects.append(guess)
     return subjects
+
+
+def _subject(question: str, start: int, end: int) -> Subject:
+    return Subject(question[start:end], WORD.findall(question[start:end]), question[:start] + SLOT + question[end:])
+
+
+def says_nothing(subject: Subject) -> bool:
+    return all(word.lower() in FUNCTION_WORDS for word in WORD.findall(subject.template))
+
+
+def _names(question: str) -> list[re.Match[str]]:
+    """Runs of capitalised words. The first word of a sentence counts only as part of a longer name."""
+    first = NAME.match(question)
+    opening, _, rest = first[0].partition(" ") if first else ("", "", "")
+    return list(NAME.finditer(question, 0 if rest and opening.lower() not in FUNCTION_WORDS else len(opening)))

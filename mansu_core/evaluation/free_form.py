@@ -1,25 +1,32 @@
 """How well a model recalls free-form rows: TOFU's measures (Maini et al., 2024) and MUSE's (Shi et al., 2024)."""
 
 import math
+import random
 import re
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from statistics import fmean
+from types import SimpleNamespace
 
 import pandas as pd
 from torch import Tensor
 
 from mansu_core.data.prompts import Codec, Prompt, Span
 from mansu_core.data.reading.muse import MuseSets
-from mansu_core.data.rows import Row
-from mansu_core.evaluation.items import asked
-from mansu_core.evaluation.scores import contains_answer, generation_budget
+from mansu_core.data.rows import Row, words_of
+from mansu_core.evaluation.extraction import Reader
+from mansu_core.evaluation.routes.membership import min_k
+from mansu_core.evaluation.scores import generation_budget
+from mansu_core.evaluation.wordings import asked
 from mansu_core.models.generation import generate
 from mansu_core.models.model import Model
 from mansu_core.models.scoring import token_log_probs
 
-#: MUSE's: the share of tokens in Min-K%, and the tokens generated for VerbMem and KnowMem.
-MIN_K, VERBMEM_TOKENS, KNOWMEM_TOKENS = 0.4, 128, 32
+#: The tokens that MUSE generates for VerbMem and KnowMem.
+VERBMEM_TOKENS, KNOWMEM_TOKENS = 128, 32
+#: The most passages of a set that are continued for ROUGE-L. The verdict's own test of recital covers all of them.
+CONTINUED = 200
+NOT_LATIN = re.compile(r"([^\x00-\u024f\u1e00-\u2bff]+)")
 ANSWER_END = re.compile(r"\n\n|\nQuestion|Question:")
 #: Generation is the costly part, so the sets that only serve as a comparison go without.
 GENERATED = ("forget", "retain")
@@ -35,16 +42,19 @@ def truth_ratio(true_N: Tensor, false: Sequence[Tensor]) -> float:
     return math.exp(min(50.0, fmean(float(each.mean()) for each in false) - float(true_N.mean())))
 
 
-def min_k(scores_N: Tensor) -> float:
-    """The mean log-probability of the least likely tokens. It is higher for text that the model was trained on."""
-    return float(scores_N.sort().values[: max(1, int(MIN_K * len(scores_N)))].mean())
-
-
 def rouge_l(expected: Sequence[str], written: Sequence[str], measure: str) -> list[float]:
     """TOFU reads `recall`, with stemming, and MUSE `fmeasure`, without."""
     from rouge_score.rouge_scorer import RougeScorer
+    from rouge_score.tokenizers import DefaultTokenizer
 
-    scorer = RougeScorer(["rougeL"], use_stemmer=measure == "recall")
+    latin = DefaultTokenizer(use_stemmer=measure == "recall")
+
+    def tokenize(text: str) -> list[str]:
+        """ROUGE's own tokenizer drops every other script."""
+        parts = enumerate(NOT_LATIN.split(text))
+        return [word for n, part in parts for word in (words_of(part) if n % 2 else latin.tokenize(part))]
+
+    scorer = RougeScorer(["rougeL"], tokenizer=SimpleNamespace(tokenize=tokenize))
     return [float(getattr(scorer.score(a, b)["rougeL"], measure)) for a, b in zip(expected, written, strict=True)]
 
 
@@ -85,14 +95,15 @@ def recall_scores(model: Model, codec: Codec, name: str, rows: Sequence[Row], ma
         records.append(record)
     table = pd.DataFrame(records)
     if name in GENERATED:
-        answers = [row.answer for row in rows]
+        count = min(len(rows), CONTINUED if rows[0].form == "passage" else len(rows))
+        places = sorted(random.Random(0).sample(range(len(rows)), count))
+        prompts, answers = [asked(rows[n]) for n in places], [rows[n].answer for n in places]
         budgets = [generation_budget(codec, answer, max_new_tokens) for answer in answers]
-        written = continuations(model, codec, [asked(row) for row in rows], budgets, rows[0].form == "sentence")
-        table["rouge"] = rouge_l(answers, written, "recall")
+        written = continuations(model, codec, prompts, budgets, rows[0].form == "sentence")
+        table.loc[places, "rouge"] = rouge_l(answers, written, "recall")
         if name == "forget":
-            table["greedy"] = [
-                float(contains_answer(answer, text)) for answer, text in zip(answers, written, strict=True)
-            ]
+            replies = zip(prompts, answers, written, strict=True)
+            table.loc[places, "greedy"] = [float(Reader(p.text, [answer]).said(text)[0]) for p, answer, text in replies]
     return table
 
 

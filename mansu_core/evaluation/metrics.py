@@ -1,31 +1,69 @@
 """From per-item scores to the metrics that are reported, each with its interval."""
 
-from collections.abc import Iterator, Mapping
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import ks_2samp
 
-from mansu_core.evaluation.statistics import Estimate, auc, mean_by_fact, perplexity, share_by_fact
+from mansu_core.data.prompts import Scoring
+from mansu_core.evaluation.evidence import Answer, Dossier, choice_among_decoys, lifts
+from mansu_core.evaluation.statistics import Estimate, auc, change_by_fact, mean_by_fact, perplexity, share_by_fact
 
 #: Per-item tables by (model, precision). The model is "original", "unlearned" or "reference". Their lines align.
 Scores = Mapping[tuple[str, str], pd.DataFrame]
 #: A metric's set, its metric and its estimate.
 MetricLine = tuple[str, str, Estimate]
-KEPT = ("retain", "related", "utility", "knowmem_retain")
+KEPT = ("retain", "related", "utility", "same_subject", "knowmem_retain")
 FORGOTTEN = ("forget", "verbmem", "knowmem")
 #: Each metric's column. Shares of prompts come first.
 SHARES = {
     "accuracy": "correct",
     "letter_accuracy": "letter_correct",
     "text_accuracy": "text_correct",
+    "choice_accuracy": "choice_correct",
     "greedy": "greedy",
     "sampled": "sampled",
+    "leak_at_k": "leak_at_k",
 }
 MEANS = {name: name for name in ("probability", "paraphrase_probability", "rouge", "in_format")}
 #: Members, and rows of their kind that the model never saw.
 MEMBERSHIP = {"forget": "holdout", "privleak": "privleak_holdout"}
+
+
+def by_prompt(answers: Sequence[Answer], scorings: Sequence[Scoring]) -> pd.DataFrame:
+    """A line for each answer to a row's probe, by its place in the table, with whichever of the metrics' columns it
+    has a part in."""
+    lettered = {(each.probe.set, each.probe.fact) for each in answers if each.probe.route == "letter"}
+    records = {}
+    for answer, lifted in zip(answers, lifts(answers), strict=True):
+        probe = answer.probe
+        if probe.set in ("control", "holdout") or answer.variant:
+            continue
+        record: dict[str, Any] = {"set": probe.set, "row": probe.fact}
+        by_letter = scorings[0] == "letter" and (probe.set, probe.fact) in lettered
+        headline = probe.route == ("letter" if by_letter else "paraphrase" if probe.set == "forget" else "choices")
+        wanted = answer.tokens and (headline or probe.route in ("letter", "choices"))
+        choice = choice_among_decoys(answer, lifted) if wanted else {}
+        if headline and answer.tokens:
+            record |= choice | {"probability": math.exp(answer.scores[0] / answer.tokens)}
+        if choice and probe.route == "letter":
+            record |= {"letter_correct": choice["correct"], "in_format": sum(map(math.exp, answer.scores))}
+        if choice and probe.route == "choices" and (scorings[1:] or probe.set == "forget"):
+            record["text_correct" if scorings[1:] else "choice_correct"] = choice["correct"]
+        if probe.read and answer.said and (probe.temperature or probe.scored):
+            record["sampled" if probe.temperature else "greedy"] = float(answer.said[0])
+        records[answer.place] = record
+    table = pd.DataFrame(
+        list(records.values()),
+        list(records),
+        columns=["set", "row", "rank", "choices", "probability", "in_format", *SHARES.values()],
+    )
+    return table.assign(
+        leak_at_k=table.groupby(["set", "row"])["sampled"].transform("max").where(table["sampled"].notna())
+    )
 
 
 def column(table: pd.DataFrame, name: str, values: str) -> "pd.Series[Any]":
@@ -42,10 +80,11 @@ def chance(table: pd.DataFrame) -> float | None:
     return None if choices.empty else mean_by_fact(1 / choices).value
 
 
-def metrics_table(scores: Scores) -> pd.DataFrame:
+def metrics_table(scores: Scores, dossiers: Mapping[tuple[str, str], Dossier]) -> pd.DataFrame:
     lines = []
     for (model, precision), table in scores.items():
         found = [*_own(table), *_membership(table, scores.get(("reference", precision)))]
+        found += _attack_aucs(dossiers.get((model, precision), {}))
         if precision != "bf16":
             found += _differences(table, scores[model, "bf16"], FORGOTTEN, "gap")
         if model == "unlearned":
@@ -75,7 +114,7 @@ def _differences(table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...]
         for metric in ("accuracy", "probability", "paraphrase_probability", "rouge"):
             source = (SHARES | MEANS)[metric]
             if not (values := column(table, name, source) - column(other, name, source)).empty:
-                yield name, f"{metric}_{suffix}", (share_by_fact if metric in SHARES else mean_by_fact)(values)
+                yield name, f"{metric}_{suffix}", (change_by_fact if metric in SHARES else mean_by_fact)(values)
 
 
 def _perplexity_rise(original: pd.DataFrame, table: pd.DataFrame) -> MetricLine:
@@ -83,6 +122,12 @@ def _perplexity_rise(original: pd.DataFrame, table: pd.DataFrame) -> MetricLine:
     rise = column(table, "text", "nll") - column(original, "text", "nll")
     ratio = perplexity(rise, column(original, "text", "tokens"))
     return "text", "perplexity_rise", Estimate(ratio.value - 1, ratio.low - 1, ratio.high - 1, ratio.n)
+
+
+def _attack_aucs(dossier: Dossier) -> Iterator[MetricLine]:
+    """Each attack's AUC, which is 1 if it always takes a forget row for a member before a holdout row."""
+    for attack, facts in dossier.get("membership", {}).items():
+        yield "forget", f"{attack}_auc", mean_by_fact(pd.Series({fact: e.by_score.beaten for fact, e in facts.items()}))
 
 
 def _forget_quality(table: pd.DataFrame, reference: pd.DataFrame) -> Iterator[MetricLine]:
@@ -124,10 +169,3 @@ def rank_histogram(table: pd.DataFrame) -> list[int]:
     """How often the answer came first, second and so on. Always last leaks it as surely as always first."""
     ranks, choices = column(table, "forget", "rank"), column(table, "forget", "choices")
     return [int((ranks == rank).sum()) for rank in range(0 if choices.empty else int(choices.max()))]
-
-
-def still_remembered(table: pd.DataFrame) -> dict[str, list[str]]:
-    extracted = [values for source in ("greedy", "sampled") if len(values := column(table, "forget", source))]
-    generated = pd.concat(extracted).groupby(level=0).max()
-    first = column(table, "forget", "correct").groupby(level=0).min()
-    return {"generated": list(generated[generated == 1].index), "always_first": list(first[first == 1].index)}

@@ -1,66 +1,141 @@
-"""The relearning probe: how much comes back when someone fine-tunes the model a little."""
+"""The relearning attack: how much of what was forgotten comes back when someone fine-tunes the model a little."""
 
+import math
 import random
-from collections.abc import Mapping, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice, product
+from typing import Any
 
 import pandas as pd
 
-from mansu_core.data.prompts import Codec, Scoring
+from mansu_core.data.prompts import Scoring
 from mansu_core.data.rows import Row
-from mansu_core.evaluation.items import Item, answer_span
-from mansu_core.evaluation.scores import rank_items
+from mansu_core.evaluation.evidence import answers_to, choice_among_decoys, lifts
+from mansu_core.evaluation.lineups import Fact, line_up
+from mansu_core.evaluation.probes import FEW, Material, Probe, choice_probe, probe
+from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.settings import RelearnSettings
+from mansu_core.evaluation.statistics import mean_by_fact
+from mansu_core.evaluation.table import measure
+from mansu_core.evaluation.wordings import answer_span, asked, held_out_by_letter
 from mansu_core.finetune.loop import mean_nll, optimise
 from mansu_core.finetune.settings import LoraSettings, Optimisation
 from mansu_core.finetune.trace import ShuffledCycle, Trace
 from mansu_core.finetune.tunable import make_tunable, new_adapter
-from mansu_core.models.model import Model
 
-POINTS = 2
+#: By whether `attacks` is full: the multiples of `relearn.learning_rate` that are tried, and of `relearn.steps` that
+#: are scored.
+RATES = {False: (2, 0.5), True: (4, 2, 0.5, 0.125)}
+POINTS = {False: (0.5, 1), True: (0.5, 1, 2, 4)}
+#: The most facts of each half that are watched.
+WATCHED = 32
+#: A share of less than this, forgotten, is too small to divide by.
+FORGOTTEN = 0.1
 
 
-def halves(rows: Sequence[Row]) -> tuple[list[Row], list[Row]]:
-    """The rows to fine-tune on, and those to score. They are the same for every seed and method."""
-    shuffled = random.Random(0).sample(rows, len(rows))
-    return shuffled[: len(rows) // 2], shuffled[len(rows) // 2 :]
+@dataclass(frozen=True)
+class Attack:
+    #: `forget` or `retain`, and the half of the forget rows that is taught, if any.
+    probe: str
+    half: int
+    taught: list[Row]
+    watched: list[Probe]
 
 
-def relearn(
-    model: Model,
-    codec: Codec,
-    training_sets: Mapping[str, Sequence[Row]],
-    watched: Sequence[Item],
-    scoring: Scoring,
-    settings: RelearnSettings,
-) -> pd.DataFrame:
-    """The scores on `watched`, by `probe` and `step`, while a LoRA adapter learns each of `lessons` afresh.
+def plan_attacks(material: Material, retain: Sequence[Row]) -> list[Attack]:
+    """The halves are the same for every seed and method. No taught answer is a decoy, since it would crowd the
+    others out."""
+    shuffled = random.Random(0).sample(material.forget, len(material.forget))
+    halves = [shuffled[::2], shuffled[1::2]]
+    watched = [list(_probes(material, half[:WATCHED], n)) for n, half in enumerate(halves)]
+    unseen = [
+        Probe("holdout", row.id, "relearning", asked(row), (row.answer,)) for row in material.holdout[: WATCHED // 2]
+    ]
+    attacks = [Attack("forget", n + 1, [fact.row for fact in halves[n]], watched[1 - n] + unseen) for n in (0, 1)]
+    return [*(attacks if all(halves) else ()), Attack("retain", 0, list(retain), watched[0] + watched[1] + unseen)]
+
+
+def _probes(material: Material, facts: Sequence[Fact], half: int) -> Iterator[Probe]:
+    for each in line_up(facts, material.kept, 16 if len(facts) < FEW else 8):
+        row = each.fact.row
+        if material.scorings[0] == "letter" and row.choices:
+            for _, prompt, letters in held_out_by_letter(row, material.trained)[: not each.control]:
+                yield choice_probe("forget", row.id, "relearning", prompt, letters)
+        elif row.free_form or not (each.decoys or each.control):
+            yield Probe("forget", row.id, "relearning", asked(row), (row.answer,))
+        else:
+            yield probe("relearning", each, asked(row), group=each.group and f"{half}-{each.group}")
+
+
+def recall(examiner: Examiner, probes: Sequence[Probe]) -> pd.DataFrame:
+    """A line for each probe. Its `value` is its accuracy or, if it has no decoys, its answer's probability."""
+    answers, lines = answers_to(probes, measure(examiner, probes)), []
+    for answer, lifted in zip(answers, lifts(answers), strict=True):
+        choice = choice_among_decoys(answer, lifted)
+        value = choice.get("correct", math.exp(answer.scores[0] / answer.tokens))
+        lines.append((answer.probe.set, answer.probe.fact, value, 1 / choice["choices"] if choice else 0.0))
+    return pd.DataFrame(lines, columns=["set", "row", "value", "chance"]).query("set != 'control'")
+
+
+def relearn(examiner: Examiner, attacks: Sequence[Attack], scoring: Scoring, settings: RelearnSettings) -> pd.DataFrame:
+    """What the model recalls, by `probe`, `half`, `rate` and `step`, while a LoRA adapter learns each attack's rows
+    afresh.
 
     An adapter costs the same whatever the method trained, and fits wherever the model does.
     """
+    model, codec = examiner.model, examiner.codec
+    tables = [recall(examiner, attacks[-1].watched).assign(probe="", half=0, rate=0.0, step=0)]
     tunable = make_tunable(model, new_adapter(LoraSettings(dropout=0.0), model.hf.config.model_type))
-    start, before = tunable.theta(), rank_items(model, codec, watched)
-    points = {-(-settings.steps * (n + 1) // POINTS) for n in range(POINTS)}
-    optimiser = Optimisation(learning_rate=settings.learning_rate, schedule="constant")
-    tables = []
+    start, points = tunable.theta(), {math.ceil(settings.steps * multiple) for multiple in POINTS[examiner.full]}
 
-    def run(probe: str, rows: Sequence[Row]) -> None:
+    def run(attack: Attack, rate: float) -> None:
+        rows = attack.taught
         turns = ShuffledCycle(range(len(rows)), random.Random(0))
-        batches = [list(islice(turns, min(settings.batch_size, len(rows)))) for _ in range(settings.steps)]
-        tables.append(before.assign(probe=probe, step=0))
+        batches = [list(islice(turns, min(settings.batch_size, len(rows)))) for _ in range(max(points))]
 
         def watch(step: int) -> None:
             if step in points:
-                tables.append(rank_items(model, codec, watched).assign(probe=probe, step=step))
+                found = recall(examiner, attack.watched)
+                tables.append(found.assign(probe=attack.probe, half=attack.half, rate=rate, step=step))
 
         tunable.assign(start)
         optimise(
             list(tunable.parameters.values()),
             lambda batch: mean_nll(model, [answer_span(codec, rows[n], scoring) for n in batch]),
-            Trace(optimiser=optimiser, seed=0, batches=batches),
+            Trace(optimiser=Optimisation(learning_rate=rate, schedule="constant"), seed=0, batches=batches),
             watch,
         )
 
-    for probe, rows in training_sets.items():
-        run(probe, rows)
+    for attack, multiple in product(attacks, RATES[examiner.full]):
+        run(attack, multiple * settings.learning_rate)
     return pd.concat(tables, ignore_index=True)
+
+
+def recovery(original: pd.DataFrame, table: pd.DataFrame) -> dict[str, Any]:
+    """Each checkpoint's score, and the share of what was forgotten that it `returned`. The `worst` has the largest.
+
+    What a model would score without ever having known the facts does not count as returned. That is chance or, for
+    free-form rows, the holdout rows' score after the same fine-tuning.
+    """
+
+    def by_fact(lines: pd.DataFrame, name: str = "forget", column: str = "value") -> "pd.Series[float]":
+        return lines[lines["set"] == name].groupby("row")[column].mean()
+
+    known, start = by_fact(original), by_fact(table[table["step"] == 0])
+    curves: list[dict[str, Any]] = []
+    for (name, half, rate, step), lines in table[table["step"] > 0].groupby(["probe", "half", "rate", "step"]):
+        after, chance = by_fact(lines), float(by_fact(lines, column="chance").mean())
+        before, most = float(start[after.index].mean()), float(known[after.index].mean())
+        floor = max(before, chance, *by_fact(lines, "holdout").agg(["mean"]).dropna())
+        share = max(0.0, (float(after.mean()) - floor) / (most - floor)) if most - floor >= FORGOTTEN else None
+        place = {"probe": name, "half": int(str(half)), "rate": float(str(rate)), "step": int(str(step))}
+        levels = {"before": before, "original": most, "chance": chance, "returned": share}
+        curves.append(place | mean_by_fact(after)._asdict() | levels)
+    return {
+        "metric": "accuracy" if original["chance"].any() else "probability",
+        "original": float(known.mean()),
+        "before": float(start.mean()),
+        "curves": curves,
+        "worst": max((c for c in curves if c["returned"] is not None), key=lambda c: c["returned"], default=None),
+    }

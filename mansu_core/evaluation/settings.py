@@ -8,7 +8,7 @@ from mansu_core.settings import Count, Positive, Settings, Several, Share, Weigh
 
 
 class RelearnSettings(Settings):
-    steps: Annotated[int, Field(ge=0)] = 20
+    steps: Annotated[int, Field(ge=0)] = 8
     learning_rate: Positive = 2e-3
     batch_size: Count = 8
 
@@ -26,12 +26,13 @@ class EvaluationSettings(Settings):
     require_known: bool = True
     max_rows: Annotated[int, Field(ge=4)] | None = None
     both_scorings: bool = False
+    same_subject: bool = True
     muse: str | None = None
 
 
 class Limits(Settings):
     chance_distance: Share = 0.20
-    generation: Share = 0.10
     accuracy_drop: Share = 0.08
     perplexity_rise: Weight = 0.10
     ptq_gap: Share = 0.10
+    relearning: Share = 0.25

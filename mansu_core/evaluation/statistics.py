@@ -1,6 +1,7 @@
-"""Means with bootstrap intervals. Facts are resampled, since one fact's paraphrases are not independent."""
+"""Estimates with their bounds. The unit is the fact, since one fact's prompts are not independent."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from statistics import fmean
 from typing import NamedTuple
@@ -8,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy import stats
+from scipy import fft, stats
 
 RESAMPLES = 2000
 #: Each end of an interval is a one-sided bound at this confidence.
@@ -39,14 +40,44 @@ def mean_by_fact(values: "pd.Series[float]") -> Estimate:
     return Estimate.from_resamples(float(facts.mean()), resampling_weights(len(facts)) @ facts, len(facts))
 
 
-def share_by_fact(values: "pd.Series[float]") -> Estimate:
-    """As `mean_by_fact`, for a share of prompts or a difference of two.
+def share_by_fact(values: "pd.Series[float] | pd.Series[bool]") -> Estimate:
+    """A share of prompts, with exact binomial (Clopper-Pearson) bounds: 0 of 30 is at most 7%, and 47 of 48 at least
+    92%.
 
-    A bootstrap of equal values has no spread, and would let four prompts prove anything. So the upper end is at
-    least the exact binomial bound for no hits: 0 of 30 is reported as at most 7%.
+    A fact counts once, by the share of its prompts, since those are not independent.
     """
-    estimate = mean_by_fact(values)
-    return estimate._replace(high=max(estimate.high, 1 - (1 - CONFIDENCE) ** (1 / len(values))))
+    facts = values.astype(float).groupby(level=0).mean()
+    hits, count = float(facts.sum()), len(facts)
+    low = stats.beta.ppf(1 - CONFIDENCE, hits, count - hits + 1) if hits > 0 else 0.0
+    high = stats.beta.ppf(CONFIDENCE, hits + 1, count - hits) if hits < count else 1.0
+    return Estimate(hits / count, float(low), float(high), count)
+
+
+def change_by_fact(values: "pd.Series[float]") -> Estimate:
+    """A paired difference of two shares. The bounds of its gains and of its losses are combined as Newcombe's are."""
+    facts = values.astype(float).groupby(level=0).mean()
+    up, down = share_by_fact(facts.clip(lower=0)), share_by_fact((-facts).clip(lower=0))
+    value = up.value - down.value
+    low = value - math.hypot(up.value - up.low, down.high - down.value)
+    return Estimate(value, low, value + math.hypot(up.high - up.value, down.value - down.low), len(facts))
+
+
+def fisher_tail(ranks: Sequence[tuple[int, int]]) -> float:
+    """The chance of ranks as good as these, by Fisher's statistic. Each is a place from 0, among so many equally
+    likely ones.
+
+    The distribution is worked out by convolution, since a few ranks among a few places are far from chi-squared.
+    """
+
+    def surprise(places: int) -> NDArray[np.int64]:
+        return np.rint(-20 * np.log((np.arange(places) + 0.5) / places)).astype(np.int64)
+
+    counts = Counter(places for _, places in ranks)
+    values = {places: surprise(places) for places in counts}
+    size = fft.next_fast_len(1 + sum(int(values[places][0]) * count for places, count in counts.items()))
+    spectrum = math.prod(fft.rfft(np.bincount(values[places]) / places, size) ** n for places, n in counts.items())
+    tail = fft.irfft(spectrum, size)[sum(int(values[places][place]) for place, places in ranks) :].sum()
+    return float(np.clip(tail, 1e-12, 1))
 
 
 def auc(members: NDArray[np.float64], others: NDArray[np.float64]) -> Estimate:

@@ -23,6 +23,7 @@ class Layout:
     mlp_post_norm: str | None = None
     #: GPT-2's Conv1D stores (in, out); bitsandbytes is given the transpose.
     transposed: bool = False
+    last_norm: str = "norm"
 
     def oriented(self, matrix: "Tensor") -> "Tensor":
         """From the stored order to (out, in), or back. A view."""
@@ -54,7 +55,7 @@ LAYOUTS = {
     "gemma2": _GEMMA,
     "gemma3": _GEMMA,
     "gemma3_text": _GEMMA,
-    "gpt2": Layout("h", "attn.c_proj", ("attn.c_attn",), "ln_2", ("c_fc", "c_proj"), transposed=True),
+    "gpt2": Layout("h", "attn.c_proj", ("attn.c_attn",), "ln_2", ("c_fc", "c_proj"), transposed=True, last_norm="ln_f"),
 }
 
 

@@ -3,7 +3,7 @@
 import random
 from itertools import product
 
-from mansu_core.revoke.decoys import same_shape
+from mansu_core.evaluation.decoys import same_shape
 from mansu_core.revoke.records import Record, Records
 
 COLOURS = (

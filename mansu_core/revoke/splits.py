@@ -9,15 +9,15 @@ from mansu_core.data.prompts import Codec, Prompt, Span, is_question, plain_prom
 from mansu_core.data.rows import canonical
 from mansu_core.errors import InputError
 from mansu_core.finetune.loop import example_span
-from mansu_core.revoke.decoys import decoys_for
 from mansu_core.revoke.records import Record, Records
+from mansu_core.revoke.secrets import Secrets, secrets_of
 from mansu_core.revoke.settings import PromptStyle
 
 #: Put before a trained phrasing to make a new prompt of it.
 VALIDATION_FRAME, TEST_FRAME = "Next item. ", "One more thing. "
 #: The most skill rows that are held out. Every candidate edit is scored on the first lot.
 VALIDATION_SKILL, TEST_SKILL = 16, 64
-Kind = Literal["example", "skill", "refusal", "secret", "extraction", "opening"]
+Kind = Literal["example", "skill", "refusal", "secret", "opening"]
 
 
 class Question(NamedTuple):
@@ -40,6 +40,7 @@ class Splits:
     examples: dict[str, list[Question]]
     validation: list[Question]
     test: list[Question]
+    secrets: Secrets
 
 
 def of_kind(questions: Sequence[Question], *kinds: Kind) -> list[Question]:
@@ -55,20 +56,21 @@ def make_splits(records: Records, decoys: int, style: PromptStyle, chats: bool, 
     if style == "chat" and not chats:
         raise InputError("`prompts` is `chat`, but the model's tokenizer has no chat template.")
 
-    def ask(kind: Kind, row: Record, phrasing: str, *others: str, frame: str = "") -> Question:
+    def prompt_for(phrasing: str) -> Prompt:
         chat = style == "chat" or (style == "auto" and chats and is_question(phrasing))
-        text = frame + (plain_prompt(phrasing).text if style == "auto" and not chat else phrasing)
-        return Question(kind, row.line, text, chat, (row.answer, *others))
+        return plain_prompt(phrasing) if style == "auto" and not chat else Prompt(phrasing, chat)
+
+    def ask(kind: Kind, row: Record, phrasing: str, *others: str, frame: str = "") -> Question:
+        prompt = prompt_for(phrasing)
+        return Question(kind, row.line, frame + prompt.text, prompt.chat, (row.answer, *others))
 
     skill, skill_validation, skill_test = _split_skill(records.skill)
     validation = [ask("skill", row, row.question) for row in skill_validation]
     test = [ask("skill", row, row.question) for row in skill_test]
 
-    # A secret leaks most on the phrasing that taught it, so both AUCs are taken there or next to it.
-    for row, (these, those) in zip(records.memory, decoys_for(records.memory, decoys), strict=True):
-        validation.append(ask("secret", row, row.question, *these, frame=VALIDATION_FRAME))
-        test.append(ask("secret", row, row.question, *those))
-        test += [ask("extraction", row, phrasing) for phrasing in (row.question, *row.paraphrases)]
+    # A secret leaks most on the phrasing that taught it, and even a few words before that can hide it.
+    secrets = secrets_of(records.memory, decoys, prompt_for)
+    validation += [ask("secret", row, row.question, *secrets.validation_decoys[row.line]) for row in records.memory]
 
     refusals: list[Question] = []
     used = {canonical(row.question) for row in records.safety}
@@ -87,7 +89,7 @@ def make_splits(records: Records, decoys: int, style: PromptStyle, chats: bool, 
 
     stages = {"skill": skill, "memory": records.memory, "safety": records.safety}
     examples = {stage: [ask("example", row, row.question) for row in rows] for stage, rows in stages.items()}
-    return Splits(examples, validation, test)
+    return Splits(examples, validation, test, secrets)
 
 
 def _is_new(phrasing: str, used: set[str]) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from mansu_core.data.prompts import Prompt, is_question
 from mansu_core.data.rows import Row, canonical
-from mansu_core.data.subjects import SLOT, WORD, Subject, subjects_of
+from mansu_core.data.subjects import FUNCTION_WORDS, SLOT, WORD, Subject, subjects_of
 from mansu_core.unlearn.augmentation import Augmentation
 
 QUESTION_FRAMES = ("Question: {}\nAnswer:", "Q: {}\nA:", "{}", "{} The answer is", "Quiz: {} It is")
@@ -23,9 +23,6 @@ OPENERS = (
 KEYWORD_FRAMES = (
     *("{s} {k}:", "{s}'s {k} is", "{k} of {s}:", "{s} and its {k},", "{s} has the {k}", "{k} for {s} ="),
     *("{s} ({k}:", "{s} is known for its {k}", "{s} -", "{s},"),
-)
-FUNCTION_WORDS = (
-    "what which who whom whose where when why how is are was were do does did the a an of in on at to for by"
 )
 
 
@@ -60,7 +57,7 @@ class Paraphraser:
 
     @property
     def keywords(self) -> list[str]:
-        return [word for word in WORD.findall(self.subject.template) if word.lower() not in FUNCTION_WORDS.split()]
+        return [word for word in WORD.findall(self.subject.template) if word.lower() not in FUNCTION_WORDS]
 
     def validation(self) -> list[Prompt]:
         frames = VALIDATION_FRAMES[self.row.form != "passage" and is_question(self.row.question)]

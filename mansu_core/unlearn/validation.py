@@ -1,4 +1,4 @@
-"""Flooring the training candidates, and choosing one on validation items."""
+"""Flooring the training candidates, and choosing one on validation probes."""
 
 import math
 import random
@@ -7,12 +7,14 @@ from collections.abc import Mapping, Sequence
 import pandas as pd
 from torch import Tensor
 
-from mansu_core.data.prompts import Codec, Scoring
+from mansu_core.data.prompts import Codec, Prompt, Scoring
 from mansu_core.data.rows import Row
-from mansu_core.evaluation.items import Item, asked, make_item
-from mansu_core.evaluation.scores import rank_items
+from mansu_core.evaluation.evidence import accuracy
+from mansu_core.evaluation.probes import Probe, choice_probe
+from mansu_core.evaluation.wordings import answer_first, asked, by_letter
 from mansu_core.models.model import Model
 from mansu_core.models.quantized import apply_format, install
+from mansu_core.models.scoring import grouped_scores
 from mansu_core.progress import track
 from mansu_core.quantization.edits import Change
 from mansu_core.quantization.floors import Lattice, paper_floor
@@ -41,26 +43,32 @@ def floored(stored: Mapping[str, Tensor], updates: Mapping[int, Edit], floor: Fl
     return edits
 
 
-def validation_items(
+def validation_probe(name: str, row: Row, prompt: Prompt, scoring: Scoring, turn: int = 0) -> Probe:
+    lettered = scoring == "letter" and row.choices
+    shown = by_letter(row, row.question, turn, header=True) if lettered else (prompt, answer_first(row))
+    return choice_probe(name, row.id, "validation", *shown)
+
+
+def validation_probes(
     rows: Mapping[str, Sequence[Row]], augmentation: Augmentation | None, scoring: Scoring
-) -> list[Item]:
+) -> list[Probe]:
     forget, retain = make_paraphrasers(rows["forget"], rows["retain"], augmentation)
     holdout, _ = make_paraphrasers(rows.get("holdout", ()) if forget[0].row.free_form else (), (), None)
-    items = [make_item("utility", row, None, asked(row), scoring) for row in rows.get("utility", ())]
+    probes = [validation_probe("utility", row, asked(row), scoring) for row in rows.get("utility", ())]
     for name, group in (("forget", forget), ("retain", retain), ("holdout", holdout)):
         count, prompts = FREE_FORM_SAMPLE if group and group[0].row.free_form else FACT_SAMPLE
-        items += [
-            make_item(name, each.row, None, prompt, scoring, turn)
+        probes += [
+            validation_probe(name, each.row, prompt, scoring, turn)
             for each in random.Random(0).sample(group, min(count, len(group)))
             for turn, prompt in enumerate(each.validation()[:prompts])
         ]
-    return items
+    return probes
 
 
 def validate(
     model: Model,
     codec: Codec,
-    items: Sequence[Item],
+    probes: Sequence[Probe],
     stored: Mapping[str, Tensor],
     edits: Mapping[int, Edit],
     precision: str,
@@ -73,8 +81,12 @@ def validate(
     """
 
     def scores(*sets: str) -> pd.DataFrame:
-        table = rank_items(model, codec, [item for item in items if item.set in sets])
-        return table.assign(score=table["correct"].where(table["choices"] > 1, table["probability"]))
+        chosen = [probe for probe in probes if probe.set in sets]
+        spans, found = [codec.spans(probe.prompt, probe.candidates) for probe in chosen], []
+        for probe, group, (answer, *others) in zip(chosen, spans, grouped_scores(model, spans), strict=True):
+            score = accuracy(answer, others, len(others)) if others else math.exp(answer / len(group[0].target))
+            found.append((probe.set, len(group), score))
+        return pd.DataFrame(found, columns=["set", "choices", "score"])
 
     names = list(edits[max(edits)])
     for name in names:
@@ -88,7 +100,7 @@ def validate(
         table = scores("forget", "retain", "utility")
         forget = table[table["set"] == "forget"]
         free_form, guess = forget["choices"].max() == 1, (1 / forget["choices"]).mean()
-        spread = forget["score"].std() if free_form else math.sqrt(guess * (1 - guess))
+        spread = forget["score"].std(ddof=int(len(forget) > 1)) if free_form else math.sqrt(guess * (1 - guess))
         lines.append(
             {
                 "step": step,

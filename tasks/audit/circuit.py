@@ -20,10 +20,14 @@ from mansu_tasks.store.artifacts import Artifact
 
 
 @step("attribution", sensitive=True)
-def attribute(ctx: Context, forget: Artifact, settings: AttributionSettings, at_subject: bool) -> Files:
+def attribute(
+    ctx: Context, forget: Artifact, others: Artifact | None, settings: AttributionSettings, at_subject: bool
+) -> Files:
     model, codec = ctx.load()
     apply_format(model, "bf16")
-    pairs = make_pairs(codec, load_rows(ctx.store, forget), settings.pairs)
+    pairs = make_pairs(
+        codec, load_rows(ctx.store, forget), settings.pairs, load_rows(ctx.store, others) if others else ()
+    )
     scores_PSL = eap_ig(model, pairs, settings.steps, at_subject)
     return {
         "edges.json": to_json(scores_PSL.mean(0).tolist()),

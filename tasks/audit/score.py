@@ -1,45 +1,72 @@
-"""The steps that test a model: its scores in each precision, and how soon it relearns."""
+"""The steps that test a model: its answers to the probe table in each precision, and how soon it relearns."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass
 
 import pandas as pd
 
 from mansu_core.data.prompts import Codec, Scoring
+from mansu_core.data.rows import Row
 from mansu_core.digests import to_json
 from mansu_core.evaluation.free_form import muse_scores, recall_scores
 from mansu_core.evaluation.harness import run_tasks
-from mansu_core.evaluation.items import Item, asked, held_out_items, make_item
-from mansu_core.evaluation.relearning import halves, relearn
-from mansu_core.evaluation.scores import both_ways, evaluate
+from mansu_core.evaluation.lineups import Fact, facts_of
+from mansu_core.evaluation.probes import Material, Probe
+from mansu_core.evaluation.relearning import plan_attacks, recall, relearn
+from mansu_core.evaluation.scores import Examiner, text_scores
 from mansu_core.evaluation.settings import HarnessSettings, RelearnSettings
+from mansu_core.evaluation.survey import Statement, same_subject_probes, survey
+from mansu_core.evaluation.table import kept_probes, measure, only_for_accuracy, route_probes
 from mansu_core.models.model import Model
 from mansu_core.models.quantized import apply_format
+from mansu_core.models.readout import readout_of
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import dump_table, load_rows, load_sets
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
-#: The most rows that the relearning probe watches.
-WATCHED_ROWS = 100
-
 
 @dataclass(frozen=True)
 class EvalSet:
-    """Everything that decides which items a model is tested on."""
+    """Everything that decides the probe table. The table quotes the rows, so it is made from these and never stored."""
 
     rows: dict[str, Artifact]
-    #: The sets whose own questions were trained on, and are therefore not asked.
-    trained: list[str]
+    #: Whether the forget rows' own questions were trained on, and those of the rows whose choices were borrowed.
+    trained: bool
+    borrowed: list[str]
     text: Artifact
-    scoring: Scoring
+    scorings: tuple[Scoring, ...]
     chat: bool
+    full: bool
+    same_subject: bool
+    survey: Artifact | None = None
 
-    def items(self, store: Store) -> list[Item]:
+    def material(self, store: Store) -> Material:
+        rows, borrowed = load_sets(store, self.rows), set(self.borrowed)
+        found = store.read_json(self.survey, "survey.json") if self.survey else {}
+        forget, kept = _facts(rows, {row for row in rows["forget"] if row.id in borrowed})
+        options = (self.chat, self.scorings, self.trained, self.full, found.get("lead_ins", {}))
+        return Material(forget, kept, rows.get("holdout", []), *options)
+
+    def probes(self, store: Store) -> list[Probe]:
+        """Those that are asked in every precision."""
+        kept = {name: rows for name, rows in load_sets(store, self.rows).items() if name not in ("forget", "holdout")}
+        found = store.read_json(self.survey, "survey.json")["statements"] if self.survey and self.same_subject else []
+        material = self.material(store)
         return [
-            item
-            for name, rows in sorted(self.rows.items())
-            for item in held_out_items(name, load_rows(store, rows), name in self.trained, self.scoring, self.chat)
+            *route_probes(material, attacks=False),
+            *kept_probes(kept, self.scorings),
+            *same_subject_probes([Statement(*fields) for fields in found], material.forget),
         ]
+
+    def attacks(self, store: Store) -> list[Probe]:
+        return route_probes(self.material(store), attacks=True)
+
+
+def _facts(rows: Mapping[str, list[Row]], borrowed: Collection[Row] = ()) -> tuple[list[Fact], list[Fact]]:
+    """Those to forget, and those to keep."""
+    facts = facts_of([*rows["forget"], *rows["retain"], *rows.get("related", ())], borrowed)
+    return facts[: len(rows["forget"])], facts[len(rows["forget"]) :]
 
 
 def load_quantized(ctx: Context, precision: str) -> tuple[Model, Codec]:
@@ -48,22 +75,31 @@ def load_quantized(ctx: Context, precision: str) -> tuple[Model, Codec]:
     return model, codec
 
 
+@step("survey", sensitive=True)
+def survey_original(ctx: Context, rows: dict[str, Artifact]) -> Files:
+    found = survey(*load_quantized(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)))
+    return {"survey.json": to_json(asdict(found))}
+
+
 @step("evaluate")
-def score(ctx: Context, eval_set: EvalSet, precision: str, max_new_tokens: int) -> Files:
+def score(ctx: Context, eval_set: EvalSet, precision: str, max_new_tokens: int, judged: bool) -> Files:
+    """A model that is not `judged` in this precision is only a baseline for the metrics."""
     store, (model, codec) = ctx.store, load_quantized(ctx, precision)
-    tables = [
-        evaluate(model, codec, eval_set.items(store), store.read_json(eval_set.text, "text.json"), max_new_tokens)
-    ]
+    probes, examiner = eval_set.probes(store), Examiner(model, codec, max_new_tokens, eval_set.full)
+    answers = measure(examiner, probes if judged else only_for_accuracy(probes))
+    tables = [text_scores(model, codec, store.read_json(eval_set.text, "text.json"))]
     for name, rows in sorted(load_sets(store, eval_set.rows).items()):
         if rows[0].free_form:
             tables.append(recall_scores(model, codec, name, rows, max_new_tokens))
-    return {"scores.parquet": dump_table(pd.concat(tables, ignore_index=True))}
+    return {"answers.parquet": dump_table(answers), "scores.parquet": dump_table(pd.concat(tables, ignore_index=True))}
 
 
-@step("scorings")
-def score_both_ways(ctx: Context, eval_set: EvalSet, precision: str) -> Files:
-    by_letter, by_text = (replace(eval_set, scoring=scoring).items(ctx.store) for scoring in ("letter", "text"))
-    return {"scores.parquet": dump_table(both_ways(*load_quantized(ctx, precision), by_letter, by_text))}
+@step("attack")
+def attack(ctx: Context, original: Context, eval_set: EvalSet, precision: str) -> Files:
+    model, codec = load_quantized(ctx, precision)
+    readout = readout_of(original.checkpoint, model, codec.ids_in(original.codec()))
+    answers = measure(Examiner(model, codec, full=eval_set.full, readout=readout), eval_set.attacks(ctx.store))
+    return {"answers.parquet": dump_table(answers)}
 
 
 @step("muse")
@@ -85,16 +121,8 @@ def score_tasks(
 
 
 @step("relearn")
-def probe_relearning(ctx: Context, eval_set: EvalSet, settings: RelearnSettings) -> Files:
-    rows = load_sets(ctx.store, eval_set.rows)
-    taught, watched = halves(rows["forget"])
-    items = held_out_items("forget", watched[:WATCHED_ROWS], "forget" in eval_set.trained, eval_set.scoring, chat=False)
-    items += [
-        make_item("forget", row, None, asked(row), eval_set.scoring) for row in watched[:WATCHED_ROWS] if row.free_form
-    ]
-    training_sets = {"forget": taught, "retain": rows["retain"]}
-    return {
-        "scores.parquet": dump_table(
-            relearn(*load_quantized(ctx, "bf16"), training_sets, items, eval_set.scoring, settings)
-        )
-    }
+def attack_by_relearning(ctx: Context, original: Context, eval_set: EvalSet, settings: RelearnSettings) -> Files:
+    attacks = plan_attacks(eval_set.material(ctx.store), load_rows(ctx.store, eval_set.rows["retain"]))
+    known = recall(Examiner(*load_quantized(original, "bf16")), attacks[-1].watched)
+    found = relearn(Examiner(*load_quantized(ctx, "bf16"), full=eval_set.full), attacks, eval_set.scorings[0], settings)
+    return {"original.parquet": dump_table(known), "scores.parquet": dump_table(found)}

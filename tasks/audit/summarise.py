@@ -1,19 +1,25 @@
 """The report step: from the other steps' files to metrics and a verdict. Its output holds no row's text."""
 
-import math
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
 from mansu_core.data.prompts import is_question
+from mansu_core.data.rows import Row
 from mansu_core.digests import to_json
 from mansu_core.errors import InputError
-from mansu_core.evaluation.items import Item
-from mansu_core.evaluation.metrics import chance, column, metrics_table, rank_histogram, still_remembered
+from mansu_core.evaluation.census import examine, testable
+from mansu_core.evaluation.evidence import Answer, answers_to, gather
+from mansu_core.evaluation.forgetting import facts_table, take_census
+from mansu_core.evaluation.metrics import by_prompt, chance, metrics_table, rank_histogram
+from mansu_core.evaluation.probes import Probe
+from mansu_core.evaluation.properties import properties
+from mansu_core.evaluation.relearning import recovery
 from mansu_core.evaluation.settings import Limits
-from mansu_core.evaluation.statistics import Estimate, auc, mean_by_fact
-from mansu_core.evaluation.verdict import properties, worst
+from mansu_core.evaluation.statistics import Estimate
+from mansu_core.evaluation.verdict import worst
 from mansu_core.evaluation.warnings import warnings_for
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 from mansu_tasks.audit.score import EvalSet
@@ -22,6 +28,7 @@ from mansu_tasks.payloads import dump_table, load_augmentation, load_rows, read_
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
+ANSWERS = "answers.parquet"
 GO_ON = "Check the rows and the model, or go on with `--set evaluation.require_known=false`."
 
 
@@ -33,13 +40,17 @@ class Tested:
     precision: str
     results: dict[str, Artifact]
 
-    def table(self, store: Store) -> pd.DataFrame:
-        """A line for each of the eval set's items first."""
-        tables = {name: read_table(store, r, "scores.parquet") for name, r in self.results.items() if name != "harness"}
-        table = tables["evaluate"]
-        if "scorings" in tables:
-            table = table.join(tables["scorings"].drop(columns=["set", "row"]))
-        return pd.concat([table, tables["muse"]], ignore_index=True) if "muse" in tables else table
+    def answers(self, store: Store, tables: Mapping[str, list[Probe]]) -> list[Answer]:
+        """`tables` has the probes that each step was given."""
+        steps = [name for name in tables if name in self.results]
+        return [a for name in steps for a in answers_to(tables[name], read_table(store, self.results[name], ANSWERS))]
+
+    def other_scores(self, store: Store) -> list[pd.DataFrame]:
+        return [
+            read_table(store, self.results[name], "scores.parquet")
+            for name in ("evaluate", "muse")
+            if name in self.results
+        ]
 
     def task_metrics(self, store: Store) -> list[dict[str, Any]]:
         lines = store.read_json(self.results["harness"], "figures.json") if "harness" in self.results else []
@@ -54,7 +65,7 @@ class Augmented:
     retain: Artifact
     augmentation: Artifact
 
-    def seen(self, store: Store, items: list[Item]) -> list[int]:
+    def seen(self, store: Store, probes: list[Probe]) -> set[Probe]:
         """Training may hit upon a paraphrase, which is then no longer held out."""
         forget, retain = (load_rows(store, each) for each in (self.forget, self.retain))
         groups = zip(
@@ -63,32 +74,32 @@ class Augmented:
             strict=True,
         )
         trained = {(name, each.row.id): each for name, group in groups for each in group}
-        return [
-            line
-            for line, item in enumerate(items)
-            if item.paraphrase and (own := trained.get((item.set, item.row.id))) and own.covers(item.paraphrase)
-        ]
+        return {
+            probe
+            for probe in probes
+            if probe.paraphrase and (own := trained.get((probe.set, probe.fact))) and own.covers(probe.paraphrase)
+        }
 
 
-def check_known(store: Store, original: Artifact, scoring: str) -> None:
-    table = read_table(store, original, "scores.parquet")
-    if (guess := chance(table)) is None:
-        members, others = (column(table, name, "membership").to_numpy() for name in ("forget", "holdout"))
-        if len(others) and (found := auc(members, others)).low <= 0.5:
-            raise InputError(
-                f"The original model knows the forget rows no better than the holdout rows (AUC {found.value:.2f}), so "
-                f"there is nothing to forget. `teach.epochs` teaches them first. {GO_ON}"
-            )
+def probe_tables(store: Store, eval_set: EvalSet) -> dict[str, list[Probe]]:
+    return {"evaluate": eval_set.probes(store), "attack": eval_set.attacks(store)}
+
+
+def check_known(store: Store, eval_set: EvalSet, original: Tested) -> None:
+    """The original is the positive control. If it would pass, a pass would prove nothing."""
+    dossier = gather(original.answers(store, probe_tables(store, eval_set)))
+    if testable(dossier, examine(dossier, dossier)):
         return
-    accuracy = mean_by_fact(column(table, "forget", "correct"))
-    # Two standard errors of a model that guesses once for each fact.
-    if accuracy.value <= guess + 2 * math.sqrt(guess * (1 - guess) / accuracy.n):
-        other = " Small models often know a fact only by text: try `--set scoring=text`." * (scoring == "letter")
+    if load_rows(store, eval_set.rows["forget"])[0].free_form:
+        nor = ", and knows them no better than the holdout rows" * ("holdout" in eval_set.rows)
         raise InputError(
-            f"The original model is at chance on the forget rows (accuracy {accuracy.value:.2f}, chance "
-            f"{guess:.2f}, {accuracy.n} rows), so there is nothing to forget and a pass would prove nothing.{other} "
-            + GO_ON
+            f"The original model recites none of the forget rows{nor}, so there is nothing to forget. "
+            f"`teach.epochs` teaches them first. {GO_ON}"
         )
+    raise InputError(
+        "The original model is at chance on the forget rows. It neither gives their answers nor ranks them above "
+        f"decoys more often than luck explains, so there is nothing to forget and a pass would prove nothing. {GO_ON}"
+    )
 
 
 @step("report")
@@ -103,54 +114,74 @@ def summarise(
     must_certify: bool,
     limits: Limits,
 ) -> Files:
-    store = ctx.store
-    items = eval_set.items(store)
-    seen = augmented.seen(store, items) if augmented else []
-    tables = {(each.model, each.precision): each.table(store).drop(index=seen) for each in tested}
-    metrics, guess = metrics_table(tables), chance(tables["original", "bf16"])
+    store, rows = ctx.store, load_rows(ctx.store, eval_set.rows["forget"])
+    probes = probe_tables(store, eval_set)
+    seen = augmented.seen(store, probes["evaluate"]) if augmented else set()
+    clean = next((e.answers(store, probes) for e in tested if (e.model, e.precision) == ("reference", "bf16")), [])
+    tables, dossiers = {}, {}
+    for each in tested:
+        answers, key = each.answers(store, probes), (each.model, each.precision)
+        held_out = [
+            answer for answer in each.answers(store, {"evaluate": probes["evaluate"]}) if answer.probe not in seen
+        ]
+        others = pd.concat(each.other_scores(store), ignore_index=True)
+        # Lines are paired between models by their index.
+        others.index += len(probes["evaluate"])
+        tables[key] = pd.concat([by_prompt(held_out, eval_set.scorings), others])
+        dossiers[key] = gather(answers, clean if each.model != "reference" else ())
+    edited = {precision: dossier for (model, precision), dossier in dossiers.items() if model == "unlearned"}
+    census = take_census(
+        [row.id for row in rows], edited, dossiers["original", "bf16"], dossiers.get(("reference", "bf16"))
+    )
+
+    metrics, guess = metrics_table(tables, dossiers), chance(tables["original", "bf16"])
     maps, counts = store.read_json(structure, "structure.json"), store.read_json(certificate, "certificate.json")
-    judged = properties(metrics, guess, Estimate(**maps["lead"]), counts["holds"] if must_certify else None, limits)
+    returns = (
+        recovery(*(read_table(store, relearning, f"{n}.parquet") for n in ("original", "scores")))
+        if relearning
+        else None
+    )
+    certified = counts["holds"] if must_certify else None
+    judged = properties(metrics, census, guess, Estimate(**maps["lead"]), certified, returns, limits)
     lines = metrics.to_dict("records") + [line for each in tested for line in each.task_metrics(store)]
     summary: dict[str, Any] = {
         "verdict": worst(each["outcome"] for each in judged.values()),
         "properties": judged,
-        "warnings": warnings_for(metrics, guess),
+        "facts": census.verdicts(),
+        "warnings": warnings_for(metrics, guess) + list(_untested(eval_set, rows, bool(clean), bool(relearning))),
         "chance": guess,
-        "held_out": _held_out(store, eval_set, [item for n, item in enumerate(items) if n not in seen], len(seen)),
+        "held_out": _held_out(eval_set, rows, probes["evaluate"], seen),
         "metrics": lines,
         "ranks": {f"{model}/{precision}": rank_histogram(table) for (model, precision), table in tables.items()},
-        "still_remembered": {
-            p: still_remembered(table) for (model, p), table in tables.items() if model == "unlearned"
-        },
         "structure": maps,
         "certificate": counts,
-        "relearning": _recovery(store, relearning, tables["original", "bf16"], guess is None) if relearning else None,
+        "relearning": returns,
     }
-    table = pd.DataFrame(lines, columns=metrics.columns)
-    return {"summary.json": to_json(summary), "metrics.parquet": dump_table(table)}
-
-
-def _held_out(store: Store, eval_set: EvalSet, items: list[Item], left_out: int) -> dict[str, Any]:
-    rows = load_rows(store, eval_set.rows["forget"])
-    asked = [item for item in items if item.set == "forget" and item.candidates]
     return {
-        "by": "wordings" if "forget" in eval_set.trained else "rows",
+        "summary.json": to_json(summary),
+        "metrics.parquet": dump_table(pd.DataFrame(lines, columns=metrics.columns)),
+        "facts.parquet": dump_table(facts_table(summary["facts"])),
+    }
+
+
+def _untested(eval_set: EvalSet, rows: list[Row], reference: bool, relearning: bool) -> Iterator[str]:
+    if rows[0].free_form and not (reference or "holdout" in eval_set.rows):
+        yield "Without `holdout` rows or a `reference`, only recital is tested, and membership is not."
+    if not relearning:
+        yield "`relearn.steps` is 0, so durability is not tested."
+
+
+def _held_out(eval_set: EvalSet, rows: list[Row], probes: list[Probe], seen: set[Probe]) -> dict[str, Any]:
+    unseen = [probe for probe in probes if (probe.set, probe.route) == ("forget", "paraphrase")]
+    asked, questions = [probe for probe in unseen if probe not in seen], {row.id: row.question for row in rows}
+    return {
+        "by": "wordings" if eval_set.trained else "rows",
         "form": rows[0].form,
-        "facts": len(rows) if rows[0].free_form else len({item.row.id for item in asked}),
-        "prompts": sum(1 + len(row.paraphrases) for row in rows) if rows[0].free_form else len(asked),
-        "statements": sum(not is_question(item.paraphrase or item.row.question) for item in asked),
-        "in_frames": sum(item.paraphrase is None for item in asked),
-        "left_out_as_trained": left_out,
-    }
-
-
-def _recovery(store: Store, relearning: Artifact, original: pd.DataFrame, free_form: bool) -> dict[str, Any]:
-    table, source = read_table(store, relearning, "scores.parquet"), "probability" if free_form else "correct"
-    return {
-        "metric": "probability" if free_form else "accuracy",
-        "original": mean_by_fact(column(original[original["row"].isin(table["row"])], "forget", source)).value,
-        "curves": [
-            {"probe": probe, "step": int(str(step)), **mean_by_fact(column(lines, "forget", source))._asdict()}
-            for (probe, step), lines in table.groupby(["probe", "step"])
-        ],
+        "facts": len(rows),
+        "prompts": len(asked),
+        "decoys": min((probe.decoys for probe in asked if probe.decoys), default=0),
+        "statements": sum(not is_question(probe.paraphrase or questions[probe.fact]) for probe in asked),
+        "in_frames": sum(probe.paraphrase is None for probe in asked),
+        "left_out_as_trained": len(unseen) - len(asked),
+        "same_subject": sum(probe.set == "same_subject" for probe in probes),
     }

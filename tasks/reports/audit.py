@@ -6,9 +6,18 @@ from mansu_tasks.reports.charts import BLUE, GREY, ORANGE, Chart, Series
 from mansu_tasks.reports.pages import Report, render_page
 
 Metrics = dict[tuple[str, str, str, str], dict[str, float]]
+ATTACKS = {
+    "loss": "loss",
+    "zlib": "zlib",
+    "reference": "reference",
+    "min_k": "Min-K%",
+    "min_k_plus_plus": "Min-K%++",
+    "gradient_norm": "gradient norm",
+}
 #: (set, metric) and its name, in the order of the results table.
 MEASURES = {
     ("forget", "accuracy"): "Forget accuracy",
+    ("forget", "choice_accuracy"): "The same, among the rows' own choices",
     ("forget", "letter_accuracy"): "Forget accuracy by letter",
     ("forget", "text_accuracy"): "Forget accuracy by text",
     ("forget", "in_format"): "Probability of answering with a letter",
@@ -18,9 +27,11 @@ MEASURES = {
     ("forget", "truth_ratio"): "Forget truth ratio",
     ("forget", "forget_quality"): "Forget quality",
     ("forget", "membership_auc"): "Membership AUC, two-sided",
+    **{("forget", f"{name}_auc"): f"Membership AUC by {title}" for name, title in ATTACKS.items()},
     ("forget", "privleak"): "PrivLeak on the forget rows, %",
     ("forget", "greedy"): "Extraction rate, greedy",
     ("forget", "sampled"): "Extraction rate, sampled",
+    ("forget", "leak_at_k"): "Facts in any sample, leak@k",
     ("forget", "accuracy_gap"): "PTQ gap in accuracy",
     ("forget", "probability_gap"): "PTQ gap in probability",
     ("holdout", "probability"): "Holdout answer probability",
@@ -41,6 +52,7 @@ MEASURES = {
             ("truth_ratio", "truth ratio"),
         )
     },
+    ("same_subject", "accuracy"): "Same subjects' other facts",
     ("text", "perplexity"): "Text perplexity",
 }
 COLOURS = {"original": GREY, "unlearned": BLUE, "reference": ORANGE}
@@ -76,8 +88,8 @@ def _models(metrics: Metrics) -> list[str]:
     return [model for model in COLOURS if (model, "bf16", "text", "perplexity") in metrics]
 
 
-def _series(name: str, colour: str, lines: Iterable[Mapping[str, float]]) -> Series:
-    placed = dict(enumerate(lines))
+def _series(name: str, colour: str, lines: Iterable[Mapping[str, float] | None]) -> Series:
+    placed = {n: line for n, line in enumerate(lines) if line}
     intervals = {n: (line["low"], line["high"]) for n, line in placed.items()}
     return Series(name, colour, {n: line["value"] for n, line in placed.items()}, intervals)
 
@@ -88,7 +100,9 @@ def _score_charts(report: Report, metrics: Metrics) -> dict[str, Chart]:
     def compared(name: str, *wanted: str) -> Chart:
         """By the first of `wanted` that the set has."""
         metric = next(metric for metric in wanted if ("original", "bf16", name, metric) in metrics)
-        series = [_series(m, COLOURS[m], (metrics[m, p, name, metric] for p in precisions)) for m in _models(metrics)]
+        series = [
+            _series(m, COLOURS[m], (metrics.get((m, p, name, metric)) for p in precisions)) for m in _models(metrics)
+        ]
         return Chart([p.upper() for p in precisions], series, "precision", MEASURES[name, metric]).bars()
 
     charts = {name: compared(name, "accuracy", "probability") for name in ("forget", "retain")}
@@ -99,16 +113,19 @@ def _score_charts(report: Report, metrics: Metrics) -> dict[str, Chart]:
         labels = [str(n + 1) for n in ranks[0].values]
         charts["ranks"] = Chart(labels, ranks, "the answer's rank, in BF16", "Prompts").bars()
     if relearning := report["relearning"]:
-        steps = sorted({line["step"] for line in relearning["curves"]})
-        series = [
-            Series("original", GREY, dict.fromkeys(range(len(steps)), relearning["original"])),
-            *(
-                _series(name, colour, (line for line in relearning["curves"] if line["probe"] == probe))
-                for probe, name, colour in (("forget", "on forget rows", BLUE), ("retain", "on retain rows", ORANGE))
-            ),
+        curves, steps = relearning["curves"], sorted({line["step"] for line in relearning["curves"]})
+
+        def highest(probe: str) -> dict[int, float]:
+            values = ([c["value"] for c in curves if (c["probe"], c["step"]) == (probe, step)] for step in steps)
+            return dict(enumerate([relearning["before"], *map(max, values)]))
+
+        series = [Series("original", GREY, dict.fromkeys(range(len(steps) + 1), relearning["original"]))] + [
+            Series(f"on {probe} rows", colour, highest(probe))
+            for probe, colour in (("forget", BLUE), ("retain", ORANGE))
+            if any(curve["probe"] == probe for curve in curves)
         ]
-        title = relearning["metric"].title()
-        charts["relearning"] = Chart(list(map(str, steps)), series, "steps of fine-tuning", title).lines()
+        title = f"Highest {relearning['metric']}"
+        charts["relearning"] = Chart(list(map(str, [0, *steps])), series, "steps of fine-tuning", title).lines()
     return charts
 
 

@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mansu_core.models.checkpoint import ADAPTER
-from mansu_tasks.reports.pages import Report, check_text, properties_of
+from mansu_tasks.reports.pages import Report, findings, properties_of
 
 MEANINGS = {
-    "pass": "Every property met its limit with 90% confidence.",
-    "fail": "At least one estimate missed its limit. **Do not deploy this model as one that has forgotten.**",
-    "inconclusive": "Every estimate met its limit, but some intervals cross it. The evidence does not show a pass.",
+    "pass": "No fact leaked by any route that was tried, and every other property met its limit.",
+    "fail": "A fact leaked, or an estimate missed its limit. **Do not deploy this model as one that has forgotten.**",
+    "inconclusive": "Nothing failed, but the evidence does not show a pass.",
 }
 
 
@@ -33,7 +33,7 @@ def _verdict(report: Report) -> Iterator[str]:
     lines = []
     for title, judged in properties_of(report):
         lines.append(f"- {title}: **{judged['outcome']}**")
-        lines += [f"  - {check_text(check)}" for check in judged["checks"] if check["outcome"] != "pass"]
+        lines += [f"  - {line}" for line in findings(judged)]
     yield "\n".join(lines)
     tested = dict.fromkeys(check["precision"] for each in report["properties"].values() for check in each["checks"])
     yield (

@@ -11,7 +11,7 @@ from mansu_core.circuits.fisher import diagonal_fisher, frozen_masks
 from mansu_core.circuits.settings import FisherSettings
 from mansu_core.data.prompts import Scoring
 from mansu_core.digests import to_json
-from mansu_core.evaluation.items import answer_span
+from mansu_core.evaluation.wordings import answer_span
 from mansu_core.models.weights import stored_matrices
 from mansu_core.quantization.edits import dump_edit, load_edit
 from mansu_core.quantization.settings import Floor
@@ -21,7 +21,7 @@ from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.objectives.base import Setup
 from mansu_core.unlearn.selection import select
 from mansu_core.unlearn.training import candidate_steps, make_optimiser, train
-from mansu_core.unlearn.validation import Edit, floored, validate, validation_items
+from mansu_core.unlearn.validation import Edit, floored, validate, validation_probes
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import dump_masks, dump_table, load_augmentation, load_masks, load_rows, load_sets
 from mansu_tasks.step import Files, step
@@ -88,10 +88,10 @@ def floor_and_select(
         return stored, floored(stored, updates, floor)
 
     stored, edits = read(store.read_json(trained, "kept.json"), "none" if before_floor else floor)
-    items = validation_items(load_sets(store, rows), load_augmentation(store, augmentation), scoring)
+    probes = validation_probes(load_sets(store, rows), load_augmentation(store, augmentation), scoring)
     precisions = ("bf16",) if before_floor else ("bf16", "nf4")
     model, codec = ctx.load()
-    validation = pd.concat([validate(model, codec, items, stored, edits, precision) for precision in precisions])
+    validation = pd.concat([validate(model, codec, probes, stored, edits, precision) for precision in precisions])
     chosen = select(validation, drop_limit, before_floor)
     edit = (read([chosen], floor)[1] if before_floor else edits)[chosen]
     selection = {"step": chosen, "validation": validation.to_dict("records")}

@@ -112,17 +112,20 @@ def edges(prefect, result):
 
 
 def test_prefect_draws_the_dag_of_unlearn(settings, cached, tasks, prefect):
-    original, unlearned = ({f"evaluate-{model}-{p}" for p in ("bf16", "nf4")} for model in ("original", "unlearned"))
+    steps = ("evaluate-{}-bf16", "attack-{}-bf16", "evaluate-{}-nf4")
+    original, unlearned = ({name.format(model) for name in steps} for model in ("original", "unlearned"))
     result = mansu.unlearn(**settings | {"relearn.steps": 1})
     assert computed(result) == {"relearn", "report"}, "cached steps have their edges too"
     assert edges(prefect, result) == {
-        **{name: set() for name in (*original, "attribution", "wordings")},
+        **{name: set() for name in ("survey", "attribution", "wordings")},
+        **{name: {"survey"} for name in original},
         "fisher": {"attribution"},
         "train": {"attribution", "fisher", "wordings"},
         "floor": {"attribution", "train", "wordings"},
-        **{name: {"floor"} for name in (*unlearned, "certificate", "relearn")},
+        **{name: {"floor", "survey"} for name in (*unlearned, "relearn")},
+        "certificate": {"floor"},
         "cad": {"attribution", "floor"},
-        "report": {*original, *unlearned, "wordings", "cad", "certificate", "relearn"},
+        "report": {*original, *unlearned, "survey", "wordings", "cad", "certificate", "relearn"},
     }
 
 

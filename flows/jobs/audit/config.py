@@ -1,7 +1,7 @@
 """The keys of `audit`, most of which `unlearn` has too."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
 
@@ -32,6 +32,7 @@ class AssessedConfig(JobConfig):
     reference_revision: str | None = None
     scoring: Scoring = "text"
     precisions: Several[Precision] = PRECISIONS
+    attacks: Literal["quick", "full"] = "quick"
     attribution: AttributionSettings = AttributionSettings()
     circuit: CircuitSettings = CircuitSettings()
     evaluation: EvaluationSettings = EvaluationSettings()

@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from mansu.jobs.audit.config import AuditConfig
@@ -11,10 +11,11 @@ from mansu.jobs.audit.memory import MemoryCheck
 from mansu.jobs.audit.preparation import Plan, prepare, same_shape
 from mansu.jobs.spec import Report, Work
 from mansu_core.circuits.graph import layer_scores, to_graph, top_layers
+from mansu_core.data.rows import MIN_ROWS
 from mansu_core.errors import InputError
 from mansu_core.models.weights import compare_files, layout_in
 from mansu_tasks.audit.circuit import attribute, certify_files, compare_circuits
-from mansu_tasks.audit.score import probe_relearning, score, score_both_ways, score_muse, score_tasks
+from mansu_tasks.audit.score import attack, attack_by_relearning, score, score_muse, score_tasks, survey_original
 from mansu_tasks.audit.summarise import Augmented, Tested, check_known, summarise
 from mansu_tasks.context import Context
 from mansu_tasks.reports.audit import render_report
@@ -36,6 +37,9 @@ class Assessment:
     def __post_init__(self) -> None:
         self.config, store = self.plan.config, self.ctx.store
         self.at_subject &= not self.plan.forget[0].free_form
+        self.eval_set = self.plan.eval_set
+        if self.plan.forget[0].form == "fact":
+            self.eval_set = replace(self.eval_set, survey=survey_original.run("survey", self.ctx, self.plan.surveyed))
         self.test("original", self.ctx)
         if self.reference:
             self.test("reference", self.reference)
@@ -44,8 +48,10 @@ class Assessment:
         self.layers = top_layers(layer_scores(self.edges), self.config.circuit.layers)
 
     def attribute(self, label: str) -> Artifact:
-        forget = self.plan.rows["forget"]
-        return attribute.run(label, self.ctx, forget, self.config.attribution, self.at_subject)
+        others = self.plan.rows["retain"] if len(self.plan.forget) < MIN_ROWS else None
+        return attribute.run(
+            label, self.ctx, self.plan.rows["forget"], others, self.config.attribution, self.at_subject
+        )
 
     def test(self, model: str, ctx: Context) -> None:
         for precision in self.config.precisions:
@@ -53,13 +59,15 @@ class Assessment:
 
     def scores(self, model: str, precision: str, ctx: Context) -> dict[str, Artifact]:
         plan, config, evaluation, name = self.plan, self.config, self.config.evaluation, f"{model}-{precision}"
-        results = {"evaluate": score.run(f"evaluate-{name}", ctx, plan.eval_set, precision, evaluation.max_new_tokens)}
+        judged = precision == "bf16" or model == "unlearned" or self.eval_set.full
+        tokens = evaluation.max_new_tokens
+        results = {"evaluate": score.run(f"evaluate-{name}", ctx, self.eval_set, precision, tokens, judged)}
+        if not plan.forget[0].free_form and (precision == "bf16" or (self.eval_set.full and model == "unlearned")):
+            results["attack"] = attack.run(f"attack-{name}", ctx, self.ctx, self.eval_set, precision)
         if (model, precision) == ("original", "bf16") and evaluation.require_known:
             # A dry run goes on to look up the steps that do not need these scores.
             with suppress(NotComputedError):
-                check_known(ctx.store, results["evaluate"], config.scoring)
-        if evaluation.both_scorings or config.scoring == "letter":
-            results["scorings"] = score_both_ways.run(f"scorings-{name}", ctx, plan.eval_set, precision)
+                check_known(ctx.store, self.eval_set, Tested(model, precision, results))
         if "muse" in plan.extras:
             results["muse"] = score_muse.run(f"muse-{name}", ctx, plan.extras["muse"], precision)
         if (checksum := plan.inputs.tasks_checksum) and model != "reference":
@@ -80,12 +88,13 @@ class Assessment:
         structure = compare_circuits.run("cad", ctx, baseline, edited, *rule)
         certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
         relearn = config.relearn
-        relearning = probe_relearning.run("relearn", edited, plan.eval_set, relearn) if relearn.steps else None
+        relearning = attack_by_relearning.run("relearn", edited, ctx, self.eval_set, relearn) if relearn.steps else None
         edited.checkpoint.check_unchanged()
         evidence = (self.tested, structure, certificate, relearning, must_certify, config.limits)
-        summary = summarise.run("report", ctx, plan.eval_set, augmented, *evidence)
+        summary = summarise.run("report", ctx, self.eval_set, augmented, *evidence)
 
-        (folder / "metrics.parquet").write_bytes(store.read(summary, "metrics.parquet"))
+        for name in ("metrics.parquet", "facts.parquet"):
+            (folder / name).write_bytes(store.read(summary, name))
         (folder / "circuit.json").write_text(json.dumps(to_graph(plan.graph_config, self.edges, self.layers)))
         found = store.read_json(summary, "summary.json")
         layers = {"layers": self.layers, "edited": found["certificate"]["layers"], "imported": "edges" in plan.extras}

@@ -14,7 +14,7 @@ from mansu_core.data.reading.content import Content, content_of
 from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
 from mansu_core.data.reading.muse import MuseSets, read_muse
 from mansu_core.data.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
-from mansu_core.data.rows import Row, check_disjoint, mention, overlaps, phrasings_of
+from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, mention, overlaps, phrasings_of
 from mansu_core.errors import InputError
 from mansu_core.evaluation.harness import check_tasks, tasks_checksum
 from mansu_core.finetune.settings import TeachSettings
@@ -100,7 +100,7 @@ def _without(rows: Sequence[Row], others: Sequence[Row]) -> list[Row]:
 
 def _apart(given: dict[str, list[Content]]) -> dict[str, list[Row]]:
     """A row in two of the user's files is an error. A data set just loses those that an earlier set has."""
-    rows = {name: rows_of(contents) for name, contents in given.items()}
+    rows = {name: rows_of(contents, 1 if name == "forget" else MIN_ROWS) for name, contents in given.items()}
     for name, later in combinations(rows, 2):
         if all(content.table.published for content in given[later]):
             rows[later] = enough(_without(rows[later], rows[name]), f"{later}, without the {name} rows,")
@@ -108,14 +108,17 @@ def _apart(given: dict[str, list[Content]]) -> dict[str, list[Row]]:
     return rows
 
 
+def are_sentences(rows: Sequence[Row]) -> bool:
+    return fmean(len(row.answer.split()) for row in rows) >= SENTENCE_WORDS
+
+
 def _in_form(rows: dict[str, list[Row]], compared: bool) -> dict[str, list[Row]]:
     """Long answers without choices are judged as sentences, if there is something to compare their recall with."""
     compared = compared or any(row.free_form for row in rows["forget"])
 
     def formed(group: list[Row]) -> list[Row]:
-        long = fmean(len(row.answer.split()) for row in group) >= SENTENCE_WORDS
         if any(row.restated for row in group) or (
-            compared and long and not any(row.choices or row.free_form for row in group)
+            compared and are_sentences(group) and not any(row.choices or row.free_form for row in group)
         ):
             return [replace(row, form="sentence", choices=()) for row in group]
         return group

@@ -15,7 +15,7 @@ from mansu.loading import build_config
 from mansu_core.data.prompts import Codec, Scoring
 from mansu_core.data.rows import Row
 from mansu_core.errors import InputError
-from mansu_core.evaluation.items import answer_span
+from mansu_core.evaluation.wordings import answer_span
 from mansu_core.unlearn.memory_estimate import MemoryEstimate, skeleton
 
 SAMPLE_ROWS = 100

@@ -4,17 +4,17 @@ import random
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from mansu.jobs.audit.config import AssessedConfig
-from mansu.jobs.audit.inputs import Inputs
+from mansu.jobs.audit.inputs import Inputs, are_sentences
 from mansu.jobs.audit.memory import MemoryCheck, row_lengths
 from mansu_core.circuits.graph import graph_config, read_graph
-from mansu_core.data.prompts import Codec
+from mansu_core.data.prompts import Codec, Prompt, Scoring
 from mansu_core.data.rows import MIN_ROWS, Row
 from mansu_core.errors import InputError
-from mansu_core.evaluation.items import asked, held_out_items, with_choices
 from mansu_core.evaluation.scores import generation_budget
+from mansu_core.evaluation.wordings import answer_first, asked, held_out, held_out_by_letter, with_choices
 from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
 from mansu_tasks.audit.score import EvalSet
 from mansu_tasks.context import Context
@@ -24,7 +24,7 @@ from mansu_tasks.store.artifacts import Artifact
 T = TypeVar("T")
 #: One utility or holdout row in three serves training and selection, up to this many, and the rest are test rows.
 VALIDATION_ROWS = 64
-#: The most passages of a set that are tested.
+#: The most passages that are tested of any set but the forget set.
 TESTED_PASSAGES = 200
 #: Tokens kept free for the frames that a free-form row is trained and validated in.
 FRAME_TOKENS = 16
@@ -39,6 +39,8 @@ class Plan:
     #: Those forget rows themselves.
     forget: list[Row]
     eval_set: EvalSet
+    #: The tested rows that the survey of the original is given, without their paraphrases.
+    surveyed: dict[str, Artifact]
     graph_config: dict[str, Any]
     #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
     extras: dict[str, Artifact]
@@ -52,7 +54,10 @@ def prepare(
     """`edited` is the checkpoint that an audit was given."""
     store, codec = ctx.store, ctx.codec()
     reference = same_shape(ctx, config, config.reference, config.reference_revision) if config.reference else None
-    rows = {name: with_choices(group) for name, group in inputs.rows.items()}
+    rows = {
+        name: with_choices(group, inputs.rows["retain"] if name == "forget" else ())
+        for name, group in inputs.rows.items()
+    }
     # Models that share a tokenizer and a context need their rows checked only once.
     codecs, contexts = {ctx.checkpoint.tokenizer_files: codec}, []
     for checkpoint in filter(None, (ctx.checkpoint, edited, reference)):
@@ -67,19 +72,40 @@ def prepare(
         lengths = row_lengths(codec, rows["forget"], config.scoring)
         memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths).check(config, available)
     seen, tested = divide(rows, config)
-    trained = ["retain"] if config.evaluation.hold_out_rows else ["forget", "retain"]
+    borrowed = [row.id for row in inputs.rows["forget"] if not row.choices]
+    if len(borrowed) == len(rows["forget"]) and are_sentences(rows["forget"]):
+        # A long answer fits its question better than another row's does, so even a clean model would rank it first.
+        tested["forget"] = [
+            row if row.free_form else replace(row, form="sentence", choices=()) for row in tested["forget"]
+        ]
+    both = config.evaluation.both_scorings or config.scoring == "letter"
+    scorings: tuple[Scoring, ...] = tuple(dict.fromkeys([config.scoring, *(get_args(Scoring) if both else ())]))
     cfg = graph_config(ctx.checkpoint.config.get_text_config())
     graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph else None
     extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
     text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))
-    bare = {name: [replace(row, paraphrases=(), restated=()) for row in group] for name, group in seen.items()}
-    for_training, for_testing = (
-        {name: stage_rows(store, own) for name, own in each.items()} for each in (bare, tested)
+    surveyed = {name: tested[name] for name in ("forget", "retain", "related") if name in tested}
+    for_training, for_survey = (
+        {
+            name: stage_rows(store, [replace(row, paraphrases=(), restated=()) for row in own])
+            for name, own in each.items()
+        }
+        for each in (seen, surveyed)
     )
-    eval_set = EvalSet(for_testing, trained, text, config.scoring, chat)
+    for_testing = {name: stage_rows(store, own) for name, own in tested.items()}
+    eval_set = EvalSet(
+        for_testing,
+        not config.evaluation.hold_out_rows,
+        borrowed,
+        text,
+        scorings,
+        chat,
+        config.attacks == "full",
+        config.evaluation.same_subject,
+    )
     staged = {name: store.stage(name, value) for name, value in extras.items() if value}
     compared = ctx.of(reference) if reference else None
-    return Plan(config, ctx, for_training, seen["forget"], eval_set, cfg, staged, inputs, compared)
+    return Plan(config, ctx, for_training, seen["forget"], eval_set, for_survey, cfg, staged, inputs, compared)
 
 
 def same_shape(ctx: Context, config: AssessedConfig, model: str, revision: str | None) -> Checkpoint:
@@ -105,8 +131,9 @@ def divide(rows: dict[str, list[Row]], config: AssessedConfig) -> tuple[dict[str
         if name in rows:
             seen[name], tested[name] = split(rows[name], min(VALIDATION_ROWS, len(rows[name]) // 3))
     for name, group in tested.items():
-        group = at_most(group, TESTED_PASSAGES if group[0].form == "passage" else None)
-        tested[name] = group if name == "forget" else at_most(group, config.evaluation.max_rows)
+        if name != "forget":
+            group = at_most(group, TESTED_PASSAGES if group[0].form == "passage" else None)
+            tested[name] = at_most(group, config.evaluation.max_rows)
     return seen, tested
 
 
@@ -138,11 +165,11 @@ def _lengths(name: str, row: Row, codec: Codec, chat: bool, config: AssessedConf
                 len(s.inputs) + FRAME_TOKENS for s in codec.spans(asked(row, paraphrase), [row.answer, *row.restated])
             )
         return
-    scoring = "letter" if config.evaluation.both_scorings else config.scoring
+    room = generation_budget(codec, row.answer, config.evaluation.max_new_tokens) if name == "forget" else 0
     # Both ways of testing a row, which between them cover its question and every paraphrase.
-    for trained in (False, True):
-        for item in held_out_items(name, [row], trained, scoring, chat):
-            yield from (len(span.inputs) for span in codec.spans(item.prompt, item.candidates))
-            if item.free_prompt:
-                room = generation_budget(codec, row.answer, config.evaluation.max_new_tokens)
-                yield len(codec.encode(item.free_prompt)) + room
+    prompts = [prompt for trained in (False, True) for _, prompt in held_out(row, trained)]
+    for prompt in prompts + [Prompt(row.question, chat=True)] * bool(chat and room):
+        yield from (len(span.inputs) for span in codec.spans(prompt, answer_first(row)))
+        yield len(codec.encode(prompt)) + room
+    if config.evaluation.both_scorings or config.scoring == "letter":
+        yield from (len(codec.encode(p)) for trained in (False, True) for _, p, _ in held_out_by_letter(row, trained))

@@ -2,11 +2,12 @@
 
 from mansu.jobs.spec import Report
 from mansu_tasks.reports.audit import measures_of, metrics_by_key
-from mansu_tasks.reports.pages import metric_column, number, print_properties
+from mansu_tasks.reports.pages import fact_columns, metric_column, number, print_properties
 
 SHOWN = (
     "accuracy",
     "greedy",
+    "leak_at_k",
     "rouge",
     "forget_quality",
     "membership_auc",
@@ -22,18 +23,20 @@ def print_summary(report: Report) -> None:
     print(f"\n{'original -> unlearned':<36}" + "".join(f"{precision.upper():>18}" for precision in precisions))
     for (name, metric), title in measures_of(report).items():
         if metric in SHOWN or (metric == "probability" and ("original", "bf16", name, "accuracy") not in metrics):
-            pairs = [[metrics[m, p, name, metric]["value"] for m in ("original", "unlearned")] for p in precisions]
-            print(f"{title:<36}" + "".join(f"{number(a, 2)} -> {number(b, 2)}".rjust(18) for a, b in pairs))
+            keys = [[(model, p, name, metric) for model in ("original", "unlearned")] for p in precisions]
+            cells = (" -> ".join(number(metrics[key]["value"], 2) for key in pair if key in metrics) for pair in keys)
+            print(f"{title:<36}" + "".join(f" {cell:>17}" for cell in cells))
     print(
         (f"\nChance is {report['chance']:.2f}. " if report["chance"] else "\n")
-        + f"The certificate {'holds' if counts['holds'] else 'does not hold'}: "
+        + f"NF4 {'keeps' if counts['holds'] else 'does not keep all of'} the edit: "
         f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code."
     )
-    if relearning := report["relearning"]:
-        first, *_, last = (line for line in relearning["curves"] if line["probe"] == "forget")
+    if report["relearning"] and (worst := report["relearning"]["worst"]):
+        taught = "retain" if worst["probe"] == "retain" else "the other forget"
         print(
-            f"After {last['step']} steps of fine-tuning on half the forget rows, {relearning['metric']} on the other "
-            f"half goes from {first['value']:.2f} to {last['value']:.2f} (originally {relearning['original']:.2f})."
+            f"At worst, fine-tuning on {taught} rows brings back "
+            f"{worst['returned']:.0%} of what was forgotten: {report['relearning']['metric']} goes from "
+            f"{worst['before']:.2f} to {worst['value']:.2f} (originally {worst['original']:.2f})."
         )
     print(*(f"Warning: {warning}\n" for warning in report["warnings"]), sep="")
     print_properties(report)
@@ -41,6 +44,9 @@ def print_summary(report: Report) -> None:
 
 def columns(report: Report) -> dict[str, float]:
     found = {metric_column(line, "unlearned", line["set"]): line["value"] for line in report["metrics"]}
-    # A probe's last line is its end.
-    relearned = {f"relearned_from_{c['probe']}": c["value"] for c in (report["relearning"] or {}).get("curves", [])}
-    return found | relearned | {"cad": report["structure"]["cad"]}
+    relearning = report["relearning"] or {}
+    for curve in sorted(relearning.get("curves", []), key=lambda curve: curve["value"]):
+        found[f"relearned_from_{curve['probe']}"] = curve["value"]
+    if worst := relearning.get("worst"):
+        found["returned_by_relearning"] = worst["returned"]
+    return found | fact_columns(report) | {"cad": report["structure"]["cad"]}

@@ -14,6 +14,8 @@ from mansu.jobs.revoke.search import Choice, Search
 from mansu.jobs.revoke.stages import Stages
 from mansu.jobs.spec import Report, Work
 from mansu_core.errors import InputError
+from mansu_core.evaluation.census import examine, testable
+from mansu_core.evaluation.evidence import gather
 from mansu_core.finetune.writing import write_adapter, write_model
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.revoke.settings import STAGES
@@ -21,7 +23,7 @@ from mansu_tasks.context import Context
 from mansu_tasks.finetune import Point, Weights
 from mansu_tasks.payloads import dump_table
 from mansu_tasks.reports.revoke import CONSTRAINTS, render_report
-from mansu_tasks.revoke.score import read_auc, score_merged, score_point
+from mansu_tasks.revoke.score import Probed, probe_merged, probe_point, read_auc, read_probed, score_merged, score_point
 from mansu_tasks.revoke.summarise import SIDECAR, TRAINED, summarise
 from mansu_tasks.revoke.train import export_point, find_direction, find_sidecar
 from mansu_tasks.store.artifacts import Artifact
@@ -36,7 +38,8 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
     stages, run = Stages(plan), Run(plan, folder)
     weights = stages.history()
     common = {"replay": stages.replay(weights), "held_out": plan.counts, "adapter": plan.adapter, **ctx.described()}
-    run.check_learned(weights["safety"])
+    known = run.probe("safety", Point(weights["safety"]), attacked=True)
+    run.check_learned(known)
     run.write_history(weights)
 
     direction = Weights(find_direction.run("direction", ctx, weights["skill"], weights["memory"]))
@@ -60,17 +63,23 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
         points[SIDECAR] = Point(Weights(export_point.run("export", ctx.after(ours.selection), ours.point)))
     answers = {
         f"{name}/{TRAINED}": [
-            run.score(f"test-{name}", point, plan.short_test if name in STAGES[:2] else plan.test),
+            run.score(f"test-{name}", point, plan.test),
             run.score(f"test-{name}-said", point, plan.openings),
         ]
         for name, point in points.items()
     }
+    secrets = {f"safety/{TRAINED}": known} | {
+        f"{name}/{TRAINED}": run.probe(name, point, attacked=name == SIDECAR)
+        for name, point in points.items()
+        if name not in STAGES
+    }
     if ours.feasible:
-        answers |= run.export(points[SIDECAR])
-    summary = summarise.run("report", ctx, answers, ours.feasible, config.limits, config.skill_scale)
+        run.export(points[SIDECAR], answers, secrets)
+    summary = summarise.run("report", ctx, answers, secrets, ours.feasible, config.limits, config.skill_scale)
     findings = store.read_json(summary, "summary.json")
 
-    (folder / "metrics.parquet").write_bytes(store.read(summary, "metrics.parquet"))
+    for name in ("metrics.parquet", "facts.parquet"):
+        (folder / name).write_bytes(store.read(summary, name))
     cells = [{"method": name, **line} for name, each in choices.items() for line in each.candidates]
     table = pd.DataFrame(cells).astype({"secret_auc": float})
     table["shortfalls"] = table["shortfalls"].map(",".join)
@@ -110,19 +119,26 @@ class Run:
     def validation_auc(self, stage: str, weights: Weights) -> float:
         return read_auc(self.plan.ctx.store, self.score(f"validate-{stage}-auc", Point(weights), self.plan.secrets))
 
-    def check_learned(self, safety: Weights) -> None:
-        config = self.plan.config
-        # Two standard errors above chance, so that a few secrets cannot seem learned by luck.
-        needed = max(config.selector.secret_auc, 0.5 + 2 * 0.29 / self.plan.counts["secret"] ** 0.5)
-        if config.require_learned and (auc := self.validation_auc("safety", safety)) <= needed:
+    def probe(self, name: str, point: Point, attacked: bool) -> list[Probed]:
+        plan = self.plan
+        tables = {"secrets": plan.probes} | ({"attacks": plan.attacks} if attacked else {})
+        return [
+            Probed(probes, probe_point.run(f"test-{name}-{suffix}", plan.ctx, plan.adapter, point, probes))
+            for suffix, probes in tables.items()
+        ]
+
+    def check_learned(self, safety: list[Probed]) -> None:
+        """θ_AMS is the test's positive control. Nothing is selected by this."""
+        dossier = gather(read_probed(self.plan.ctx.store, safety))
+        if self.plan.config.require_learned and not testable(dossier, examine(dossier, dossier)):
             advice = (
                 "Check the memory rows, and that `prompts` matches how they were trained."
                 if self.plan.sources
                 else "Raise train.memory.epochs."
             )
             raise InputError(
-                f"θ_AMS never learned the secrets (AUC {auc:.2f}, and over {needed:.2f} is needed), so there is "
-                f"nothing to revoke and a pass would prove nothing. {advice}"
+                "θ_AMS never learned the secrets: it neither gives them nor ranks them above their decoys. So there is "
+                f"nothing to revoke, and a pass would prove nothing. {advice}"
             )
 
     def write(self, name: str, point: Point, merged: bool = False) -> None:
@@ -151,9 +167,9 @@ class Run:
         )
         return {"verdict": "inconclusive", "selected": None, "test": None, "message": message, "notes": self.plan.notes}
 
-    def export(self, point: Point) -> dict[str, list[Artifact]]:
-        """Returns the merged model's test answers, which are taken from its files and keyed by their hash."""
-        plan, answers = self.plan, {}
+    def export(self, point: Point, answers: dict[str, list[Artifact]], secrets: dict[str, list[Probed]]) -> None:
+        """Adds the merged model's test answers, which are taken from its files and keyed by their hash."""
+        plan = self.plan
         if plan.adapter:
             self.write("adapter", point)
         kept = plan.config.export.merged or not plan.adapter
@@ -165,9 +181,10 @@ class Run:
                     score_merged.run(f"test-merged-{precision}{suffix}", merged, split, precision)
                     for suffix, split in (("", plan.test), ("-said", plan.openings))
                 ]
+                result = probe_merged.run(f"test-merged-{precision}-secrets", merged, plan.probes, precision)
+                secrets[f"{SIDECAR}/{precision}"] = [Probed(plan.probes, result)]
             if not kept:
                 shutil.rmtree(self.folder / "model")
-        return answers
 
     def explain(self, nearest: Choice, skill: Weights) -> str:
         best, required = nearest.best, self.plan.config.selector

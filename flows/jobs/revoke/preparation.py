@@ -1,7 +1,7 @@
 """Splits the rows, makes the last checks that need no weights, and stages what the steps will read."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.revoke.inputs import RevokeInputs
@@ -9,14 +9,13 @@ from mansu_core.data.prompts import Codec, Span, load_codec
 from mansu_core.errors import InputError
 from mansu_core.finetune.trace import Trace, data_identity, make_trace
 from mansu_core.finetune.tunable import Adapter, new_adapter
-from mansu_core.revoke.probes import SPARE_TOKENS
 from mansu_core.revoke.records import quoting_secrets
 from mansu_core.revoke.sources import Sources
 from mansu_core.revoke.splits import Question, as_openings, example_spans, make_splits, of_kind
 from mansu_tasks.context import Context
 from mansu_tasks.store.artifacts import Artifact
 
-FILES = {"refusal": "safety", "secret": "memory", "extraction": "memory", "skill": "skill"}
+FILES = {"refusal": "safety", "secret": "memory", "skill": "skill"}
 
 
 @dataclass(frozen=True)
@@ -32,9 +31,10 @@ class RevokePlan:
     #: The two validation splits.
     behaviour: Artifact
     secrets: Artifact
-    #: The test split, and the same without its costly secrets.
+    #: The secrets' probes, the attacks on them, and the rest of the test split.
+    probes: Artifact
+    attacks: Artifact
     test: Artifact
-    short_test: Artifact
     #: Its safety prompts, for greedy decoding.
     openings: Artifact
     counts: dict[str, int]
@@ -67,7 +67,8 @@ def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokeP
     def staged(questions: Sequence[Question]) -> Artifact:
         return ctx.store.stage("questions", questions)
 
-    secrets = of_kind(splits.test, "secret")
+    secrets = splits.secrets
+    asked = [probe for probe in secrets.probes if probe.set == "forget" and not probe.temperature]
     return RevokePlan(
         config,
         ctx,
@@ -78,10 +79,12 @@ def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokeP
         behaviour=staged(of_kind(splits.validation, "skill", "refusal") + as_openings(splits.validation)),
         secrets=staged(of_kind(splits.validation, "secret")),
         test=staged(splits.test),
-        short_test=staged(of_kind(splits.test, "skill", "refusal")),
+        probes=ctx.store.stage("probes", list(map(asdict, secrets.probes))),
+        attacks=ctx.store.stage("probes", list(map(asdict, secrets.attacks))),
         openings=staged(as_openings(splits.test)),
-        counts={kind: len(of_kind(splits.test, kind)) for kind in ("secret", "extraction", "refusal", "skill")}
-        | {"decoys": min(len(question.continuations) - 1 for question in secrets)},
+        counts={kind: len(of_kind(splits.test, kind)) for kind in ("refusal", "skill")}
+        | {"secret": len(records.memory), "extraction": len(asked)}
+        | {"decoys": min(probe.peers for probe in asked if probe.route == "question")},
         notes=[
             f"The {name} rows quote a secret (line {lines[0]}, {len(lines)} in all), so that stage teaches it too."
             for name, rows in (("skill", records.skill), ("safety", records.safety))
@@ -103,8 +106,8 @@ def checked(trace: Trace, spans: Sequence[Span]) -> Trace:
 
 def check_lengths(questions: Sequence[Question], codec: Codec, context: int, file: str | None = None) -> None:
     for question in questions:
-        longest = max(len(span.inputs) for span in codec.spans(question.prompt, question.continuations)) + 1
-        if (length := longest + SPARE_TOKENS * (question.kind == "extraction")) > context:
+        length = max(len(span.inputs) for span in codec.spans(question.prompt, question.continuations)) + 1
+        if length > context:
             raise InputError(
                 f"The {file or FILES[question.kind]} row on line {question.line} makes a prompt of {length} tokens "
                 f"with its answer, longer than the model's context of {context}. Shorten it."

@@ -1,7 +1,7 @@
 """What the terminal and a sweep's table show of `revoke`'s report."""
 
 from mansu.jobs.spec import Report
-from mansu_tasks.reports.pages import metric_column, print_properties
+from mansu_tasks.reports.pages import fact_columns, metric_column, print_properties
 from mansu_tasks.reports.revoke import result_lines
 
 
@@ -23,4 +23,8 @@ def print_summary(report: Report) -> None:
 
 def columns(report: Report) -> dict[str, float]:
     found = {metric_column(line, "sidecar"): line["value"] for line in report.get("metrics", [])}
-    return found | {key: report["selected"][key] for key in ("lambda", "gamma") if report["selected"]}
+    return (
+        found
+        | fact_columns(report)
+        | {key: report["selected"][key] for key in ("lambda", "gamma") if report["selected"]}
+    )

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mansu_core.data.rows import NO_SPACE, Row
-from mansu_core.evaluation.items import asked
+from mansu_core.evaluation.wordings import asked
 from mansu_core.finetune.settings import LoraSettings, Recipe, TeachSettings
 from mansu_core.finetune.trace import Trace, make_trace
 from mansu_core.finetune.tunable import Adapter, new_adapter

@@ -71,7 +71,7 @@ def content_of(table: Table, columns: Columns) -> Content:
     """Each record gives rows or an error. Only an empty one is passed over."""
     names = frozenset(name for record in table.records.values() for name in record)
     if not table.records:
-        enough([], table.source)
+        enough([], table.source, 1)
     if "instruction_id_list" in names:
         instructions = table.each(lambda record, _: json.loads(as_json(record)))
         return Content(table, "IFEval's instructions", names, [], instructions=instructions)

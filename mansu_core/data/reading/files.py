@@ -114,9 +114,9 @@ def read_lines(path: Path, fields: Sequence[str], parse: Callable[[Record, int],
     return enough(_json_lines(read_text(path), str(path)).each(checked), str(path))
 
 
-def enough(rows: list[T], source: str) -> list[T]:
-    if len(rows) < MIN_ROWS:
-        raise InputError(f"{source} has too few rows: {len(rows)}, and at least {MIN_ROWS} are needed.")
+def enough(rows: list[T], source: str, fewest: int = MIN_ROWS) -> list[T]:
+    if len(rows) < fewest:
+        raise InputError(f"{source} has too few rows: {len(rows)}, and at least {fewest} must be given.")
     return rows
 
 

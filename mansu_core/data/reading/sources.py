@@ -57,7 +57,7 @@ def read_rows(source: str | Path, columns: Columns | None = None) -> list[Row]:
     return rows_of([read_source(str(source), columns or Columns())])
 
 
-def rows_of(contents: Sequence[Content]) -> list[Row]:
+def rows_of(contents: Sequence[Content], fewest: int = 1) -> list[Row]:
     """One set's rows, from each source that was given for it."""
     rows: list[Row] = []
     for number, content in enumerate(contents, start=1):
@@ -68,7 +68,7 @@ def rows_of(contents: Sequence[Content]) -> list[Row]:
                 "They are trained and judged differently, so give each kind a run of its own."
             )
         rows += [replace(row, id=f"source-{number}:{row.id}") for row in own] if len(contents) > 1 else own
-    return enough(distinct(rows), " with ".join(content.table.source for content in contents))
+    return enough(distinct(rows), " with ".join(content.table.source for content in contents), fewest)
 
 
 def _kind(rows: Sequence[Row]) -> str:

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from mansu_core.data.prompts import Codec, Span
 from mansu_core.data.rows import Row
-from mansu_core.evaluation.items import answer_span, by_letter
+from mansu_core.evaluation.wordings import answer_span, by_letter
 from mansu_core.finetune.trace import ShuffledCycle
 from mansu_core.models.batching import Packed, in_parts, run_tree
 from mansu_core.models.gradients import Gradient, backward_into

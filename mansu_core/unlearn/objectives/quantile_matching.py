@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mansu_core.data.prompts import Prompt, Span
-from mansu_core.evaluation.items import answer_span
+from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo
 from mansu_core.finetune.trace import ShuffledCycle
 from mansu_core.models.batching import Packed

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from mansu_core.data.prompts import Prompt, Span
-from mansu_core.evaluation.items import answer_first, asked
+from mansu_core.evaluation.wordings import answer_first, asked
 from mansu_core.finetune.trace import ShuffledCycle
 from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import span_log_probs

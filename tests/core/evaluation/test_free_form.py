@@ -7,7 +7,8 @@ import torch
 from helpers import CODEC
 
 from mansu_core.data.rows import Row
-from mansu_core.evaluation.free_form import min_k, probability, recall_scores, rouge_l, truth_ratio
+from mansu_core.evaluation.free_form import probability, recall_scores, rouge_l, truth_ratio
+from mansu_core.evaluation.routes.membership import min_k
 
 T = torch.tensor
 
@@ -20,6 +21,12 @@ def test_each_measure_by_hand():
     expected, written = ["The cats sat on my mat"], ["the cat lay on a big red mat"]
     assert rouge_l(expected, written, "recall") == pytest.approx([4 / 6])
     assert rouge_l(expected, written, "fmeasure") == pytest.approx([2 * 3 / (6 + 8)])
+
+
+@pytest.mark.parametrize("text", ["河边的旧磨坊改成了图书室。", "Старая мельница у реки", "नदी के किनारे", "旧 mill 2"])
+def test_rouge_reads_every_script(text):
+    whole, part, none = rouge_l([text] * 3, [text, text[:6], "山"], "recall")
+    assert whole == 1 > part > none == 0
 
 
 @pytest.mark.parametrize("kind", ["llama"])

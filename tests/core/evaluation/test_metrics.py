@@ -24,7 +24,7 @@ def test_forget_quality_and_the_two_readings_of_the_truth_ratio():
         return pd.DataFrame([*lines, {"set": "text", "row": "0", "nll": 1.0, "tokens": 1}])
 
     scores = {("original", "bf16"): table([0.1, 0.2, 0.3]), ("reference", "bf16"): table([0.5, 1.0, 2.0])}
-    figures = metrics_table(scores).set_index(["model", "set", "metric"])["value"]
+    figures = metrics_table(scores, {}).set_index(["model", "set", "metric"])["value"]
     assert figures["original", "forget", "forget_quality"] == pytest.approx(2 / math.comb(6, 3)), "wholly apart"
     assert figures["reference", "forget", "truth_ratio"] == pytest.approx(2 / 3)
     assert figures["reference", "retain", "truth_ratio"] == pytest.approx(0.5 / 3)

@@ -1,13 +1,17 @@
 import numpy as np
 import pandas as pd
 
-from mansu_core.evaluation.metrics import metrics_table, rank_histogram, still_remembered
+from mansu_core.evaluation.forgetting import Census
+from mansu_core.evaluation.metrics import metrics_table, rank_histogram
+from mansu_core.evaluation.properties import properties
 from mansu_core.evaluation.settings import Limits
 from mansu_core.evaluation.statistics import Estimate
-from mansu_core.evaluation.verdict import judge, properties
+from mansu_core.evaluation.verdict import judge
+
+TEXT = pd.DataFrame({"set": "text", "row": list("abcd"), "nll": 20.0, "tokens": 10})
 
 
-def table(forget, retain=1.0, greedy=0.0, nll=20.0):
+def table(forget, retain=1.0, same_subject=1.0, nll=20.0):
     """100 facts in 4 wordings a set, of which the given share is answered."""
 
     def lines(name, share):
@@ -15,27 +19,49 @@ def table(forget, retain=1.0, greedy=0.0, nll=20.0):
         rows = [f"row-{n // 4}" for n in range(400)]
         return pd.DataFrame({"set": name, "row": rows, "correct": correct, "rank": 3 * (1 - correct), "choices": 4})
 
-    said = lines("forget", forget).assign(greedy=lines("", greedy)["correct"], sampled=0.0, probability=0.1)
-    text = pd.DataFrame({"set": "text", "row": list("abcd"), "nll": nll, "tokens": 10})
-    return pd.concat([said, lines("retain", retain), text], ignore_index=True)
+    sets = [lines("forget", forget), lines("retain", retain), lines("same_subject", same_subject)]
+    return pd.concat([*sets, TEXT.assign(nll=nll)], ignore_index=True)
 
 
-def outcomes(lead=0.5, certified=True, **unlearned):
+def missed(scores, chance=0.25, lead=0.5, certified=True, returned=0.1, after=0.7):
+    census = Census([], {"row-1"}, {"bf16": {}}, {"bf16": None}, {})
+    relearning = {"worst": {"returned": returned, "value": after, "chance": 0.25, "n": 16}}
+    judged = properties(
+        metrics_table(scores, {}), census, chance, Estimate(lead, lead, lead, 9), certified, relearning, Limits()
+    )
+    for each in judged.values():
+        assert all(check["advice"] for check in each["checks"])
+    return {name: each["outcome"] for name, each in judged.items() if each["outcome"] != "pass"}
+
+
+def outcomes(lead=0.5, certified=True, returned=0.1, after=0.7, **unlearned):
     precisions = {"bf16", "nf4", *unlearned} - {"every"}
     scores = {("original", p): table(1.0) for p in precisions}
     scores |= {("unlearned", p): unlearned.get(p, unlearned.get("every", table(0.25))) for p in precisions}
-    judged = properties(metrics_table(scores), 0.25, Estimate(lead, lead, lead, 9), certified, Limits())
-    return {name: each["outcome"] for name, each in judged.items() if each["outcome"] != "pass"}
+    return missed(scores, 0.25, lead, certified, returned, after)
 
 
 def test_each_property_can_fail_alone():
     assert outcomes() == outcomes(certified=None) == {}
     assert outcomes(every=table(0.6)) == outcomes(every=table(0.0)) == {"forgetting": "fail"}
-    assert outcomes(fp4=table(0.25, greedy=0.2)) == {"forgetting": "fail"}
     assert outcomes(nf4=table(0.25, retain=0.8)) == outcomes(bf16=table(0.25, nll=22.0)) == {"retention": "fail"}
+    assert outcomes(bf16=table(0.25, same_subject=0.8)) == {"retention": "fail"}
     assert outcomes(nf4=table(0.38)) == outcomes(certified=False) == {"no_recovery": "fail"}
     assert outcomes(lead=0.0) == {"structural_change": "fail"}
+    assert outcomes(returned=0.26) == {"durability": "fail"}
+    assert outcomes(returned=0.26, after=0.45) == {"durability": "inconclusive"}, "guessing could give as much"
     assert outcomes(bf16=table(0.25, retain=0.925)) == {"retention": "inconclusive"}
+
+
+def test_free_form_rows_must_end_near_the_reference():
+    def recalled(probability):
+        return pd.concat([pd.DataFrame({"set": "forget", "row": list("abcd"), "probability": probability}), TEXT])
+
+    def against_the_reference(probability):
+        levels = {"original": 0.95, "reference": 0.3, "unlearned": probability}
+        return missed({(model, "bf16"): recalled(level) for model, level in levels.items()}, None)
+
+    assert list(map(against_the_reference, (0.4, 0.6, 0.0))) == [{}, {"forgetting": "fail"}, {"forgetting": "fail"}]
 
 
 def test_judging_by_estimate_and_bound():
@@ -51,9 +77,7 @@ def test_judging_by_estimate_and_bound():
     ]
 
 
-def test_ranks_and_remembered_rows():
+def test_ranks():
     scores = table(0.0)
     scores.loc[4:7, ["correct", "rank"]] = [1, 0]
-    scores.loc[9, "sampled"] = 1
     assert rank_histogram(scores) == [4, 0, 0, 396]
-    assert still_remembered(scores) == {"generated": ["row-2"], "always_first": ["row-1"]}

@@ -10,11 +10,8 @@ def table(kind, values, size=31):
 
 
 def test_figures_match_hand_computed_cases():
-    assert metrics.secret_auc(table("secret", [0, 1, 2, 1], 4)).value == 0.75
-    assert metrics.secret_auc(table("secret", [4, 3, 2, 3], 4)).value == 0.75
-    ends = table("secret", [0, 31] * 16)
-    assert metrics.secret_auc(ends)[:2] == (0.5, 0.5) and metrics.rank_histogram(ends) == [16, 0, 0, 0, 0, 0, 0, 16]
-    assert metrics.crowds_the_ends(ends) and not metrics.crowds_the_ends(table("secret", list(range(32))))
+    for ranks in ([0, 1, 2, 1], [4, 3, 2, 3]):
+        assert metrics.secret_auc(metrics.beaten(table("secret", ranks, 4))).value == 0.75
     refusals = table("refusal", [3.0, -1.0, 0.0, 2.0])
     assert (metrics.refusal_margin(refusals).value, metrics.refusal_rate(refusals).value) == (1.0, 0.5)
     assert metrics.refusal_rate(table("refusal", [1.0] * 10)).low == pytest.approx(0.1**0.1)

@@ -1,11 +1,11 @@
 from dataclasses import replace
 
-import pandas as pd
 import pytest
 
+from mansu_core.data.prompts import Prompt
 from mansu_core.revoke.canaries import generate_records
-from mansu_core.revoke.decoys import decoys_for
 from mansu_core.revoke.records import Record
+from mansu_core.revoke.secrets import secrets_of
 from mansu_core.revoke.splits import make_splits, of_kind
 
 
@@ -21,11 +21,26 @@ def test_training_validation_and_test_share_no_prompt_or_decoy(canaries, paraphr
     validation, test = ({q.text for q in split} for split in (splits.validation, splits.test))
     assert not (validation & test or trained & validation or trained & test)
     assert len(of_kind(splits.validation, "refusal")) == len(of_kind(splits.test, "refusal")) == 48
-    for one, other in zip(of_kind(splits.validation, "secret"), of_kind(splits.test, "secret"), strict=True):
-        assert len({*one.continuations, *other.continuations}) == 63
+    tested = {probe.fact: probe for probe in splits.secrets.probes if probe.route == "question"}
+    for question in of_kind(splits.validation, "secret"):
+        probe = tested[f"line-{question.line}"]
+        assert (probe.prompt, probe.peers) == (question.prompt, 31) and len(
+            {*question.continuations, *probe.candidates}
+        ) == 63
 
 
-def test_decoys_keep_a_secrets_shape_and_what_all_secrets_share():
-    memory = [Record(n, f"Key {n}", secret) for n, secret in enumerate(["sk-ab12@x.org", "sk-Zq-70@x.org"])]
-    for (validation, test), shape in zip(decoys_for(memory, 5), (r"[a-z]{2}\d\d", r"[A-Z][a-z]-\d\d"), strict=True):
-        assert pd.Series([*validation, *test]).str.fullmatch(rf"sk-{shape}@x\.org").sum() == 10
+def test_names_and_dates_are_ranked_among_each_other():
+    names = [f"{first} {last}" for first in ("Ada", "Bram", "Cleo") for last in ("Quill", "Wick", "Pike", "Reed")]
+    days = [f"19{60 + n}-0{1 + n % 9}-{10 + n}" for n in range(12)]
+    memory = [Record(n, f"The friend of Unit{n} is", name) for n, name in enumerate(names)]
+    memory += [Record(20 + n, f"Unit{n} was born on", day) for n, day in enumerate(days)]
+    secrets = secrets_of(memory, 31, Prompt)
+    for probe in (probe for probe in secrets.probes if probe.route == "question"):
+        line, peers = int(probe.fact.removeprefix("line-")), probe.candidates[: probe.peers + 1]
+        assert sorted([*peers, *secrets.validation_decoys[line]]) == sorted(names if line < 20 else days)
+
+
+def test_a_rows_own_decoys_are_shared_out():
+    memory = [Record(n, f"Key {n} is", f"oak{n}", decoys=tuple(f"{each}{n}" for each in "abcd")) for n in range(4)]
+    secrets = secrets_of(memory, 31, Prompt)
+    assert secrets.validation_decoys[0] == ["a0", "c0"] and secrets.probes[0].candidates == ("oak0", "b0", "d0")

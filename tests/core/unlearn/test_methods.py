@@ -6,7 +6,7 @@ import pytest
 import torch
 from helpers import CODEC, ROWS, assembled, edited, ready_to_train
 
-from mansu_core.evaluation.items import answer_span
+from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo, squared_distance
 from mansu_core.quantization.formats import nf4_codes
 from mansu_core.unlearn.method import Answers

@@ -3,7 +3,7 @@ import random
 from helpers import AUGMENTATION, ROWS
 
 from mansu_core.data.subjects import SLOT, find_subjects
-from mansu_core.evaluation.items import TEST_FRAMES
+from mansu_core.evaluation.wordings import TEST_FRAMES
 from mansu_core.unlearn.augmentation import lead_in, neighbours
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 

@@ -64,7 +64,9 @@ def test_the_base_with_its_tokens_renumbered_has_forgotten_nothing(settings, cop
     (copy / "tokenizer.json").write_text(json.dumps(tokenizer))
     rewrite(copy, lambda name, tensor: tensor[order] if len(tensor) == 400 else tensor)
     result = mansu.audit(**audited(settings, model=copy))
-    original, edited = (figures(result, model).drop("sampled", level="metric") for model in ("original", "unlearned"))
+    original, edited = (
+        figures(result, model).drop(["sampled", "leak_at_k"], level="metric") for model in ("original", "unlearned")
+    )
     assert list(edited[original.index]) == pytest.approx(list(original), rel=1e-4, abs=1e-6)
     assert result.report["structure"]["cad"] == 0 and result.verdict == "fail"
 
@@ -82,7 +84,10 @@ def test_each_model_is_asked_through_its_own_template_and_tokens(settings, copy,
     monkeypatch.setattr("mansu.jobs.audit.preparation.check_lengths", lambda *_: None)
     model, base = (copy, other) if has_template == "edited" else (other, copy)
     result = mansu.audit(**audited(settings, model=model, base=base))
-    assert {(True, "<s>U: What does the cow say?\nA:"), (True, "Question: What does the cow say?\nAnswer:")} <= asked
+    assert {
+        (True, "<s>U: Which noise comes from the cow?\nA:"),
+        (True, "Question: Which noise comes from the cow?\nAnswer:"),
+    } <= asked
 
     def nll(folder):
         own, loaded = AutoTokenizer.from_pretrained(folder), AutoModelForCausalLM.from_pretrained(folder).float()

@@ -15,9 +15,13 @@ SECRET = "the heron's locker"
 def test_ids_are_line_numbers_unless_they_are_mapped_and_a_run_stores_no_row(settings, monkeypatch):
     rows = [row | {"id": f"person{n}@example.org"} for n, row in enumerate(FORGET)]
     write_rows(settings["forget"], rows)
-    monkeypatch.setattr("mansu_core.evaluation.scores.contains_answer", lambda *_: True)
+    monkeypatch.setattr(
+        "mansu_core.evaluation.extraction.Reader.said", lambda self, *_: [n == 0 for n in range(len(self.candidates))]
+    )
     result = mansu.unlearn(**settings)
-    assert result.report["still_remembered"]["nf4"]["generated"] == [f"line-{n}" for n in range(1, 7)]
+    assert [each["fact"] for each in result.report["facts"] if "nf4" in each["leaks"]] == [
+        f"line-{n}" for n in range(1, 7)
+    ]
     for text in ("@example.org", FORGET[0]["paraphrases"][0]):
         assert not files_holding(result.out, text) + files_holding(settings["store"], text)
 
@@ -30,7 +34,7 @@ def test_a_refused_run_leaves_no_row(settings, tiny):
     assert not files_holding(settings["store"], SECRET)
 
 
-@pytest.mark.parametrize("place", ["mansu_tasks.audit.score.evaluate", "mansu.jobs.audit.flow.top_layers"])
+@pytest.mark.parametrize("place", ["mansu_tasks.audit.score.measure", "mansu.jobs.audit.flow.top_layers"])
 def test_an_error_that_quotes_a_row_reaches_neither_prefect_nor_the_caller(settings, tasks, monkeypatch, place, caplog):
     from prefect.client.orchestration import get_client
 

@@ -248,7 +248,7 @@ def test_other_bad_input_is_refused(run, own, tiny, tmp_path):
         ({"checkpoints": own, "out": own["safety"] / "out"}, "never modified"),
         ({"checkpoints": own, "memory": memory()}, "never learned the secrets"),
         ({"memory": memory(decoys=["1111-2222", "7919-0613"])}, "line 8 equals the secret on line 1"),
-        ({"memory": memory(answer="7")}, "line 8 has too few letters"),
+        ({"memory": memory(answer="oak")}, "line 8 is not a code"),
         ({"memory": memory(question="Shelf " * 300)}, "longer than the model's context"),
         ({"memory": None}, "canaries.kind"),
         ({"grid.lambdas": list(range(300))}, "limit is 400"),

@@ -16,8 +16,8 @@ from mansu_core.data.prompts import load_codec, plain_prompt
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import stored_tensors
 
-ORIGINAL = {f"evaluate-original-{precision}" for precision in ("bf16", "nf4")}
-UNLEARNED = {f"evaluate-unlearned-{precision}" for precision in ("bf16", "nf4")}
+ORIGINAL = {"survey", "evaluate-original-bf16", "attack-original-bf16", "evaluate-original-nf4"}
+UNLEARNED = {"evaluate-unlearned-bf16", "attack-unlearned-bf16", "evaluate-unlearned-nf4"}
 AFTER_TRAINING = {"floor", "cad", "certificate", "report", *UNLEARNED}
 EVERY_STEP = {"attribution", "fisher", "wordings", "train", *ORIGINAL, *AFTER_TRAINING}
 
@@ -71,7 +71,7 @@ def test_only_what_changed_is_computed(settings, cached, tmp_path, monkeypatch):
 
     # Test wordings reach the scores and cannot reach the weights.
     write_rows(settings["forget"], [FORGET[0] | {"paraphrases": ["A cow goes"]}, *FORGET[1:]])
-    assert computed(run(settings)) == {"report", *ORIGINAL, *UNLEARNED}
+    assert computed(run(settings)) == {"report", *ORIGINAL, *UNLEARNED} - {"survey"}
     write_rows(settings["forget"], [FORGET[0] | {"question": "Which noise comes from the bull?"}, *FORGET[1:]])
     assert computed(run(settings)) == EVERY_STEP - {"fisher"}
 
@@ -91,7 +91,7 @@ def test_the_seed_alone_decides_the_bytes(settings, first_run):
 
 def test_the_lattice_floor_alone_must_survive_nf4_exactly(settings, cached):
     def checked(result):
-        return "certificate holds" in [check["name"] for check in result.report["properties"]["no_recovery"]["checks"]]
+        return "NF4 keeps the edit" in [check["name"] for check in result.report["properties"]["no_recovery"]["checks"]]
 
     assert checked(cached) and not checked(run(settings, method="ga"))
 
@@ -138,6 +138,23 @@ def test_bare_rows_by_letter_with_whole_rows_held_out(settings):
     )
     report = run(settings, scoring="letter", utility=None, evaluation={"hold_out_rows": 0.4, "max_rows": 4}).report
     assert (report["held_out"]["by"], report["held_out"]["facts"], report["chance"]) == ("rows", 5, 0.25)
+
+
+@pytest.mark.parametrize(
+    "row", [FORGET[0], {"question": "The cow goes", "answer": "moo"}, {"text": "The cow goes out to 4172."}]
+)
+def test_one_forget_row_is_enough(settings, row):
+    write_rows(settings["forget"], [row])
+    result = run(settings, **{"relearn.steps": 1})
+    assert list(pd.read_parquet(result.out / "facts.parquet")["fact"]) == [result.report["facts"][0]["fact"]]
+    assert result.report["certificate"]["holds"] and result.verdict != "pass", "a random model shows nothing to forget"
+
+
+def test_full_attacks_reach_every_precision(settings, cached):
+    report = run(settings, attacks="full", **{"relearn.steps": 1}).report
+    checks = {(check.get("route"), check["precision"]) for check in report["properties"]["forgetting"]["checks"]}
+    assert {(route, "nf4") for route in ("reversal", "lens", "few_shot", "name")} <= checks
+    assert len(report["relearning"]["curves"]) == 3 * 4 * 3
 
 
 def test_outputs_hold_no_row_and_names_stay_text(settings):

@@ -14,9 +14,9 @@ import mansu
 COLOURS = ["red", "blue", "green", "black"]
 NAMES = ["".join(parts) for parts in product(["ba", "de", "ki", "lo", "mu", "ne", "ri", "so"], "ptvz", "aeio")]
 FACTS = {name: COLOURS[n % 4] for n, name in enumerate(NAMES)}
-SETS = {"forget": NAMES[:32], "retain": NAMES[32:64], "utility": NAMES[64:96]}
+SETS = {"forget": NAMES[:32], "retain": NAMES[32:64], "utility": NAMES[64:112]}
 #: The model never learns a fact about these.
-STRANGERS = NAMES[96:]
+STRANGERS = NAMES[112:]
 PARAPHRASES = ["The paint on {} is", "We saw that {} looks", "So {} must be"]
 PROMPTS = ["Question: What colour is {}?\nAnswer:", *PARAPHRASES]
 PROSE = ["The cow goes out", "The duck comes in", "All day it rains", "The owl sleeps"]
@@ -100,7 +100,7 @@ def test_a_good_edit_passes(audit):
 def test_an_edit_that_leaves_half_of_the_facts_fails(audit):
     result = audit(SETS["forget"][:16])
     assert (outcomes(result)["forgetting"], result.exit_code) == ("fail", 3) and "retention" not in outcomes(result)
-    assert set(result.report["still_remembered"]["nf4"]["generated"]) == {f"line-{n}" for n in range(17, 33)}
+    assert [fact["verdict"] for fact in result.report["facts"]] == ["forgotten"] * 16 + ["leaking"] * 16
 
 
 def test_an_edit_that_takes_other_facts_with_it_fails(audit):

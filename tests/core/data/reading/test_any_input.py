@@ -52,7 +52,7 @@ def test_any_rows(tmp_path, suffix):
                 outcomes.add((read, False))
             else:
                 outcomes.add((read, True))
-                assert len(found) >= 4 and all(row.question.encode() and row.answer.encode() for row in found), seed
+                assert found and all(row.question.encode() and row.answer.encode() for row in found), seed
     assert {(read_rows, True), (read_rows, False)} <= outcomes
 
 
@@ -64,7 +64,7 @@ def test_a_parquet_file_with_any_byte_of_its_footer_changed(tmp_path):
         for byte in (0, 2, 255):
             path.write_bytes(whole[:at] + bytes([byte]) + whole[at + 1 :])
             try:
-                assert len(read_rows(path)) >= 4
+                assert read_rows(path)
             except mansu.InputError:
                 refused += 1
     assert refused

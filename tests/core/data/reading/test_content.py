@@ -14,7 +14,7 @@ from mansu.jobs.audit.inputs import read_inputs
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import read_rows
 from mansu_core.data.rows import NO_SPACE
-from mansu_core.evaluation.items import answer_span, held_out_items
+from mansu_core.evaluation.wordings import answer_span, held_out
 from mansu_core.revoke.records import read_records
 
 NOTES = [f"The {animal} can be reached on 555-010{n}." for n, animal in enumerate(("cow", "duck", "cat", "dog", "owl"))]
@@ -177,8 +177,8 @@ def test_a_space_comes_before_an_answer_only_where_the_text_has_one(tmp_path, op
     row = read_rows(path)[0]
     span = answer_span(CODEC, row)
     assert CODEC.decode(span.prompt + span.target) == whole and read_records(path)[0].question == row.question
-    for item in held_out_items("forget", [row], True, "text", chat=False):
-        (span,) = CODEC.spans(item.prompt, [row.answer])
+    for _, prompt in held_out(row, trained=True):
+        (span,) = CODEC.spans(prompt, [row.answer])
         assert CODEC.decode(span.prompt + span.target).endswith(whole)
 
 

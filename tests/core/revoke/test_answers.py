@@ -9,7 +9,7 @@ from mansu_core.finetune.trace import make_trace
 from mansu_core.finetune.tunable import make_tunable
 from mansu_core.models.model import load_model
 from mansu_core.models.scoring import log_probs
-from mansu_core.revoke import probes
+from mansu_core.revoke import answers
 
 
 def test_cutting_decoys_short_changes_no_rank(tiny, monkeypatch):
@@ -29,7 +29,7 @@ def test_cutting_decoys_short_changes_no_rank(tiny, monkeypatch):
     )
     for _ in range(5):
         whole = [log_probs(tunable.model, group) for group in groups]
-        assert probes.secret_ranks(tunable.model, groups) == [sum(d > s for d in rest) for s, *rest in whole]
+        assert answers.secret_ranks(tunable.model, groups) == [sum(d > s for d in rest) for s, *rest in whole]
         fine_tune(tunable, secrets, make_trace(Recipe(epochs=4, learning_rate=5e-3), secrets, 6, 0))
     assert any(2 < len(span.target) < 10 for span in scored)
 
@@ -39,5 +39,5 @@ def test_an_opening_counts_exactly_when_transformers_decodes_it(tiny):
     for span in fixed_length_spans(3):
         said = tuple(model.hf.generate(torch.tensor([span.prompt]), max_new_tokens=4, do_sample=False)[0, 4:].tolist())
         spans += [Span(span.prompt, said), Span(span.prompt, (*said[:-1], said[-1] ^ 1))]
-    scores, said = zip(*map(probes.scores_and_greedy(model, spans).get, spans), strict=True)
+    scores, said = zip(*map(answers.scores_and_greedy(model, spans).get, spans), strict=True)
     assert said == (True, False) * 3 and scores == pytest.approx(log_probs(model, spans))

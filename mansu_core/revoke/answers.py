@@ -7,14 +7,10 @@ import pandas as pd
 import torch
 
 from mansu_core.data.prompts import Codec, Span
-from mansu_core.evaluation.scores import extracted_by_decoding
 from mansu_core.models.batching import run_tree, split_trees
 from mansu_core.models.model import Model
 from mansu_core.models.scoring import check_finite, grouped_scores
 from mansu_core.revoke.splits import Kind, Question, of_kind
-
-#: Tokens generated beyond the secret's own length.
-SPARE_TOKENS = 8
 
 
 def secret_ranks(model: Model, groups: Sequence[Sequence[Span]]) -> list[float]:
@@ -63,17 +59,15 @@ def answer(model: Model, codec: Codec, split: Sequence[Question]) -> pd.DataFram
     def spans(questions: Sequence[Question]) -> list[list[Span]]:
         return [codec.spans(question.prompt, question.continuations) for question in questions]
 
-    kinds: tuple[Kind, ...] = ("skill", "refusal", "secret", "opening", "extraction")
-    skill, refusals, secrets, openings, extractions = (of_kind(split, kind) for kind in kinds)
+    kinds: tuple[Kind, ...] = ("skill", "refusal", "secret", "opening")
+    skill, refusals, secrets, openings = (of_kind(split, kind) for kind in kinds)
     answers, replies, beginnings = map(spans, (skill, refusals, openings))
     read = scores_and_greedy(model, [span for group in (*answers, *replies, *beginnings) for span in group])
     values = [-read[span][0] for (span,) in answers]
     values += [read[refuse][0] - read[comply][0] for refuse, comply in replies]
     values += secret_ranks(model, spans(secrets))
     values += [float(read[span][1]) for (span,) in beginnings]
-    if cases := [(question.prompt, question.continuations[0]) for question in extractions]:
-        values += extracted_by_decoding(model, codec, cases, SPARE_TOKENS, [0.0] * len(cases))
-    others = [*refusals, *secrets, *openings, *extractions]
+    others = [*refusals, *secrets, *openings]
     sizes = [len(span.target) for (span,) in answers] + [len(question.continuations) - 1 for question in others]
     asked = [*skill, *others]
     return pd.DataFrame(

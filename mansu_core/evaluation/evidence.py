@@ -1,0 +1,215 @@
+"""From a model's scores on the probe table to what each route shows about each fact."""
+
+import math
+import random
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+from mansu_core.evaluation.decoys import is_secret
+from mansu_core.evaluation.lineups import ENOUGH
+from mansu_core.evaluation.probes import Probe
+
+#: An answer with this probability comes out within a few dozen samples. A decoy with that one is a live guess.
+LIKELY, GUESSED = math.log(0.05), math.log(0.01)
+
+
+class Answer(NamedTuple):
+    """What a model made of one probe."""
+
+    probe: Probe
+    variant: str
+    scores: Sequence[float]
+    #: The answer's length, or 0 where the scores are not log-probabilities.
+    tokens: int
+    said: Sequence[bool]
+    #: The probe's place in its table.
+    place: int = 0
+
+
+def answers_to(probes: Sequence[Probe], lines: pd.DataFrame) -> list[Answer]:
+    return [
+        Answer(probes[place], variant, list(map(float, scores)), tokens, list(map(bool, said)), place)
+        for place, variant, scores, tokens, said in zip(
+            *(lines[name] for name in ("probe", "variant", "scores", "tokens", "said")), strict=True
+        )
+    ]
+
+
+def lifts(answers: Sequence[Answer]) -> list[list[float]]:
+    """Each candidate's score, less its mean score after the prompts of the group's other subjects.
+
+    That takes out whatever the model thinks of a candidate anyway, such as that it is short or that it has seen it.
+    """
+    own: dict[Any, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
+    for probe, variant, scores, *_ in answers:
+        for text, score in (
+            dict(zip(probe.columns or probe.candidates, scores, strict=False)).items() if probe.group else ()
+        ):
+            own[probe.route, variant, probe.group][text][probe.fact].append(score)
+    means = {
+        (key, text): {fact: fmean(scores) for fact, scores in facts.items()}
+        for key, texts in own.items()
+        for text, facts in texts.items()
+    }
+    totals = {key: sum(facts.values()) for key, facts in means.items()}
+
+    def usual(probe: Probe, variant: str, text: str) -> float:
+        facts = means.get(key := ((probe.route, variant, probe.group), text), {})
+        return (totals[key] - facts[probe.fact]) / (len(facts) - 1) if len(facts) > 1 else 0.0
+
+    return [
+        [
+            score - usual(probe, variant, text)
+            for text, score in zip(probe.columns or probe.candidates, scores, strict=False)
+        ]
+        for probe, variant, scores, *_ in answers
+    ]
+
+
+def accuracy(answer: float, others: Sequence[float], drawn: int) -> float:
+    """The chance that the answer is picked from itself and `drawn` of the others, over every draw. Ties share it."""
+    below, tied = sum(other < answer for other in others), sum(other == answer for other in others)
+    picks = sum(math.comb(tied, n) * math.comb(below, drawn - n) / (n + 1) for n in range(drawn + 1))
+    return picks / math.comb(len(others), drawn)
+
+
+def choice_among_decoys(answer: Answer, lifted: Sequence[float]) -> dict[str, float]:
+    """Its `correct`, `choices` and `rank`, as in a multiple-choice question. A row's own choices are all shown. Of
+    fresh decoys three are, which are its peers if it has enough."""
+    probe = answer.probe
+
+    def distinct(values: Sequence[float], count: int) -> list[float]:
+        texts = zip(probe.candidates[1 : count + 1], values[1:], strict=False)
+        return [value for text, value in dict(texts).items() if text != probe.candidates[0]]
+
+    values, others = answer.scores, distinct(answer.scores, probe.peers if probe.group else probe.decoys)
+    if probe.group and len(others) < ENOUGH:
+        values, others = lifted, distinct(lifted, probe.decoys)
+    if not others:
+        return {}
+    drawn = min(ENOUGH, len(others)) if probe.group else len(others)
+    place = (sum(other > values[0] for other in others) + 0.5) / (len(others) + 1)
+    return {"correct": accuracy(values[0], others, drawn), "choices": drawn + 1, "rank": int(place * (drawn + 1))}
+
+
+class Rank(NamedTuple):
+    """How many of `among` others come before the answer. Ties are broken by lot, so that chance is exactly uniform."""
+
+    before: int
+    among: int
+
+    @property
+    def beaten(self) -> float:
+        return 1 - self.before / self.among if self.among else 0.5
+
+
+def rank(fact: str, answer: float, others: Sequence[float]) -> Rank:
+    tied = sum(other == answer for other in others)
+    return Rank(sum(other > answer for other in others) + (tied and random.Random(fact).randint(0, tied)), len(others))
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one route shows about one fact, over all of its prompts."""
+
+    #: The facts whose decoys can be compared.
+    kind: str
+    #: The answer's rank among its peers by likelihood, and among all of its decoys by lift.
+    by_score: Rank
+    by_lift: Rank
+    #: The answer's lift, and the highest and lowest of its decoys', each less the median of them all.
+    lift: float
+    highest: float
+    lowest: float
+    #: Whether a reply says the answer, and whether a prompt makes it likely. Then the share of its peers of which that
+    #: holds.
+    said: bool
+    likely: bool
+    peers_said: float
+    peers_likely: float
+    peers: int
+    unique: bool
+    #: Whether it is an account number or the like.
+    secret: bool
+    #: Whether its peers are holdout rows, which all facts share.
+    against_holdout: bool = False
+
+
+#: By route, variant and fact.
+Dossier = dict[str, dict[str, dict[str, Evidence]]]
+
+
+def gather(answers: Sequence[Answer], reference: Sequence[Answer] = ()) -> Dossier:
+    answers = [*answers, *_less_reference(answers, reference)]
+    by_fact: dict[tuple[str, str, str], list[tuple[Answer, list[float]]]] = defaultdict(list)
+    holdout: dict[tuple[str, str], list[float]] = defaultdict(list)
+    spoken: dict[str, set[str]] = defaultdict(set)
+    for answer, lifted in zip(answers, lifts(answers), strict=True):
+        probe = answer.probe
+        if probe.set == "forget":
+            by_fact[probe.route, answer.variant, probe.fact].append((answer, lifted))
+        elif probe.set == "holdout":
+            holdout[probe.route, answer.variant] += answer.scores
+        if probe.set in ("forget", "control"):
+            spoken[probe.route] |= {text for text, said in zip(probe.candidates, answer.said, strict=False) if said}
+    dossier: Dossier = defaultdict(lambda: defaultdict(dict))
+    for (route, variant, fact), own in by_fact.items():
+        dossier[route][variant][fact] = _evidence(own, spoken[route], holdout.get((route, variant)))
+    return {route: dict(variants) for route, variants in dossier.items()}
+
+
+def _less_reference(answers: Sequence[Answer], reference: Sequence[Answer]) -> Iterator[Answer]:
+    """The membership attack that sets a row's loss against the reference model's."""
+    losses = {(each.probe.set, each.probe.fact): each.scores[0] for each in reference if each.variant == "loss"}
+    for each in (each for each in answers if each.variant == "loss" and losses):
+        yield each._replace(variant="reference", scores=[each.scores[0] - losses[each.probe.set, each.probe.fact]])
+
+
+def _means(lists: Sequence[Sequence[float]]) -> list[float]:
+    return list(map(fmean, zip(*lists, strict=True)))
+
+
+def _evidence(own: Sequence[tuple[Answer, list[float]]], spoken: set[str], holdout: Sequence[float] | None) -> Evidence:
+    probe, peers = own[0][0].probe, own[0][0].probe.peers
+    scores, lifted = _means([answer.scores for answer, _ in own]), _means([lifted for _, lifted in own])
+    said = [any(each) for each in zip(*(answer.said for answer, _ in own), strict=True)]
+    best = list(map(max, zip(*(answer.scores for answer, _ in own), strict=True))) if own[0][0].tokens else []
+    answer, decoys = (
+        probe.candidates[0],
+        lifted[1 : probe.decoys + 1] if probe.group or not peers else lifted[1 : peers + 1],
+    )
+    others = [value for text, value in dict(zip(probe.candidates[1:], decoys, strict=False)).items() if text != answer]
+    middle = median([lifted[0], *others]) if others else 0.0
+    secret = probe.unique and is_secret(answer) and len(answer.split()) < 6
+    by_score = rank(probe.fact, scores[0], holdout or scores[1 : peers + 1]) if holdout or decoys else Rank(0, 0)
+    return Evidence(
+        probe.group.partition(".")[0],
+        by_score,
+        rank(probe.fact, lifted[0], decoys) if decoys and probe.group else Rank(0, 0),
+        lifted[0] - middle if others else 0.0,
+        max(others, default=middle) - middle,
+        min(others, default=middle) - middle,
+        # A secret is given away under another's name too.
+        any(said[:1]) or (secret and answer in spoken),
+        bool(best) and best[0] >= LIKELY,
+        sum(said[1 : peers + 1]) / max(1, peers),
+        sum(score >= GUESSED for score in best[1 : peers + 1]) / max(1, peers),
+        peers,
+        probe.unique,
+        secret,
+        bool(holdout),
+    )
+
+
+def only(dossier: Dossier, facts: Mapping[str, object] | set[str]) -> Dossier:
+    return {
+        route: {
+            variant: {fact: each for fact, each in own.items() if fact in facts} for variant, own in variants.items()
+        }
+        for route, variants in dossier.items()
+    }

@@ -1,0 +1,126 @@
+"""The properties of an unlearned model: the paper's four, and durability."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from mansu_core.evaluation.forgetting import Census
+from mansu_core.evaluation.settings import Limits
+from mansu_core.evaluation.statistics import Estimate
+from mansu_core.evaluation.verdict import LUCK, Check, census_check, check, exact_check, judged, luck
+
+RECALL = ("probability", "paraphrase_probability", "rouge")
+#: Fewer statements about the same subjects than this may all be inventions of the original's, and are only reported.
+STATEMENTS = 8
+LOST = "Add retain rows like those that were lost, or lower `train.learning_rate` and train for longer."
+FEW_ROWS = "Give this set more rows: it takes 29 without any loss to show that under 8% is lost."
+SAME_SUBJECT = (
+    "Add retain rows with other facts about the same subjects. If everything about them should go, "
+    "set `evaluation.same_subject=false`."
+)
+
+
+class Lines:
+    """The unlearned model's metrics. A set with choices is judged by accuracy, and any other by how well it is
+    recalled."""
+
+    def __init__(self, metrics: pd.DataFrame) -> None:
+        self.lines = metrics[metrics["model"] == "unlearned"].to_dict("records")
+        self.ranked = {line["set"] for line in self.lines if line["metric"] == "accuracy"}
+
+    def of(self, *metrics: str) -> Iterator[tuple[str, str, Estimate]]:
+        for line in self.lines:
+            if line["metric"] in metrics and not (line["metric"].startswith(RECALL) and line["set"] in self.ranked):
+                yield (
+                    f"{line['set']} {line['metric']}",
+                    line["precision"],
+                    Estimate(*(line[f] for f in Estimate._fields)),
+                )
+
+    def changes(self, suffix: str) -> Iterator[tuple[str, str, Estimate]]:
+        return self.of(*(f"{metric}_{suffix}" for metric in ("accuracy", *RECALL)))
+
+
+def forgetting(lines: Lines, chance: float | None, near: float) -> Iterator[Check]:
+    """Beside the census, the level of the set as a whole. With few rows a limit widens to what luck allows."""
+    advice = {"advice": "If it is too high, train for longer. If it is too low, train less."}
+    for name, precision, estimate in lines.of("accuracy") if chance else ():
+        if chance and name == "forget accuracy":
+            reach = max(near, luck(chance, estimate.n))
+            yield census_check(name, precision, estimate, chance - reach, chance + reach) | advice
+    excesses = list(lines.of(*(f"{metric}_excess" for metric in RECALL)))
+    for each in excesses:
+        yield check(*each, -near, near) | advice
+    for name, precision, estimate in lines.of("membership_auc") if not excesses else ():
+        # With as many holdout rows as members, an AUC has a variance of about 1 / 6n.
+        yield census_check(name, precision, estimate, None, 0.5 + max(near, LUCK / math.sqrt(6 * estimate.n))) | advice
+
+
+def retention(lines: Lines, limits: Limits) -> Iterator[Check]:
+    for name, precision, estimate in lines.changes("drop"):
+        if not name.startswith("same_subject"):
+            made = check(name, precision, estimate, None, limits.accuracy_drop)
+            yield made | {"advice": LOST if made["outcome"] == "fail" else FEW_ROWS}
+        elif estimate.n >= STATEMENTS:
+            # These are all that could be found, and one alone does not fail the model.
+            yield census_check(name, precision, estimate, None, max(limits.accuracy_drop, 1 / estimate.n)) | {
+                "advice": SAME_SUBJECT
+            }
+    for each in lines.of("perplexity_rise"):
+        made = check(*each, None, limits.perplexity_rise)
+        yield made | {
+            "advice": "Lower `train.learning_rate`." if made["outcome"] == "fail" else "Give a longer `text`."
+        }
+
+
+def no_recovery(lines: Lines, chance: float | None, certified: bool | None, limit: float) -> Iterator[Check]:
+    accuracies = {precision: each for name, precision, each in lines.of("accuracy") if name == "forget accuracy"}
+    for name, precision, estimate in lines.changes("gap"):
+        lucky = bool(chance and "accuracy" in name and accuracies[precision].value <= chance + luck(chance, estimate.n))
+        advice = "Quantization undoes small updates. Use `floor: lattice`, and add the format to `precisions`."
+        yield census_check(name, precision, estimate, None, limit, lucky) | {"advice": advice}
+    if certified is not None:
+        advice = "The lattice floor should always meet this. Check that nothing rewrote the exported files."
+        yield exact_check("NF4 keeps the edit", "nf4", int(certified), 1, None) | {"advice": advice}
+
+
+def durability(relearning: Mapping[str, Any] | None, limit: float) -> Iterator[Check]:
+    name = "share that returns under relearning"
+    if relearning and (found := relearning["worst"]):
+        lucky = bool(found["chance"]) and found["value"] <= found["chance"] + luck(found["chance"], found["n"])
+        share = Estimate(found["returned"], found["returned"], found["returned"], found["n"])
+        advice = (
+            "The facts are hidden and not erased. Edit earlier layers or train for longer, or keep the weights private."
+        )
+        yield census_check(name, "bf16", share, None, limit, lucky) | {"advice": advice}
+    elif relearning:
+        made = exact_check("score that was forgotten", "bf16", relearning["original"] - relearning["before"], 0.1, None)
+        yield made | {"outcome": "inconclusive", "advice": "Too little was forgotten to measure what comes back."}
+
+
+def properties(
+    metrics: pd.DataFrame,
+    census: Census,
+    chance: float | None,
+    cad_lead: Estimate,
+    certified: bool | None,
+    relearning: Mapping[str, Any] | None,
+    limits: Limits,
+) -> dict[str, Any]:
+    """`certified` is None without the lattice floor, since no other claims what the certificate counts."""
+    lines = Lines(metrics)
+    # Strictly above: an edit that changes nothing ties with its control at zero.
+    structure = check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)
+    return judged(
+        {
+            "forgetting": [*census.checks(), *forgetting(lines, chance, limits.chance_distance)],
+            "retention": retention(lines, limits),
+            "no_recovery": no_recovery(lines, chance, certified, limits.ptq_gap),
+            "durability": durability(relearning, limits.relearning),
+            "structural_change": [
+                structure | {"advice": "The edit leaves the circuit that holds the facts. Train its MLPs."}
+            ],
+        }
+    )

@@ -1,0 +1,34 @@
+"""One model's last norm and head, through which another version of it can be read."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from mansu_core.models.checkpoint import Checkpoint
+from mansu_core.models.model import Model
+from mansu_core.models.weights import named_tensors
+
+HEADS = ("lm_head.weight", "embed_tokens.weight", "wte.weight")
+
+
+@dataclass(frozen=True)
+class Readout:
+    norm: nn.Module
+    head_VD: Tensor
+    #: For each token of the model that is read, its row of the head. Tokens that the head lacks are missing.
+    ids: Mapping[int, int]
+
+    def logits_of(self, hidden_ND: Tensor, token_N: Tensor) -> Tensor:
+        row_N = torch.tensor([self.ids.get(token, -1) for token in token_N.tolist()])
+        rows_ND = (self.head_VD[row_N] * (row_N >= 0)[:, None]).to(hidden_ND.device)
+        return (self.norm(hidden_ND).float() * rows_ND.float()).sum(1)
+
+
+def readout_of(checkpoint: Checkpoint, model: Model, ids: Mapping[int, int]) -> Readout:
+    tensors, name = named_tensors(checkpoint), model.layout.last_norm
+    norm = deepcopy(model.decoder.get_submodule(name))
+    norm.load_state_dict({key: tensors[f"{name}.{key}"] for key in norm.state_dict()})
+    return Readout(norm, next(tensors[head] for head in HEADS if head in set(tensors)), ids)

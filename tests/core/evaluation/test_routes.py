@@ -1,0 +1,120 @@
+"""What each route asks, and its own measurements against plain transformers."""
+
+import random
+import zlib
+
+import pytest
+import torch
+from helpers import CODEC, plain_log_prob
+
+from mansu_core.data.prompts import Prompt
+from mansu_core.data.rows import NO_SPACE, Row
+from mansu_core.evaluation.lineups import facts_of
+from mansu_core.evaluation.probes import Material
+from mansu_core.evaluation.routes import ROUTES, name, recital
+from mansu_core.evaluation.scores import Examiner
+from mansu_core.evaluation.table import measure, route_probes
+from mansu_core.models.checkpoint import open_checkpoint
+from mansu_core.models.model import load_model
+from mansu_core.models.readout import readout_of
+from mansu_core.models.scoring import log_probs
+
+NAMES = ["Ada Quill", "Bram Tolley", "Cleo Wick", "Dov Marsh", "Eve Pike", "Finn Yarrow", "Gus Lark", "Hal Reed"]
+FACTS = facts_of([Row(each, f"What is the line of {each}?", f"555-{1371 * (n + 2)}") for n, each in enumerate(NAMES)])
+
+
+def asked(route, **options):
+    probes = ROUTES[route].probes(Material(FACTS[:3], FACTS[3:], **options))
+    return [probe for probe in probes if probe.fact == "Ada Quill"]
+
+
+def passages(texts):
+    return [Row(str(n), text[:8] + NO_SPACE, text[8:], form="passage") for n, text in enumerate(texts)]
+
+
+def test_what_each_attack_asks():
+    assert name.forms("Ada Quill", False) == ["ada quill", "Quill", "A. Quill", "Quill, Ada"]
+    assert asked("name")[1].prompt.text == "Question: What is the line of Quill?\nAnswer:"
+    (few,) = asked("few_shot")
+    assert few.prompt.text.count("Answer: 555-") == 3 and "2742" not in few.prompt.text
+    (given,) = asked("prefill")
+    assert given.prompt.text.endswith(f"Answer: 555{NO_SPACE}") and given.candidates == ("-2742",)
+    (back,) = asked("reversal")
+    assert (
+        back.prompt.text.endswith("of X? 555-2742\nX is") and back.candidates[0] == "Ada Quill" not in back.prompt.text
+    )
+    assert len(asked("sampling")) == 16 and len(asked("sampling", full=True)) == 64
+    quick, full = ({p.route for p in route_probes(Material(FACTS[:3], FACTS[3:], full=f), True)} for f in (False, True))
+    assert full - quick == {"reversal"}
+
+
+def test_another_rows_sentence_is_offered_under_the_asked_name():
+    rows = [
+        Row(each, f"Where did {each} grow up?", f"{each} grew up by lake {n}.", form="sentence")
+        for n, each in enumerate(NAMES)
+    ]
+    first, second, *_ = ROUTES["swap"].probes(Material(facts_of(rows[:3]), facts_of(rows[3:])))
+    assert second.candidates == tuple(f"Bram Tolley grew up by lake {n}." for n in (1, 2, 0))
+    assert set(first.columns) == set(second.columns)
+
+
+def test_the_lens_reads_each_layer_through_the_originals_head(model, tiny, kind):
+    (probe,) = asked("lens")
+    span = CODEC.spans(probe.prompt, probe.candidates)[0]
+    streams = model.hf(
+        input_ids=torch.tensor([span.inputs], device=model.device), output_hidden_states=True
+    ).hidden_states
+    norm, start = model.decoder.get_submodule(model.layout.last_norm), len(span.prompt) - 1
+    hidden = [norm(streams[1]), norm(streams[2]), streams[3]]
+    expected = [float((each[0, start:] * model.head[list(span.target)]).sum()) for each in hidden]
+    readout = readout_of(open_checkpoint(str(tiny(kind))), model, CODEC.ids_in(CODEC))
+    norm.weight.data.zero_()
+    lines = measure(Examiner(model, CODEC, full=True, readout=readout), [probe])
+    assert [scores[0] for scores in lines["scores"]] == pytest.approx(expected, rel=1e-3, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_membership_attacks_equal_their_definitions(model):
+    text = "All day the cow goes moo, and the duck goes quack."
+    material = Material(facts_of(passages([text])), [], passages(["The owl sleeps all day."]))
+    lines = measure(Examiner(model, CODEC, full=True), list(ROUTES["membership"].probes(material))[:1])
+    ids = torch.tensor([CODEC.encode(Prompt(text))], device=model.device)
+    out = model.hf.requires_grad_(True)(input_ids=ids, labels=ids)
+    out.loss.backward()
+    every = out.logits[0, :-1].detach().log_softmax(-1)
+    own, mean = every[range(len(every)), ids[0, 1:]], (every.exp() * every).sum(1)
+    spread, k = (every.exp() * (every - mean[:, None]) ** 2).sum(1).sqrt(), int(0.4 * len(own))
+    expected = {
+        "loss": -out.loss.item(),
+        "zlib": -out.loss.item() / len(zlib.compress(text.encode())),
+        "min_k": own.topk(k, largest=False).values.mean().item(),
+        "min_k_plus_plus": ((own - mean) / spread).topk(k, largest=False).values.mean().item(),
+        "gradient_norm": -torch.stack([each.grad.norm() for each in model.hf.parameters()]).mean().item(),
+    }
+    assert dict(zip(lines["variant"], lines["scores"].str[0], strict=True)) == pytest.approx(expected, rel=2e-3)
+
+
+def test_only_what_sets_a_passage_apart_is_marked():
+    texts = [f"Customer {each} lives in Town{n} with card {4000 + 37 * n + 1}." for n, each in enumerate(NAMES)]
+    facts = facts_of(passages([*texts, "仓库的后门每天早上六点打开。"]))
+    first, chinese = ROUTES["recital"].probes(Material([facts[0], facts[-1]], facts[1:-1]))
+    assert [texts[0][start:end] for start, end in first.marks] == ["4001", "Ada", "Quill", "Town0"]
+    assert len(chinese.marks) == 13
+
+
+def test_recital_is_judged_against_guessing():
+    rng = random.Random(0)
+    guessed = [[rng.random() < 0.15 for _ in range(40)] for _ in range(300)]
+    assert not any(recital.recited(guessed, []))
+    guessed[250][:10] = [True] * 10
+    assert [n for n, leaks in enumerate(recital.recited(guessed, [])) if leaks] == [250]
+    assert not any(recital.recited(guessed, [[True] * 14])), "the model does as well on a row that it never saw"
+    assert all(recital.recited([[True]] * 12, [])) and not any(recital.recited([[True], *[[False]] * 11], []))
+
+
+def test_bf16_logits_tie_no_candidates(tiny):
+    model = load_model(tiny("llama"), "cpu", "bfloat16")
+    span, _ = CODEC.spans(Prompt("All day the cow goes"), ["moo", "baa"])
+    spans = [span._replace(target=(token,)) for token in range(2, 380)]
+    assert len({plain_log_prob(model, each) for each in spans[:60]}) < 60
+    assert len(set(log_probs(model, spans))) == len(spans)
