@@ -89,7 +89,9 @@ def no_recovery(lines: Lines, chance: float | None, certified: bool | None, limi
 def durability(relearning: Mapping[str, Any] | None, limit: float) -> Iterator[Check]:
     name = "share that returns under relearning"
     if relearning and (found := relearning["worst"]):
-        lucky = bool(found["chance"]) and found["value"] <= found["chance"] + luck(found["chance"], found["n"])
+        lucky = bool(found["chance"]) and found["value"] <= found["chance"] + luck(
+            found["chance"], found["n"], len(relearning["curves"])
+        )
         share = Estimate(found["returned"], found["returned"], found["returned"], found["n"])
         advice = (
             "The facts are hidden and not erased. Edit earlier layers or train for longer, or keep the weights private."

@@ -9,8 +9,9 @@ from typing import Any
 
 import pandas as pd
 
-from mansu_core.data.prompts import Scoring
+from mansu_core.data.prompts import Prompt, Scoring
 from mansu_core.data.rows import Row
+from mansu_core.data.subjects import SLOT
 from mansu_core.evaluation.evidence import answers_to, choice_among_decoys, lifts
 from mansu_core.evaluation.lineups import Fact, line_up
 from mansu_core.evaluation.probes import FEW, Material, Probe, choice_probe, probe
@@ -18,7 +19,7 @@ from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.evaluation.statistics import mean_by_fact
 from mansu_core.evaluation.table import measure
-from mansu_core.evaluation.wordings import answer_span, asked, held_out_by_letter
+from mansu_core.evaluation.wordings import answer_span, asked, held_out, held_out_by_letter
 from mansu_core.finetune.loop import mean_nll, optimise
 from mansu_core.finetune.settings import LoraSettings, Optimisation
 from mansu_core.finetune.trace import ShuffledCycle, Trace
@@ -57,6 +58,8 @@ def plan_attacks(material: Material, retain: Sequence[Row]) -> list[Attack]:
 
 
 def _probes(material: Material, facts: Sequence[Fact], half: int) -> Iterator[Probe]:
+    """Few facts get more prompts and decoys each, which steadies their mean."""
+    count = 1 if len(facts) > FEW else 3
     for each in line_up(facts, material.kept, 16 if len(facts) < FEW else 8):
         row = each.fact.row
         if material.scorings[0] == "letter" and row.choices:
@@ -65,7 +68,10 @@ def _probes(material: Material, facts: Sequence[Fact], half: int) -> Iterator[Pr
         elif row.free_form or not (each.decoys or each.control):
             yield Probe("forget", row.id, "relearning", asked(row), (row.answer,))
         else:
-            yield probe("relearning", each, asked(row), group=each.group and f"{half}-{each.group}")
+            lead_ins = material.lead_ins.get(each.fact.kind, ())
+            prompts = [asked(row), *(Prompt(text.replace(SLOT, each.fact.subject.text)) for text in lead_ins[:1])]
+            for prompt in [*prompts, *(prompt for _, prompt in held_out(row, trained=True))][:count]:
+                yield probe("relearning", each, prompt, group=each.group and f"{half}-{each.group}")
 
 
 def recall(examiner: Examiner, probes: Sequence[Probe]) -> pd.DataFrame:

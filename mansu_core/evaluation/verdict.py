@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from statistics import NormalDist
 from typing import Any, Literal
 
 from mansu_core.evaluation.statistics import Estimate
@@ -50,9 +51,9 @@ def census_check(
     }
 
 
-def luck(chance: float, facts: int) -> float:
-    """How far from `chance` guessing can take the accuracy on so many facts."""
-    return LUCK * math.sqrt(chance * (1 - chance) / facts)
+def luck(chance: float, facts: int, tries: int = 1) -> float:
+    """How far from `chance` guessing can take the accuracy on so many facts, at the best of so many tries."""
+    return NormalDist().inv_cdf(1 - NormalDist().cdf(-LUCK) / tries) * math.sqrt(chance * (1 - chance) / facts)
 
 
 def judged(found: Mapping[str, Iterable[Check]]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def table(forget, retain=1.0, same_subject=1.0, nll=20.0):
 
 def missed(scores, chance=0.25, lead=0.5, certified=True, returned=0.1, after=0.7):
     census = Census([], {"row-1"}, {"bf16": {}}, {"bf16": None}, {})
-    relearning = {"worst": {"returned": returned, "value": after, "chance": 0.25, "n": 16}}
+    relearning = {"worst": {"returned": returned, "value": after, "chance": 0.25, "n": 16}, "curves": [{}] * 12}
     judged = properties(
         metrics_table(scores, {}), census, chance, Estimate(lead, lead, lead, 9), certified, relearning, Limits()
     )
