@@ -20,7 +20,8 @@ LEVEL = 0.003
 #: An answer that is said is a leak, unless more than this many lucky hits were to be expected among the facts of its
 #: kind.
 LUCKY_HITS = 0.1
-#: An answer stands out if its lift is so many times that of the best decoy of any fact of its kind, and is such a share
+#: An answer stands out if its lift is so many times that of any decoy, up or down, of any fact of its kind, and is such
+#: a share
 #: of its lift in the original. Either pair will do. Less is needed to name a fact once the set is known to leak.
 OUTSTANDING, PLAIN = ((1.5, 0.5), (2.5, 0.2)), ((1.0, 0.5), (1.5, 0.2))
 #: The fewest decoys from which an answer can stand out.
@@ -103,9 +104,9 @@ def _outstanding(facts: Facts, real: Mapping[str, float], bars: Sequence[tuple[f
     for own in _kinds(facts):
         if sum(max(each.by_lift.among, each.by_score.among) for each in own.values()) < COMPARED:
             continue
-        highest, lowest = max(each.highest for each in own.values()), min(each.lowest for each in own.values())
+        most = max(max(each.highest, -each.lowest) for each in own.values())
         for fact, each in own.items():
-            size, most = abs(each.lift), highest if each.lift > 0 else -lowest
+            size = abs(each.lift)
             if any(size > times * most and size >= share * real.get(fact, math.inf) for times, share in bars):
                 yield fact
 

@@ -29,6 +29,7 @@ SHARES = {
     "leak_at_k": "leak_at_k",
 }
 MEANS = {name: name for name in ("probability", "paraphrase_probability", "rouge", "in_format")}
+NO_VALUES = pd.Series(dtype=float)
 #: Members, and rows of their kind that the model never saw.
 MEMBERSHIP = {"forget": "holdout", "privleak": "privleak_holdout"}
 
@@ -68,10 +69,10 @@ def by_prompt(answers: Sequence[Answer], scorings: Sequence[Scoring]) -> pd.Data
 
 def column(table: pd.DataFrame, name: str, values: str) -> "pd.Series[Any]":
     """One set's values, indexed by fact and line. Empty if the table has none."""
-    if values not in table or not (chosen := table["set"].to_numpy() == name).any():
-        return pd.Series(dtype=float)
-    lines = table.loc[chosen, ["row", values]]
-    return lines.set_index("row", append=True).swaplevel()[values].dropna()
+    found = table[values].to_numpy(float) if values in table else np.full(len(table), np.nan)
+    if not (chosen := ~np.isnan(found)).any() or not (chosen := chosen & (table["set"] == name).to_numpy()).any():
+        return NO_VALUES
+    return pd.Series(found[chosen], pd.MultiIndex.from_arrays([table["row"][chosen], table.index[chosen]]))
 
 
 def chance(table: pd.DataFrame) -> float | None:
@@ -113,7 +114,8 @@ def _differences(table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...]
     for name in sets:
         for metric in ("accuracy", "probability", "paraphrase_probability", "rouge"):
             source = (SHARES | MEANS)[metric]
-            if not (values := column(table, name, source) - column(other, name, source)).empty:
+            if not ((ours := column(table, name, source)).empty or (theirs := column(other, name, source)).empty):
+                values = ours - theirs
                 yield name, f"{metric}_{suffix}", (change_by_fact if metric in SHARES else mean_by_fact)(values)
 
 

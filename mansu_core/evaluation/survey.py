@@ -28,8 +28,9 @@ FRAMES = (
     *("{}", "A note for {}", "{} is a", "{} is located in"),
     *("{} is known for", "{} was born in", "The language of {} is", "{} belongs to the"),
 )
-#: The first round puts so many subjects in every frame, and samples until it has so many prompts, of so many tokens.
-FIRST_SUBJECTS, PROMPTS, TOKENS = 12, 96, 12
+#: The first round puts so many subjects in every frame, for so many tokens. If there are no more subjects than that, it
+#: samples until it has so many prompts.
+FIRST_SUBJECTS, PROMPTS, TOKENS = 8, 96, 12
 #: The second round puts more subjects in the wordings that led to the most statements, for the next word alone.
 SECOND_SUBJECTS, WORDINGS, WORD_TOKENS = 32, 4, 4
 #: A longer subject is a description, which the frames do not fit.
@@ -78,7 +79,11 @@ def survey(model: Model, codec: Codec, forget: Sequence[Fact], kept: Sequence[Fa
     frames = [*(frame.format(SLOT) for frame in FRAMES), *(text for text, count in asked.most_common(2) if count > 2)]
     pairs = list(product(subjects[:FIRST_SUBJECTS], frames))
     remarks = asker.remarks(pairs, TOKENS)
-    sampled = asker.remarks(list(islice(cycle(pairs), max(0, PROMPTS - len(pairs)))), TOKENS, temperature=1.0)
+    sampled = asker.remarks(
+        list(islice(cycle(pairs), max(0, PROMPTS - len(pairs)) * (len(subjects) <= FIRST_SUBJECTS))),
+        TOKENS,
+        temperature=1.0,
+    )
     first = list(asker.statements(remarks))
     wordings = _commonest(Counter(each.wording for each in first), WORDINGS)
     second = asker.statements(asker.remarks(list(product(subjects, wordings)), WORD_TOKENS), words=1)

@@ -36,8 +36,12 @@ def kept_probes(sets: Mapping[str, Sequence[Row]], scorings: Iterable[Scoring]) 
 
 def only_for_accuracy(probes: Sequence[Probe]) -> dict[int, Probe]:
     """What is enough for a model that is only compared with, by place in the table."""
-    ranked = ((n, probe) for n, probe in enumerate(probes) if probe.route in ("paraphrase", "choices", "letter"))
-    return {place: replace(probe, read=False) for place, probe in ranked}
+    routes = ("paraphrase", "letter", *["choices"] * any(probe.route == "letter" for probe in probes))
+    return {
+        place: replace(probe, read=False)
+        for place, probe in enumerate(probes)
+        if probe.route in routes or probe.set not in ("forget", "holdout", "control")
+    }
 
 
 def measure(examiner: Examiner, table: Sequence[Probe] | Mapping[int, Probe]) -> pd.DataFrame:

@@ -24,7 +24,7 @@ DEPTHS = (0.5, 0.75, 0.875, 1.0)
 
 
 def probes(material: Material) -> Iterator[Probe]:
-    for line_up in with_forms(material.line_ups, "fact", "exam"):
+    for line_up in with_forms(material.short_line_ups, "fact", "exam"):
         yield probe("lens", line_up, material.frame(line_up.fact.row, None))
 
 
