@@ -12,11 +12,12 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 from unittest.mock import patch
 
 import torch
 from ratios import Line, at_most, run_sections
-from running import HERE, Report, measured
+from running import HERE, measured
 from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
@@ -24,8 +25,14 @@ from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
 RELEASE = "77e03f2"
 
 
-def seconds(report: Report) -> float:
-    return float(sum(step["seconds"] for step in report["steps"]))
+def seconds(name: str, **settings: Any) -> float:
+    """The processor time of an audit's steps, from an empty store."""
+    with tempfile.TemporaryDirectory() as store:
+        report = measured("audit", name, **settings, store=store)
+        if ("facts" in report) == ("release" in name):
+            sys.exit("The wrong version of mansu ran.")
+        manifests = (Path(store, "steps", step["key"], "manifest.json") for step in report["steps"])
+        return float(sum(json.loads(path.read_text())["processor_seconds"] for path in manifests))
 
 
 def against_the_release() -> Iterator[Line]:
@@ -36,13 +43,11 @@ def against_the_release() -> Iterator[Line]:
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         for name, installed in (("flows", "mansu"), ("tasks", "mansu_tasks")):
             Path(folder, name).rename(Path(folder, installed))
-        ours = measured("audit", "audit", **settings, store=Path(folder, "ours"))
+        ours = seconds("audit", **settings)
         with patch.dict(os.environ, PYTHONPATH=folder, PYTHONSAFEPATH="1"):
-            theirs = measured("audit", "audit-release", **settings, store=Path(folder, "theirs"))
-    if "facts" in theirs:
-        sys.exit("The release's code was not the one that ran.")
-    detail = f"{seconds(ours):.0f} s against {seconds(theirs):.0f} s, on the demo's rows."
-    yield at_most("the default audit against release 0.1.0's", seconds(ours) / seconds(theirs), 1.25, detail)
+            theirs = seconds("audit-release", **settings)
+    detail = f"{ours:.0f} s against {theirs:.0f} s of processor time, on the demo's rows."
+    yield at_most("the default audit against release 0.1.0's", ours / theirs, 1.25, detail)
 
 
 def by_facts() -> Iterator[Line]:
@@ -70,11 +75,11 @@ def by_facts() -> Iterator[Line]:
             (path := Path(folder, f"{count}.jsonl")).write_text("\n".join(lines))
             return path
 
-        settings = {name: Path(folder, name) for name in ("base", "model", "store")} | {"retain": rows(40)}
+        settings = {name: Path(folder, name) for name in ("base", "model")} | {"retain": rows(40)}
         quick = {"precisions": "nf4", "evaluation.require_known": False, "evaluation.max_new_tokens": 2}
-        few, many = (measured("audit", f"audit-{n}", **settings, **quick, forget=rows(n)) for n in (500, 5000))
-    detail = f"{seconds(many):.0f} s for 5,000 facts against {seconds(few):.0f} s for 500, on a tiny model."
-    yield at_most("an audit's time with ten times the facts", seconds(many) / seconds(few), 10, detail)
+        few, many = (seconds(f"audit-{n}", **settings, **quick, forget=rows(n)) for n in (500, 5000))
+    detail = f"{many:.0f} s for 5,000 facts against {few:.0f} s for 500, on a tiny model."
+    yield at_most("an audit's time with ten times the facts", many / few, 10, detail)
 
 
 if __name__ == "__main__":
