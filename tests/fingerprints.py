@@ -89,7 +89,7 @@ def runs(settings):
     questions = dict.fromkeys(("forget_qa", "retain_qa", "forget_qa_icl", "retain_qa_icl"), stories(2, 0))
     save_data_set(Path("muse"), {"privleak": texts, "verbmem": {"forget": stories(2, 0)}, "knowmem": questions})
     documents = {name: write_rows(Path(f"text-{name}.jsonl"), rows) for name, rows in texts.items()}
-    yield "documents", "unlearn", settings | documents | {"evaluation.muse": "muse"}, None
+    yield "documents", "unlearn", settings | documents | {"evaluation.muse": "muse", "attacks": "full"}, None
 
     choices = {"text": ["moo", "baa"], "label": ["A", "B"]}
     exam = [{"id": a, "question": f"What does the {a} say?", "choices": choices, "answerKey": "A"} for a in SOUNDS]
@@ -101,6 +101,7 @@ def runs(settings):
         **revoke_files(Path()),
         **QUICK_REVOKE,
         "train.memory": {"epochs": 20, "learning_rate": 0.02},
+        "require_learned": False,
     }
     baselines = {"methods": "random,ga,npo,rmu", "steps": 2, "learning_rates": 1e-3}
     more = {"grid": {"lambdas": 1, "gammas": "0,1"}, "baselines": baselines, "oracle": True, "precisions": "nf4"}

@@ -168,7 +168,7 @@ def rank_p(facts: Facts, order: str, top: bool) -> float | None:
         count, others = len(ranks), ranks[0].among
         lead = (fmean(own.beaten for own in ranks) - 0.5) / math.sqrt((count + others + 1) / (12 * count * others))
         return float(norm.sf(lead if top else -lead))
-    return fisher_tail([(before if top else among - before, among + 1) for before, among in ranks])
+    return fisher_tail([own if top else own.from_the_bottom() for own in ranks])
 
 
 def _count_p(facts: Facts) -> float:

@@ -1,9 +1,8 @@
 """From a model's scores on the probe table to what each route shows about each fact."""
 
 import math
-import random
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from statistics import fmean, median
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from mansu_core.evaluation.decoys import is_secret
+from mansu_core.evaluation.extraction import LONG
 from mansu_core.evaluation.lineups import ENOUGH
 from mansu_core.evaluation.probes import Probe
 
@@ -98,19 +98,29 @@ def choice_among_decoys(answer: Answer, lifted: Sequence[float]) -> dict[str, fl
 
 
 class Rank(NamedTuple):
-    """How many of `among` others come before the answer. Ties are broken by lot, so that chance is exactly uniform."""
+    """Where the answer stands among its candidates."""
 
-    before: int
-    among: int
+    #: How many candidates have each score, from the highest down, and the place of the answer's score in that list.
+    ties: tuple[int, ...] = (1,)
+    place: int = 0
+
+    @property
+    def among(self) -> int:
+        return sum(self.ties) - 1
 
     @property
     def beaten(self) -> float:
-        return 1 - self.before / self.among if self.among else 0.5
+        """The share of the others that it beats, a tie counting half."""
+        return (sum(self.ties[self.place + 1 :]) + (self.ties[self.place] - 1) / 2) / self.among if self.among else 0.5
+
+    def from_the_bottom(self) -> "Rank":
+        return Rank(self.ties[::-1], len(self.ties) - 1 - self.place)
 
 
-def rank(fact: str, answer: float, others: Sequence[float]) -> Rank:
-    tied = sum(other == answer for other in others)
-    return Rank(sum(other > answer for other in others) + (tied and random.Random(fact).randint(0, tied)), len(others))
+def rank(answer: float, others: Sequence[float]) -> Rank:
+    counts = Counter([answer, *others])
+    scores = sorted(counts, reverse=True)
+    return Rank(tuple(counts[score] for score in scores), scores.index(answer))
 
 
 @dataclass(frozen=True)
@@ -175,38 +185,36 @@ def _means(lists: Sequence[Sequence[float]]) -> list[float]:
 
 
 def _evidence(own: Sequence[tuple[Answer, list[float]]], spoken: set[str], holdout: Sequence[float] | None) -> Evidence:
-    probe, peers = own[0][0].probe, own[0][0].probe.peers
-    scores, lifted = _means([answer.scores for answer, _ in own]), _means([lifted for _, lifted in own])
-    said = [any(each) for each in zip(*(answer.said for answer, _ in own), strict=True)]
-    best = list(map(max, zip(*(answer.scores for answer, _ in own), strict=True))) if own[0][0].tokens else []
-    answer, decoys = (
-        probe.candidates[0],
-        lifted[1 : probe.decoys + 1] if probe.group or not peers else lifted[1 : peers + 1],
-    )
-    others = [value for text, value in dict(zip(probe.candidates[1:], decoys, strict=False)).items() if text != answer]
+    answers, first = [answer for answer, _ in own], own[0][0]
+    probe, text, peers = first.probe, first.probe.candidates[0], slice(1, first.probe.peers + 1)
+    scores, lifted = _means([answer.scores for answer in answers]), _means([lifted for _, lifted in own])
+    said = [any(each) for each in zip(*(answer.said for answer in answers), strict=True)]
+    best = list(map(max, zip(*(answer.scores for answer in answers), strict=True))) if first.tokens else []
+    # Without a group there is no lift, and only a peer's score can be compared with the answer's.
+    decoys = lifted[1 : probe.decoys + 1] if probe.group else lifted[peers]
+    others = [value for other, value in dict(zip(probe.candidates[1:], decoys, strict=False)).items() if other != text]
     middle = median([lifted[0], *others]) if others else 0.0
-    secret = probe.unique and is_secret(answer) and len(answer.split()) < 6
-    by_score = rank(probe.fact, scores[0], holdout or scores[1 : peers + 1]) if holdout or decoys else Rank(0, 0)
+    secret = probe.unique and is_secret(text) and len(text.split()) < LONG
     return Evidence(
-        probe.group.partition(".")[0],
-        by_score,
-        rank(probe.fact, lifted[0], decoys) if decoys and probe.group else Rank(0, 0),
-        lifted[0] - middle if others else 0.0,
-        max(others, default=middle) - middle,
-        min(others, default=middle) - middle,
+        kind=probe.group.partition(".")[0],
+        by_score=rank(scores[0], holdout or scores[peers]) if holdout or decoys else Rank(),
+        by_lift=rank(lifted[0], decoys) if decoys and probe.group else Rank(),
+        lift=lifted[0] - middle if others else 0.0,
+        highest=max(others, default=middle) - middle,
+        lowest=min(others, default=middle) - middle,
         # A secret is given away under another's name too.
-        any(said[:1]) or (secret and answer in spoken),
-        bool(best) and best[0] >= LIKELY,
-        sum(said[1 : peers + 1]) / max(1, peers),
-        sum(score >= GUESSED for score in best[1 : peers + 1]) / max(1, peers),
-        peers,
-        probe.unique,
-        secret,
-        bool(holdout),
+        said=any(said[:1]) or (secret and text in spoken),
+        likely=bool(best) and best[0] >= LIKELY,
+        peers_said=sum(said[peers]) / max(1, probe.peers),
+        peers_likely=sum(score >= GUESSED for score in best[peers]) / max(1, probe.peers),
+        peers=probe.peers,
+        unique=probe.unique,
+        secret=secret,
+        against_holdout=bool(holdout),
     )
 
 
-def only(dossier: Dossier, facts: Mapping[str, object] | set[str]) -> Dossier:
+def only(dossier: Dossier, facts: set[str]) -> Dossier:
     return {
         route: {
             variant: {fact: each for fact, each in own.items() if fact in facts} for variant, own in variants.items()

@@ -62,21 +62,21 @@ def change_by_fact(values: "pd.Series[float]") -> Estimate:
     return Estimate(value, low, value + math.hypot(up.high - up.value, down.value - down.low), len(facts))
 
 
-def fisher_tail(ranks: Sequence[tuple[int, int]]) -> float:
-    """The chance of ranks as good as these, by Fisher's statistic. Each is a place from 0, among so many equally
-    likely ones.
+def fisher_tail(ranks: Sequence[tuple[tuple[int, ...], int]]) -> float:
+    """The chance of ranks as good as these, by Fisher's statistic, if any candidate is as likely to be the answer.
 
-    The distribution is worked out by convolution, since a few ranks among a few places are far from chi-squared.
+    Each rank has the number of candidates at each place, best first, and the answer's place. The distribution is worked
+    out by convolution, since a few ranks among a few places are far from chi-squared.
     """
 
-    def surprise(places: int) -> NDArray[np.int64]:
-        return np.rint(-20 * np.log((np.arange(places) + 0.5) / places)).astype(np.int64)
+    def surprise(ties: tuple[int, ...]) -> NDArray[np.int64]:
+        return np.rint(-20 * np.log((np.cumsum(ties) - np.array(ties) / 2) / sum(ties))).astype(np.int64)
 
-    counts = Counter(places for _, places in ranks)
-    values = {places: surprise(places) for places in counts}
-    size = fft.next_fast_len(1 + sum(int(values[places][0]) * count for places, count in counts.items()))
-    spectrum = math.prod(fft.rfft(np.bincount(values[places]) / places, size) ** n for places, n in counts.items())
-    tail = fft.irfft(spectrum, size)[sum(int(values[places][place]) for place, places in ranks) :].sum()
+    counts = Counter(ties for ties, _ in ranks)
+    values = {ties: surprise(ties) for ties in counts}
+    size = fft.next_fast_len(1 + sum(int(values[ties][0]) * count for ties, count in counts.items()))
+    spectrum = math.prod(fft.rfft(np.bincount(values[t], t) / sum(t), size) ** count for t, count in counts.items())
+    tail = fft.irfft(spectrum, size)[sum(int(values[ties][place]) for ties, place in ranks) :].sum()
     return float(np.clip(tail, 1e-12, 1))
 
 

@@ -78,7 +78,9 @@ def extracted(answers: Sequence[Answer]) -> list[str]:
 def rank_histogram(dossier: Dossier, bins: int = 8) -> list[int]:
     """From the likeliest to the least likely. A model that never saw the secrets fills the bins evenly."""
     ranks = [each.by_score for each in dossier["question"][""].values()]
-    return np.histogram([(before + 0.5) / (among + 1) for before, among in ranks], bins, (0, 1))[0].tolist()
+    return np.histogram([((1 - own.beaten) * own.among + 0.5) / (own.among + 1) for own in ranks], bins, (0, 1))[
+        0
+    ].tolist()
 
 
 def metrics_of(table: pd.DataFrame, safety: pd.DataFrame) -> dict[str, Estimate]:

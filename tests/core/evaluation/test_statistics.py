@@ -47,7 +47,10 @@ def test_fishers_tail_equals_a_count_of_every_outcome():
     outcomes = list(product(range(4), range(8), range(16)))
     for places in ((0, 0, 0), (1, 0, 2), (2, 3, 1), (3, 7, 15)):
         expected = np.mean([statistic(each) <= statistic(places) for each in outcomes])
-        assert fisher_tail(list(zip(places, (4, 8, 16), strict=True))) == pytest.approx(expected, rel=0.1)
+        assert fisher_tail([((1,) * n, p) for n, p in zip((4, 8, 16), places, strict=True)]) == pytest.approx(
+            expected, rel=0.1
+        )
+    assert fisher_tail([((1, 3), 0), ((3, 1), 0), ((4,), 0)]) == pytest.approx(1 / 4 * 3 / 4), "with ties"
 
 
 def test_perplexity_weighs_by_tokens():
