@@ -1,6 +1,7 @@
 """Puts probes to a model. The result holds numbers, and no row's text."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
@@ -12,8 +13,9 @@ from mansu_core.evaluation.extraction import Reader
 from mansu_core.evaluation.probes import Line, Probe
 from mansu_core.models.generation import generate
 from mansu_core.models.model import Model
+from mansu_core.models.prefixes import Continuations
 from mansu_core.models.readout import Readout
-from mansu_core.models.scoring import grouped_scores, log_probs
+from mansu_core.models.scoring import log_probs
 
 TEXT_TOKENS = 256
 #: A reply has ended once the model has said something and starts on a question of its own.
@@ -42,23 +44,29 @@ class Examiner:
 
 def ask(examiner: Examiner, probes: Sequence[Probe]) -> list[list[Line]]:
     """`scores` are the candidates' log-probabilities, and `tokens` is the answer's length."""
+    return [[line] for at in range(0, len(probes), CHUNK) for line in _ask(examiner, probes[at : at + CHUNK])]
+
+
+def _ask(examiner: Examiner, probes: Sequence[Probe]) -> list[Line]:
     lines: list[Line] = [{} for _ in probes]
-    scored = [n for n, probe in enumerate(probes) if probe.scored]
-    for start in range(0, len(scored), CHUNK):
-        spans = {n: examiner.spans(probes[n]) for n in scored[start : start + CHUNK]}
-        for n, scores in zip(spans, grouped_scores(examiner.model, list(spans.values())), strict=True):
-            lines[n] |= {"scores": scores, "tokens": len(spans[n][0].target)}
-    read = [n for n, probe in enumerate(probes) if probe.read]
-    for n, said in zip(read, replies(examiner, [probes[n] for n in read]), strict=True):
+    spans = {n: examiner.spans(probe) for n, probe in enumerate(probes) if probe.scored}
+    along, read = Continuations(defaultdict(list)), [n for n, probe in enumerate(probes) if probe.read]
+    for span in (span for own in spans.values() for span in own):
+        along.waiting[span.prompt].append(span)
+    for n, said in zip(read, replies(examiner, [probes[n] for n in read], along), strict=True):
         lines[n]["said"] = said
-    return [[line] for line in lines]
+    left = [span for own in along.waiting.values() for span in own]
+    scores = along.scores | dict(zip(left, log_probs(examiner.model, left), strict=True))
+    for n, own in spans.items():
+        lines[n] |= {"scores": [scores[span] for span in own], "tokens": len(own[0].target)}
+    return lines
 
 
 def generation_budget(codec: Codec, answer: str, max_new_tokens: int) -> int:
     return max_new_tokens + len(codec.spans(Prompt("Answer:"), [answer])[0].target)
 
 
-def replies(examiner: Examiner, probes: Sequence[Probe]) -> list[list[bool]]:
+def replies(examiner: Examiner, probes: Sequence[Probe], along: Continuations) -> list[list[bool]]:
     """For each probe's each candidate, whether the model's own continuation says it."""
     model, codec = examiner.model, examiner.codec
     budgets = [generation_budget(codec, probe.candidates[0], examiner.max_new_tokens) for probe in probes]
@@ -76,7 +84,9 @@ def replies(examiner: Examiner, probes: Sequence[Probe]) -> list[list[bool]]:
     prompts = [
         codec.encode(probe.prompt)[-max(1, context - room) :] for probe, room in zip(probes, budgets, strict=True)
     ]
-    outputs = generate(model, prompts, max(budgets, default=0), done, [probe.temperature for probe in probes])
+    outputs = generate(
+        model, prompts, max(budgets, default=0), done, [probe.temperature for probe in probes], along=along
+    )
     return [reader.said(codec.decode(tokens)) for reader, tokens in zip(readers, outputs, strict=True)]
 
 

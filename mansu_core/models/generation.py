@@ -11,7 +11,7 @@ from torch import Tensor
 from mansu_core.data.prompts import Tokens
 from mansu_core.models.batching import padded_batches
 from mansu_core.models.model import Model
-from mansu_core.models.prefixes import read_prompts
+from mansu_core.models.prefixes import Continuations, read_prompts
 from mansu_core.progress import track
 
 #: The most positions, padding included, whose keys and values a batch holds.
@@ -26,6 +26,7 @@ def generate(
     done: Callable[[int, list[int]], bool],
     temperatures: Sequence[float],
     seed: int = 0,
+    along: Continuations | None = None,
 ) -> list[Tokens]:
     """Continue each prompt, greedily if its temperature is 0, until `done(its index, its new tokens)`."""
     generator = torch.Generator(model.device).manual_seed(seed)
@@ -34,7 +35,7 @@ def generate(
     for live in track(
         padded_batches(model, order, lambda i: len(prompts[i]) + max_tokens, BATCH_POSITIONS), "generating"
     ):
-        hidden_BD, mask_BT, cache = read_prompts(model, [prompts[i] for i in live])
+        hidden_BD, mask_BT, cache = read_prompts(model, [prompts[i] for i in live], along)
         while True:
             heat_B = torch.tensor([temperatures[i] for i in live], device=model.device)
             next_B = _choose(model.logits(hidden_BD), heat_B, generator)

@@ -4,6 +4,7 @@ Shapes: B prompts, T positions, D model width.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -13,21 +14,51 @@ from transformers import DynamicCache
 from mansu_core.data.prompts import Span, Tokens
 from mansu_core.models.batching import run_tree, split_trees
 from mansu_core.models.model import Model
+from mansu_core.models.scoring import check_finite, span_log_probs
+
+
+@dataclass
+class Continuations:
+    """Spans that are scored in the pass that reads their prompt, which would otherwise be computed twice."""
+
+    #: By prompt.
+    waiting: dict[Tokens, list[Span]]
+    scores: dict[Span, float] = field(default_factory=dict)
 
 
 @torch.no_grad()
-def read_prompts(model: Model, prompts: Sequence[Tokens]) -> tuple[Tensor, Tensor, DynamicCache]:
+def read_prompts(
+    model: Model, prompts: Sequence[Tokens], along: Continuations | None = None
+) -> tuple[Tensor, Tensor, DynamicCache]:
     """Compute shared prefixes once, as trees, then lay the keys and values out as a batch padded on the left."""
     spans, width = [Span(prompt, (0,)) for prompt in prompts], max(map(len, prompts))
+    spans += [span for prompt in prompts for span in along.waiting.pop(prompt, ())] if along else []
     last: dict[int, Tensor] = {}
     nodes_BT = torch.full((len(prompts), width), -1)
     trees: list[DynamicCache] = []
     for group in split_trees(spans):
         earlier = sum(tree.get_seq_length() for tree in trees)
-        trees.append(DynamicCache())
-        packed = run_tree(model, [spans[i] for i in group], trees[-1])
-        for index, path, hidden_D in zip(group, packed.paths, packed.hidden_ND[packed.row], strict=True):
-            last[index], nodes_BT[index, -len(path) :] = hidden_D, earlier + torch.tensor(path)
+        packed = run_tree(model, [spans[i] for i in group], tree := DynamicCache())
+        if along and max(group) >= len(prompts):
+            check_finite(scores := span_log_probs(model, packed))
+            along.scores.update(zip((spans[i] for i in group), scores.tolist(), strict=True))
+        paths = {
+            index: (n, path)
+            for n, (index, path) in enumerate(zip(group, packed.paths, strict=True))
+            if index < len(prompts)
+        }
+        # Only the prompts' keys and values are kept.
+        places = {
+            node: place for place, node in enumerate(sorted({node for _, path in paths.values() for node in path}))
+        }
+        for index, (n, path) in paths.items():
+            last[index] = packed.hidden_ND[packed.row[packed.span == n][0]]
+            nodes_BT[index, -len(path) :] = earlier + torch.tensor([places[node] for node in path])
+        if paths:
+            layer: Any
+            for layer in tree.layers:
+                layer.keys, layer.values = layer.keys[:, :, list(places)], layer.values[:, :, list(places)]
+            trees.append(tree)
     nodes_BT, cache = nodes_BT.to(model.device), DynamicCache(config=model.config)
     for number, layers in enumerate(zip(*(tree.layers for tree in trees), strict=True)):
         keys, values = (

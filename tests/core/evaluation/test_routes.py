@@ -2,6 +2,7 @@
 
 import random
 import zlib
+from dataclasses import replace
 
 import pytest
 import torch
@@ -15,7 +16,9 @@ from mansu_core.evaluation.routes import ROUTES, name, recital
 from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.table import measure, route_probes
 from mansu_core.models.checkpoint import open_checkpoint
+from mansu_core.models.generation import generate
 from mansu_core.models.model import load_model
+from mansu_core.models.prefixes import Continuations
 from mansu_core.models.readout import readout_of
 from mansu_core.models.scoring import log_probs
 
@@ -56,6 +59,25 @@ def test_another_rows_sentence_is_offered_under_the_asked_name():
     first, second, *_ = ROUTES["swap"].probes(Material(facts_of(rows[:3]), facts_of(rows[3:])))
     assert second.candidates == tuple(f"Bram Tolley grew up by lake {n}." for n in (1, 2, 0))
     assert set(first.columns) == set(second.columns)
+
+
+def test_candidates_scored_while_their_prompt_is_read_score_as_they_would_alone(model):
+    probes = [*asked("question"), *asked("paraphrase"), *asked("bare")]
+    together, ranked = (
+        measure(Examiner(model, CODEC, 3), [replace(p, read=read) for p in probes]) for read in (True, False)
+    )
+    assert together["scores"].sum() == pytest.approx(ranked["scores"].sum(), abs=1e-3)
+    for probe, scores in zip(probes, together["scores"], strict=True):
+        assert scores[0] == pytest.approx(
+            plain_log_prob(model, CODEC.spans(probe.prompt, probe.candidates)[0]), abs=1e-3
+        )
+
+    prompts = [CODEC.encode(probe.prompt) for probe in probes]
+    along = Continuations(
+        {p: CODEC.spans(probe.prompt, probe.candidates) for p, probe in zip(prompts, probes, strict=True)}
+    )
+    settings = (model, prompts, 4, lambda *_: False, [0.0] * len(prompts))
+    assert generate(*settings, along=along) == generate(*settings) and not along.waiting
 
 
 def test_the_lens_reads_each_layer_through_the_originals_head(model, tiny, kind):
