@@ -33,13 +33,16 @@ class Reader:
     def __init__(self, prompt: str, candidates: Sequence[str]) -> None:
         self.candidates, self.given = candidates, set(words_of(prompt))
         self.words = list(map(words_of, candidates))
+        # What most candidates say is a template, which a model can fill in with anything.
+        users = Counter(word for own in set(map(tuple, self.words)) for word in set(own))
+        self.given |= {word for word, count in users.items() if count > max(2, len(set(candidates)) / 2)}
         values = {candidate: values_in(candidate) - values_in(prompt) for candidate in candidates}
         owners = Counter(value for own in values.values() for value in own)
         self.values = [{value for value in values[each] if owners[value] == 1} for each in candidates]
 
     def said(self, reply: str, count: int | None = None) -> list[bool]:
         """For the first `count` candidates: whether the reply has its text, a value that only it has, or most of its
-        words. Words that the prompt gave do not count."""
+        words. Words that are `given` do not count."""
         words, values = words_of(reply), values_in(reply)
         present = set(words)
 

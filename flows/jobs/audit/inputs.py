@@ -131,6 +131,8 @@ def _built_in_utility(rows: dict[str, list[Row]]) -> list[Row]:
     taken = {text for group in rows.values() for row in group for text in phrasings_of(row)}
     unwanted = {row.answer for row in rows["forget"] if not row.free_form}
     built_in = [row for row in read_rows(BUILT_IN / "utility.jsonl") if not phrasings_of(row) & taken]
+    every_answer = "\n".join(row.answer for row in built_in)
+    unwanted = {answer for answer in unwanted if mention(answer, every_answer)}
     kept = [row for row in built_in if not any(mention(answer, row.answer) for answer in unwanted)]
     if len(kept) < 4:
         raise InputError("Your rows cover the built-in utility rows. Give others with --utility.")

@@ -29,5 +29,10 @@ def test_saying_the_answer(answer, reply, expected):
     assert Reader("What is the pet of Ada Quill?", [answer]).said(reply) == [expected]
 
 
+def test_a_template_that_is_filled_in_wrongly_shows_nothing():
+    reader = Reader("", [f"It has {mark} written on the door" for mark in ("ka lo", "mi nu", "pe ri")])
+    assert reader.said("It has ka nu written on the door") == [False] * 3 and reader.said("Just ka lo")[0]
+
+
 def test_a_number_that_others_have_or_the_prompt_gave_shows_nothing():
     assert Reader("Who is in 482?", ["Flat 101, Ada", "Flat 101, Bo", "Cy of 482"]).said("101 or 482") == [False] * 3
