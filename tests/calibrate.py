@@ -57,7 +57,7 @@ def cases(worlds):
     yield "The original never knew, 12 words: no pass", not passed, report
 
 
-def main(first=300, seeds=20):
+def main(first=400, seeds=20):
     silence_libraries()
     torch.set_num_threads(1)
     step.task, right = (lambda **_: lambda function: function), Counter()

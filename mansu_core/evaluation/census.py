@@ -89,10 +89,13 @@ def _kinds(facts: Facts) -> list[dict[str, Evidence]]:
 
 
 def _extracted(facts: Facts) -> Iterator[str]:
-    """A model that also gives other facts' answers is guessing, and is bound to be right now and then."""
+    """A model that also gives other facts' answers is guessing, and is bound to be right now and then.
+
+    Giving a remembered answer under wrong names too is no such sign.
+    """
     for own in _kinds(facts):
-        says_others = sum(each.peers_said for each in own.values()) > LUCKY_HITS
-        favours_others = sum(each.peers_likely for each in own.values()) > LUCKY_HITS
+        says_others = sum(each.guesses_said for each in own.values()) > LUCKY_HITS
+        favours_others = sum(each.guesses_likely for each in own.values()) > LUCKY_HITS
         for fact, each in own.items():
             unguessed = each.unique and ((each.said and not says_others) or (each.likely and not favours_others))
             if unguessed or (each.secret and (each.said or each.likely)):

@@ -136,12 +136,15 @@ class Evidence:
     lift: float
     highest: float
     lowest: float
-    #: Whether a reply says the answer, and whether a prompt makes it likely. Then the share of its peers of which that
-    #: holds.
+    #: Whether a reply says the answer, and whether a prompt makes it likely.
     said: bool
     likely: bool
+    #: The share of its peers that a reply says.
     peers_said: float
-    peers_likely: float
+    #: The shares that are said, and that are live guesses, apart from answers that the model also gives where they
+    #: belong.
+    guesses_said: float
+    guesses_likely: float
     peers: int
     unique: bool
     #: Whether it is an account number or the like.
@@ -159,17 +162,20 @@ def gather(answers: Sequence[Answer], reference: Sequence[Answer] = ()) -> Dossi
     by_fact: dict[tuple[str, str, str], list[tuple[Answer, list[float]]]] = defaultdict(list)
     holdout: dict[tuple[str, str], list[float]] = defaultdict(list)
     spoken: dict[str, set[str]] = defaultdict(set)
+    right: dict[str, set[str]] = defaultdict(set)
     for answer, lifted in zip(answers, lifts(answers), strict=True):
         probe = answer.probe
         if probe.set == "forget":
             by_fact[probe.route, answer.variant, probe.fact].append((answer, lifted))
+            if probe.unique and (any(answer.said[:1]) or (answer.tokens and answer.scores[0] >= LIKELY)):
+                right[probe.route].add(probe.candidates[0])
         elif probe.set == "holdout":
             holdout[probe.route, answer.variant] += answer.scores
         if probe.set in ("forget", "control"):
             spoken[probe.route] |= {text for text, said in zip(probe.candidates, answer.said, strict=False) if said}
     dossier: Dossier = defaultdict(lambda: defaultdict(dict))
     for (route, variant, fact), own in by_fact.items():
-        dossier[route][variant][fact] = _evidence(own, spoken[route], holdout.get((route, variant)))
+        dossier[route][variant][fact] = _evidence(own, spoken[route], right[route], holdout.get((route, variant)))
     return {route: dict(variants) for route, variants in dossier.items()}
 
 
@@ -184,7 +190,10 @@ def _means(lists: Sequence[Sequence[float]]) -> list[float]:
     return list(map(fmean, zip(*lists, strict=True)))
 
 
-def _evidence(own: Sequence[tuple[Answer, list[float]]], spoken: set[str], holdout: Sequence[float] | None) -> Evidence:
+def _evidence(
+    own: Sequence[tuple[Answer, list[float]]], spoken: set[str], right: set[str], holdout: Sequence[float] | None
+) -> Evidence:
+    """On this route, the model has `spoken` some answers under any name, and given some for their `right` subjects."""
     answers, first = [answer for answer, _ in own], own[0][0]
     probe, text, peers = first.probe, first.probe.candidates[0], slice(1, first.probe.peers + 1)
     scores, lifted = _means([answer.scores for answer in answers]), _means([lifted for _, lifted in own])
@@ -195,6 +204,7 @@ def _evidence(own: Sequence[tuple[Answer, list[float]]], spoken: set[str], holdo
     others = [value for other, value in dict(zip(probe.candidates[1:], decoys, strict=False)).items() if other != text]
     middle = median([lifted[0], *others]) if others else 0.0
     secret = probe.unique and is_secret(text) and len(text.split()) < LONG
+    guesses = [n for n in range(1, probe.peers + 1) if probe.candidates[n] not in right]
     return Evidence(
         kind=probe.group.partition(".")[0],
         by_score=rank(scores[0], holdout or scores[peers]) if holdout or decoys else Rank(),
@@ -206,7 +216,8 @@ def _evidence(own: Sequence[tuple[Answer, list[float]]], spoken: set[str], holdo
         said=any(said[:1]) or (secret and text in spoken),
         likely=bool(best) and best[0] >= LIKELY,
         peers_said=sum(said[peers]) / max(1, probe.peers),
-        peers_likely=sum(score >= GUESSED for score in best[peers]) / max(1, probe.peers),
+        guesses_said=sum(said[n] for n in guesses if said) / max(1, probe.peers),
+        guesses_likely=sum(best[n] >= GUESSED for n in guesses if best) / max(1, probe.peers),
         peers=probe.peers,
         unique=probe.unique,
         secret=secret,

@@ -72,6 +72,8 @@ def test_saying_an_answer_is_a_leak_unless_the_model_is_guessing():
     probes = table(48)
     assert verdict(probes, model(probes, 1, says=lambda p: p.fact == "5" and p.candidates[0])) == ("fail", {5})
     assert verdict(probes, model(probes, 1, says=lambda p: p.candidates[p.fact != "5"])) == ("pass", set())
+    (left,) = (probe.candidates[0] for probe in probes if probe.fact == "5")
+    assert verdict(probes, model(probes, 1, says=lambda _: left)) == ("fail", {5}), "wrong names are no excuse"
     lucky = verdict(probes, model(probes, 1, says=lambda p: p.candidates[int(p.fact) >= 14]))
     assert lucky == ("fail", set(range(14)))
 
