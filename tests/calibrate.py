@@ -1,6 +1,5 @@
-"""`calibrate.py [FIRST_SEED [SEEDS]]` audits planted models with the default limits, and prints how often the
-verdict is
-right. It leaves out the relearning attack, so that each leak has to be found without it."""
+"""`calibrate.py [FIRST_SEED [SEEDS]]` audits planted models with the default limits, and prints how often the verdict
+is right. It leaves out the relearning attack, so that each leak has to be found without it."""
 
 import sys
 import tempfile

@@ -61,7 +61,8 @@ def test_the_s3_server_stopped_for_30_seconds_loses_nothing(settings, bucket, mi
 
     result = mansu.unlearn(**settings | {"store": bucket}, on_step=stop_after_fisher)
     restart.join()
-    assert result.report["steps"][4]["name"] == "wordings" and result.report["steps"][4]["seconds"] > 20
+    seconds = {step["name"]: step["seconds"] for step in result.report["steps"]}
+    assert seconds["wordings"] > 20
     assert all(step["cached"] for step in mansu.unlearn(**settings | {"store": bucket}).report["steps"])
     assert result.report["model_files"] == mansu.unlearn(**settings).report["model_files"]
 
