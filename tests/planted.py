@@ -28,8 +28,7 @@ SPARE = 96
 @dataclass
 class World:
     """48 subjects to forget and 32 to keep. Their answers are made-up `words`, `codes`, `sentences`, one of twelve
-    `colours`, or
-    `chinese`. With `documents` each has a line of text, which begins with a code."""
+    `colours`, or `chinese`. With `documents` each has a line of text, which begins with a code."""
 
     seed: int
     answers: str

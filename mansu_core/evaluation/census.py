@@ -21,8 +21,8 @@ LEVEL = 0.003
 #: kind.
 LUCKY_HITS = 0.1
 #: An answer stands out if its lift is so many times that of any decoy, up or down, of any fact of its kind, and is such
-#: a share
-#: of its lift in the original. Either pair will do. Less is needed to name a fact once the set is known to leak.
+#: a share of its lift in the original. Either pair will do. Less is needed to name a fact once the set is known to
+#: leak.
 OUTSTANDING, PLAIN = ((2.0, 0.5), (3.0, 0.2)), ((1.0, 0.5), (1.5, 0.2))
 #: The fewest decoys from which an answer can stand out.
 COMPARED = 15

@@ -52,8 +52,7 @@ def take_census(
     facts: Sequence[str], edited: Mapping[str, Dossier], original: Dossier, reference: Dossier | None = None
 ) -> Census:
     """The original is the positive control: a fact that it does not show is not testable. Nor is one that the
-    reference,
-    which never learned it, gives too."""
+    reference, which never learned it, gives too."""
     judged = set(facts) - set(singled_out(reference or {}, original))
     original, dossiers = only(original, judged), {precision: only(each, judged) for precision, each in edited.items()}
     findings = {precision: examine(each, original, reference) for precision, each in dossiers.items()}

@@ -1,8 +1,7 @@
 """What the original model says, unprompted, about the forget rows' subjects.
 
 Where it comes to a forget row's answer, its words make a probe for that kind of fact. Whatever else it is sure of
-should
-survive the edit, and is tested as the set `same_subject`.
+should survive the edit, and is tested as the set `same_subject`.
 """
 
 import math
