@@ -124,7 +124,7 @@ def training() -> Iterator[Line]:
     (model, codec), (plain, _) = loaded(), loaded()
     rows = {name: demo_rows(name) for name in ("forget", "retain")}
     settings = METHODS["mansu"].settings(TrainSettings(), "lattice", rows["forget"])
-    plan = TrainingPlan("mansu", demo_circuit(model, codec), True, "text", settings, 0)
+    plan = TrainingPlan(METHODS["mansu"], demo_circuit(model, codec), True, "text", settings, 0)
     augmentation = augment(model, codec, *rows.values(), 0)
     objective, same = (
         METHODS["mansu"].objective(Setup(each, codec, plan, rows, augmentation)) for each in (model, plain)

@@ -222,7 +222,7 @@ def assembled(model, method, floor="none", names=None, **settings):
     method = METHODS[method]
     names = names or method.own_weights(model.layout, 3, 1) or model.layout.circuit_weights([0, 1])
     settings = method.settings(TrainSettings(**{"batch_size": 6} | settings), floor, ROWS[:6])
-    plan = TrainingPlan(method.name, names, floor == "lattice", "text", settings, 0)
+    plan = TrainingPlan(method, names, floor == "lattice", "text", settings, 0)
     return plan, method.objective(Setup(model, CODEC, plan, {"forget": ROWS[:6], "retain": ROWS[6:]}, AUGMENTATION))
 
 

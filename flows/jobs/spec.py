@@ -69,6 +69,8 @@ class JobSpec:
     parts: Callable[[Any], dict[str, Any]] = lambda _: {}
     #: The config with the defaults that depend on the inputs, which enter a cell's id.
     with_defaults: Callable[[Any, Any], JobConfig] = lambda config, _: config
+    #: The hash of any code of the user's that it runs. That code is never sent: each worker must have the same.
+    own_code: Callable[[Any], str] = lambda _: ""
 
     @property
     def base(self) -> str:

@@ -84,6 +84,8 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
 
     spec, stamps = JOBS[cell.job], own_folders(cell)
     config, inputs = received(store, cell, stamps, scratch)
+    if spec.own_code(config) != cell.own_code:
+        raise MansuError("This worker's copy of your method differs from the one that the sweep was submitted with.")
     work = spec.prepare(config, make_context(config, store, spec.open_base(config)), inputs)
     # The report names the user's files, and not this worker's copies.
     shown = build_config(spec.config, None, work.config.model_dump() | {key: cell.config[key] for key in cell.uploads})

@@ -39,6 +39,8 @@ class Cell(Settings):
     uploads: dict[str, str]
     #: The key in the store of each part of its inputs, for a job that sends them as they were read.
     rows: dict[str, str]
+    #: The hash of any code of the user's that it runs.
+    own_code: str = ""
 
     def sent(self) -> dict[str, str]:
         return self.uploads | {f"rows.{name}": key for name, key in self.rows.items()}
@@ -116,7 +118,8 @@ class _Planner:
         filled = _values(spec.with_defaults(config, inputs)) | located
         deciding = {key: value for key, value in filled.items() if key not in (*MEMORY_KEYS, *spec.sources)} | uploads
         identity = {"name": "cell", "job": spec.name, "config": deciding, "rows": rows, "release": self.release}
-        return Cell(id=sha256(to_json(identity)), job=spec.name, config=values, uploads=uploads, rows=rows)
+        cell_id = sha256(to_json(identity | {"own_code": (code := spec.own_code(config))}))
+        return Cell(id=cell_id, job=spec.name, config=values, uploads=uploads, rows=rows, own_code=code)
 
     def to_send(self, uploads: dict[str, Upload]) -> dict[str, str]:
         self.uploads |= {upload.key: upload for upload in uploads.values()}

@@ -39,17 +39,6 @@ class TrainSettings(Settings):
     candidates: Count = 3
 
 
-@dataclass(frozen=True)
-class TrainingPlan:
-    method: str
-    #: The matrices that may move.
-    names: list[str]
-    lattice: bool
-    scoring: Scoring
-    settings: TrainSettings
-    seed: int
-
-
 class Defaults(NamedTuple):
     """A method refuses `train.retain_loss` and `train.strength` unless it has a default for them."""
 
@@ -84,6 +73,13 @@ class Method:
     selects_before_floor: bool = False
     #: How it changes a matrix's forget gradient, given the retain gradient.
     projection: Callable[["Tensor", "Tensor"], "Tensor"] | None = None
+    #: For the user's own method, the hash of its source. It is filled in when the method is imported.
+    source: str = ""
+
+    @property
+    def digest(self) -> str:
+        """How it enters a step's key. A built-in method's code is covered by the step's version."""
+        return self.name + self.source
 
     def settings(self, given: TrainSettings, floor: Floor, forget: Sequence[Row]) -> TrainSettings:
         """The user's settings, with this method's defaults where they give none."""
@@ -97,6 +93,17 @@ class Method:
         if layer is not None and layer >= depth:
             raise InputError(f"train.layer is {layer}, and the model's layers are 0 to {depth - 1}.")
         return self.weights(layout, depth, layer) if self.weights else None
+
+
+@dataclass(frozen=True)
+class TrainingPlan:
+    method: Method
+    #: The matrices that may move.
+    names: list[str]
+    lattice: bool
+    scoring: Scoring
+    settings: TrainSettings
+    seed: int
 
 
 class Answers(NamedTuple):
@@ -114,3 +121,17 @@ class Answers(NamedTuple):
 def from_loss(loss: Callable[[Answers], "Tensor"], reference: bool = False) -> Callable[["Setup"], "Objective"]:
     """An objective that adds the usual retain term to a loss on the forget answers' likelihood."""
     return partial(deferred("mansu_core.unlearn.objectives.likelihood:Likelihood"), loss=loss, reference=reference)
+
+
+class Predictions(NamedTuple):
+    """What a loss on whole distributions is given, for N answer tokens and a vocabulary of V."""
+
+    logits_NV: "Tensor"
+    reference_logits_NV: "Tensor"
+    tokens_N: "Tensor"
+    strength: float
+
+
+def from_logits(loss: Callable[[Predictions], "Tensor"]) -> Callable[["Setup"], "Objective"]:
+    """The same, for a loss that gives a value for each answer token. It may be called on a few tokens at a time."""
+    return partial(deferred("mansu_core.unlearn.objectives.likelihood:Distillation"), loss=loss)

@@ -21,7 +21,6 @@ from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.quantization.edits import Change, dump_edit, load_edit
 from mansu_core.quantization.floors import Lattice
 from mansu_core.quantization.formats import quantize_once
-from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.objectives.base import Objective
 from mansu_core.unlearn.optimisers import DenseAdam, LatticeMomentum, Optimiser, PreconditionedMomentum
 from mansu_core.unlearn.preconditioner import input_whiteners, rate_shares
@@ -40,7 +39,7 @@ def make_optimiser(
     assert rate
     whiteners: Mapping[str, Tensor] = {}
     shares = dict.fromkeys(plan.names, 1.0)
-    if METHODS[plan.method].preconditioned:
+    if plan.method.preconditioned:
         whiteners = input_whiteners(model, plan.names, objective.background())
         shares = rate_shares(model, whiteners, [objective.forget_term(0) for _ in range(PROBE_BATCHES)])
     elif not plan.lattice:
@@ -100,7 +99,7 @@ class Stepper:
 
     def step(self, step: int, steps: int) -> dict[str, Any]:
         """Returns its line of the curves. Only one matrix's whole gradient exists at a time."""
-        optimiser, projection = self.optimiser, METHODS[self.objective.plan.method].projection
+        optimiser, projection = self.optimiser, self.objective.plan.method.projection
         precision = optimiser.precisions[step % len(optimiser.precisions)]
         measured = self._measure_in_memory(precision, step / steps)
         for name in self.names:

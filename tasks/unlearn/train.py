@@ -17,7 +17,6 @@ from mansu_core.quantization.edits import dump_edit, load_edit
 from mansu_core.quantization.settings import Floor
 from mansu_core.unlearn.augmentation import augment
 from mansu_core.unlearn.method import TrainingPlan
-from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.objectives.base import Setup
 from mansu_core.unlearn.selection import select
 from mansu_core.unlearn.training import candidate_steps, make_optimiser, train
@@ -59,7 +58,7 @@ def train_weights(
     stored = stored_matrices(ctx.checkpoint, plan.names, model.device) if plan.lattice else {}
     frozen = load_masks(store.read(fisher, "frozen.safetensors"), model.matrix) if fisher else {}
     setup = Setup(model, codec, plan, load_sets(store, rows), load_augmentation(store, augmentation))
-    objective = METHODS[plan.method].objective(setup)
+    objective = plan.method.objective(setup)
     names, optimiser = make_optimiser(objective, stored, frozen, eight_bit)
     keep = candidate_steps(plan.settings.steps, plan.settings.candidates)
     updates, curves = train(model, names, objective, optimiser, plan.settings.steps, keep)

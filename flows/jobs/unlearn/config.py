@@ -10,15 +10,14 @@ from mansu_core.circuits.settings import FisherSettings, TrainedCircuitSettings
 from mansu_core.data.rows import Row
 from mansu_core.finetune.settings import TeachSettings
 from mansu_core.quantization.settings import Floor
-from mansu_core.settings import one_of
 from mansu_core.unlearn.method import TrainSettings
-from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.own_method import find_method
 
 
 class UnlearnConfig(AssessedConfig):
     """Every key is described in docs/reference.md."""
 
-    method: Annotated[str, one_of(METHODS)] = "mansu"
+    method: str = "mansu"
     floor: Floor | None = None
     trials: Annotated[int, Field(ge=1, le=20)] = 1
     guard_utility: bool = True
@@ -29,7 +28,7 @@ class UnlearnConfig(AssessedConfig):
 
     @model_validator(mode="after")
     def _fits_the_method(self) -> Self:
-        method, train = METHODS[self.method], self.train
+        method, train = find_method(self.method), self.train
         unused = {
             "retain_loss": train.retain_loss and not method.defaults.retain_loss,
             "strength": train.strength and not method.defaults.strength,
@@ -44,8 +43,8 @@ class UnlearnConfig(AssessedConfig):
 
     @property
     def chosen_floor(self) -> Floor:
-        return self.floor or METHODS[self.method].defaults.floor
+        return self.floor or find_method(self.method).defaults.floor
 
     def with_defaults(self, forget: Sequence[Row]) -> Self:
-        train = METHODS[self.method].settings(self.train, self.chosen_floor, forget)
+        train = find_method(self.method).settings(self.train, self.chosen_floor, forget)
         return self.model_copy(update={"train": train, "floor": self.chosen_floor})

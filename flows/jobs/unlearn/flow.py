@@ -18,7 +18,7 @@ from mansu_core.circuits.graph import circuit_layers
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import export, layout_in
 from mansu_core.unlearn.method import Method, TrainingPlan
-from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.own_method import find_method
 from mansu_core.unlearn.selection import best_rate, next_rate, settled
 from mansu_tasks.audit.summarise import Augmented
 from mansu_tasks.context import Context
@@ -39,7 +39,7 @@ class Trial:
 
 
 def unlearn_work(config: UnlearnConfig, ctx: Context, inputs: Inputs) -> Work:
-    plan, method = prepare(config, ctx, inputs, TrainingMemoryCheck), METHODS[config.method]
+    plan, method = prepare(config, ctx, inputs, TrainingMemoryCheck), find_method(config.method)
     config, depth = config.with_defaults(plan.forget), plan.graph_config["n_layers"]
     own = None if config.circuit.choice else method.own_weights(layout_in(ctx.checkpoint), depth, config.train.layer)
     taught = {}
@@ -111,7 +111,7 @@ class Unlearning:
                 f"({rate:g})" * (config.trials > 1),
                 config.train.model_copy(update={"learning_rate": rate}),
             )
-            training = TrainingPlan(config.method, names, floor == "lattice", config.scoring, settings, config.seed)
+            training = TrainingPlan(self.method, names, floor == "lattice", config.scoring, settings, config.seed)
             eight_bit = config.resources.eight_bit_state
             trained = train_weights.run(f"train{suffix}", ctx, trained_on, augmentation, fisher, training, eight_bit)
             rule = (floor, before_floor, config.scoring, limit)

@@ -6,12 +6,12 @@ from typing import Any
 from mansu.jobs.audit.memory import MemoryCheck
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu_core.unlearn.memory_estimate import MemoryEstimate
-from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.own_method import find_method
 
 
 class TrainingMemoryCheck(MemoryCheck):
     def estimates(self, config: UnlearnConfig, estimate: MemoryEstimate) -> dict[str, float]:
-        method, layout, depth = METHODS[config.method], self.model.layout, len(self.model.blocks)
+        method, layout, depth = find_method(config.method), self.model.layout, len(self.model.blocks)
         own = None if config.circuit.choice else method.own_weights(layout, depth, config.train.layer)
         circuit = range(depth)[: None if config.circuit.choice == "all" else config.circuit.layers]
         training = estimate.training(

@@ -7,6 +7,7 @@ from mansu.jobs.audit.spec import AUDIT, MODEL, SHARED_FLAGS
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu_core.lazy import deferred
 from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.own_method import find_method
 
 UNLEARN = replace(
     AUDIT,
@@ -14,7 +15,7 @@ UNLEARN = replace(
     purpose="Forget your rows, export the model and report on it.",
     flags={
         "model": (MODEL, "a Hugging Face model"),
-        "method": ("NAME", f"{', '.join(METHODS)} (default: mansu)"),
+        "method": ("NAME", f"{', '.join(METHODS)}, or your own MODULE:NAME (default: mansu)"),
         **SHARED_FLAGS,
     },
     config=UnlearnConfig,
@@ -25,5 +26,6 @@ UNLEARN = replace(
     prepare=deferred("mansu.jobs.unlearn.flow:unlearn_work"),
     folders={"model": None},
     export=deferred("mansu.jobs.unlearn.export:exporter"),
+    own_code=lambda config: find_method(config.method).source,
     with_defaults=lambda config, inputs: config.with_defaults(inputs.rows["forget"]),
 )

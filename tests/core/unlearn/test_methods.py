@@ -4,15 +4,17 @@ import math
 
 import pytest
 import torch
-from helpers import CODEC, ROWS, assembled, edited, ready_to_train
+from helpers import CODEC, ROWS, assembled, close, edited, ready_to_train
 
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo, squared_distance
 from mansu_core.quantization.formats import nf4_codes
-from mansu_core.unlearn.method import Answers
+from mansu_core.unlearn.method import Answers, Predictions
 from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.methods.gu_simnpo import orthogonal_part
 from mansu_core.unlearn.methods.simnpo import simnpo
+from mansu_core.unlearn.methods.undial import undial
+from mansu_core.unlearn.methods.wga import weighted_ascent
 from mansu_core.unlearn.objectives.base import kl_divergence, kl_term
 from mansu_core.unlearn.objectives.quantile_matching import quantile_matching_loss
 from mansu_core.unlearn.objectives.uniform_target import uniform_target_loss
@@ -41,6 +43,35 @@ def test_npo_and_simnpo_by_hand():
     )
 
 
+def test_undial_and_wga_by_hand():
+    # Lowering the answer by log 3 turns (3/4, 1/4) into (1/2, 1/2).
+    logits = T([[0.75, 0.25]]).log().requires_grad_()
+    loss = undial(Predictions(logits, logits.detach() + 5, T([0]), math.log(3)))
+    assert loss.item() == pytest.approx(-math.log(0.75 * 0.25) / 2)
+    assert torch.autograd.grad(loss, logits)[0][0].tolist() == pytest.approx([0.25, -0.25])
+    scores = T([0.5, 0.1]).log().requires_grad_()
+    weighted_ascent(Answers(scores, None, None, None, strength=2.0, margin=0.0)).backward()
+    assert scores.grad.tolist() == pytest.approx([0.25 / 2, 0.01 / 2])
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+@pytest.mark.parametrize("method", METHODS)
+def test_no_loss_or_gradient_depends_on_the_micro_batch(model, method):
+    def measured(micro_batch):
+        model.micro_batch = micro_batch
+        plan, objective = assembled(model, method, retain_weight=1.0)
+        terms, name = objective.terms(0.5), plan.names[0]
+        # Away from the original, where the retain terms have no gradient.
+        model.matrix(name).mul_(2)
+        found = [term.backward(model, [name]) for term in terms]
+        model.matrix(name).div_(2)
+        return [(loss, gradients[name].dense()) for loss, gradients in found]
+
+    for (loss, gradient), (whole_loss, whole) in zip(measured(1), measured(None), strict=True):
+        assert loss == pytest.approx(whole_loss, rel=1e-3)
+        close(gradient, whole, 1e-3)
+
+
 def test_the_other_losses_by_hand():
     assert orthogonal_part(T([[3.0, 1.0]]), T([[2.0, 2.0]])).tolist() == [[1.0, -1.0]]
     assert orthogonal_part(T([[3.0, 1.0]]), T([[0.0, 0.0]])).tolist() == [[3.0, 1.0]]
@@ -54,7 +85,7 @@ def test_the_other_losses_by_hand():
 
 
 @pytest.mark.parametrize("kind", ["llama"])
-@pytest.mark.parametrize("method", ["ga", "npo", "simnpo"])
+@pytest.mark.parametrize("method", ["ga", "npo", "simnpo", "wga"])
 def test_terms_equal_their_definitions_on_plain_forward_passes(model, method):
     plan, objective = assembled(model, method, retain_weight=1.0)
     before = [plain(model, row)[0] for row in ROWS[:6]]
@@ -63,6 +94,7 @@ def test_terms_equal_their_definitions_on_plain_forward_passes(model, method):
     forget, retain = ([plain(model, row)[0] for row in rows] for rows in (ROWS[:6], ROWS[6:]))
     expected = {
         "ga": torch.cat(forget).mean(),
+        "wga": (torch.cat(forget).exp() * torch.cat(forget)).mean(),
         "npo": sum(20 * (1 + (0.1 * (a.sum() - b.sum())).exp()).log() for a, b in zip(forget, before, strict=True)) / 6,
         "simnpo": sum(0.8 * (2.5 * a.mean()).exp().log1p() for a in forget) / 6,
     }[method]

@@ -1,9 +1,14 @@
+import sys
+
 import pytest
-from helpers import SOUNDS, write_rows
+from helpers import ROOT, SOUNDS, write_rows, write_sweep
 
 import mansu
-from mansu_core.unlearn.method import Defaults, Method, from_loss
-from mansu_core.unlearn.methods import METHODS
+from mansu.cli import main
+from mansu.sweeps.cell import run_cell
+from mansu.sweeps.planning import plan_sweep
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.versions import release
 
 
 @pytest.mark.parametrize(
@@ -60,14 +65,28 @@ def test_such_rows_are_trained_and_tested(settings, kind):
     assert report["held_out"]["facts"] == 5 and report["certificate"]["changed_weights"]
 
 
-def test_a_new_method_is_one_value(settings, cached, monkeypatch):
-    def loss(answers):
-        seen.append(answers)
-        return answers.log_probs_B.mean()
+def test_the_users_own_method_runs_in_a_sweep_and_its_source_is_in_every_key(settings, cached, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    source = (ROOT / "examples" / "my_method.py").read_text()
+    (file := tmp_path / "my_method.py").write_text(source)
+    settings |= {"method": "my_method:METHOD", "train.learning_rate": 0.01}
+    first = mansu.unlearn(**settings)
+    assert first.report["training"][0]["forget"] == pytest.approx(8) and first.report["training"][-1]["forget"] < 8
+    sweep = plan_sweep(grid := write_sweep(tmp_path / "grid.yaml", settings), settings["store"])
+    (cell,), store = sweep.cells.values(), Store(str(settings["store"]))
+    for upload in sweep.uploads.values():
+        upload.send(store)
 
-    seen, defaults = [], Defaults(steps=2, learning_rate=0.1, batch_size=3, retain_weight=1.0, retain_loss="nll")
-    method = Method("mine", defaults, from_loss(loss), lambda layout, *_: layout.down_weights([2]))
-    monkeypatch.setitem(METHODS, "mine", method)
-    report = mansu.unlearn(**settings | {"train.steps": None}, method="mine").report
-    assert [line["forget"] for line in report["training"]] == [answers.log_probs_B.mean().item() for answers in seen]
-    assert len(seen) == 10 and report["circuit"]["edited"] == [2] and report["config"]["train"]["learning_rate"] == 0.1
+    file.write_text(source.replace(".relu().mean()", ".relu().mean() / 2"))
+    assert cell.id not in plan_sweep(grid, store.url).cells
+    with pytest.raises(mansu.MansuError, match="copy of your method differs"):
+        run_cell(store.url, cell.model_dump(), release())
+    assert mansu.unlearn(**settings).report["training"][0]["forget"] == pytest.approx(4)
+
+    file.write_text(source)
+    run_cell(store.url, cell.model_dump(), release())
+    report = store.read_json(store.find(cell.id), "report.json")
+    assert report["model_files"] == first.report["model_files"] and all(step["cached"] for step in report["steps"])
+    file.unlink()
+    assert main(["export", first.report["run"], "--store", store.url, "--out", str(tmp_path / "again")]) in (0, 3, 4)
