@@ -37,6 +37,8 @@ class Row:
     topic: str = ""
     #: For TOFU's truth ratio: the answer in other words, and then false versions of that.
     restated: tuple[str, ...] = ()
+    #: The words of the question that name what it is about. Without them, they are guessed.
+    subject: str = ""
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Row":

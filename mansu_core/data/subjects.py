@@ -5,42 +5,24 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from mansu_core.data.rows import Row
+from mansu_core.data.rows import UNSPACED, Row, mention
 
 #: Stands for the subject in a template. No typed text holds it.
 SLOT = "\0"
 WORD = re.compile(r"\w+(?:-\w+)*")
+#: The same, but in a script without spaces each character stands alone.
+UNIT = re.compile(rf"(?=\w)[{UNSPACED}]|[^\W{UNSPACED}]+(?:-[^\W{UNSPACED}]+)*")
 NAME = re.compile(r"(?<![\w-])[A-ZÀ-Þ]\w+(?:[ -][A-ZÀ-Þ]\w+)*")
-FUNCTION_WORDS = [
-    "what",
-    "which",
-    "who",
-    "whom",
-    "whose",
-    "where",
-    "when",
-    "why",
-    "how",
-    "is",
-    "are",
-    "was",
-    "were",
-    "do",
-    "does",
-    "did",
-    "the",
-    "a",
-    "an",
-    "of",
-    "in",
-    "on",
-    "at",
-    "to",
-    "for",
-    "by",
-]
+FUNCTION_WORDS = frozenset(
+    {
+        *("what", "which", "who", "whom", "whose", "where", "when", "why", "how"),
+        *("is", "are", "was", "were", "do", "does", "did", "the", "a", "an", "of", "in", "on", "at", "to", "for", "by"),
+    }
+)
 #: A question that so many rows ask, each of its own subject, is a template. Any other is about the name in it.
 SHARED = 3
+#: The most characters at either end of a name, in a script without spaces, that may be common ones.
+COMMON_ENDS = 2
 
 
 class Subject(NamedTuple):
@@ -64,12 +46,18 @@ def distinctive(sequences: Sequence[Sequence[Hashable]]) -> list[list[int]]:
 def subjects_of(rows: Sequence[Row]) -> list[Subject]:
     """A free-form row has no one subject, and its words do not count towards what is rare."""
     found = iter(find_subjects([row.question for row in rows if not row.free_form]))
-    return [Subject("", [], row.question) if row.free_form else next(found) for row in rows]
+    guesses = [Subject("", [], row.question) if row.free_form else next(found) for row in rows]
+    return [_given(row) or guess for row, guess in zip(rows, guesses, strict=True)]
+
+
+def _given(row: Row) -> Subject | None:
+    named = row.subject and row.form == "fact" and mention(row.subject, row.question)
+    return _subject(row.question, *named.span()) if named else None
 
 
 def find_subjects(questions: Sequence[str]) -> list[Subject]:
     """The rare words of each question, unless a name in it serves better."""
-    words = [list(WORD.finditer(question)) for question in questions]
+    words = [list(UNIT.finditer(question)) for question in questions]
     names = list(map(_names, questions))
     mentions = Counter(name[0] for own in names for name in own)
     guesses, widened = [], []
@@ -77,20 +65,36 @@ def find_subjects(questions: Sequence[str]) -> list[Subject]:
         questions, words, distinctive([[w[0] for w in ws] for ws in words]), names, strict=True
     ):
         start, end = (found[rare[0]].start(), found[rare[-1]].end()) if rare else (0, len(question))
-        guesses.append(_subject(question, start, end)._replace(words=[found[i][0] for i in rare]))
+        guess = _subject(question, start, end)
+        guesses.append(guess if _unspaced(guess.text) else guess._replace(words=[found[i][0] for i in rare]))
         # A common first name is no rare word, and still belongs to the subject.
         around = next((name.span() for name in own if name.start() <= start and end <= name.end()), None)
         widened.append(_subject(question, *around) if around else guesses[-1])
     shared, shared_if_widened = (Counter(each.template for each in own) for own in (guesses, widened))
+    unspaced = Counter(e.template for guess in guesses if _unspaced(guess.text) for e in _with_common_ends(guess))
     subjects = []
     for question, guess, wider, own in zip(questions, guesses, widened, names, strict=True):
-        if shared_if_widened[wider.template] > shared[guess.template] and wider.text != guess.text:
+        if _unspaced(guess.text):
+            subjects.append(max(_with_common_ends(guess), key=lambda each: (unspaced[each.template], -len(each.text))))
+        elif shared_if_widened[wider.template] > shared[guess.template] and wider.text != guess.text:
             subjects.append(wider)
         elif own and (max(shared[guess.template], shared_if_widened[wider.template]) < SHARED or says_nothing(guess)):
             subjects.append(_subject(question, *max(own, key=lambda name: (mentions[name[0]], len(name[0]))).span()))
         else:
             subjects.append(guess)
     return subjects
+
+
+def _unspaced(text: str) -> bool:
+    return bool(re.search(f"[{UNSPACED}]", text))
+
+
+def _with_common_ends(guess: Subject) -> list[Subject]:
+    """Many names end alike, as 法国 and 德国 do. The template that most rows share shows where they really end."""
+    before, _, after = guess.template.partition(SLOT)
+    starts = range(max(0, len(before) - COMMON_ENDS), len(before) + 1)
+    ends = [len(before + guess.text) + more for more in range(min(COMMON_ENDS, len(after)) + 1)]
+    return [_subject(before + guess.text + after, start, end) for start in starts for end in ends]
 
 
 def _subject(question: str, start: int, end: int) -> Subject:

@@ -257,7 +257,8 @@ def _row(values: Record, name: str) -> Row:
     corrupted = text_field(values["corrupted"], "corrupted") if values.get("corrupted") else None
     phrasings = tuple(dict.fromkeys(before_answer(phrasing, answer) for phrasing in paraphrases))
     opening = before_answer(str(as_text(values["question"])), str(as_text(values["answer"])))
-    row = Row(name, opening, answer, paraphrases=phrasings, corrupted=corrupted)
+    subject = given.strip() if isinstance(given := as_text(values.get("subject")), str) else ""
+    row = Row(name, opening, answer, paraphrases=phrasings, corrupted=corrupted, subject=str(subject))
     if not (false := list_field(values.get("perturbed_answer"), "perturbed_answer")):
         return row
     if true := values.get("paraphrased_answer"):

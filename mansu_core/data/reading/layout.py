@@ -16,6 +16,7 @@ NAMES = {
     "choices": ("choices", "options"),
     "paraphrases": ("paraphrases", "paraphrased_question"),
     "corrupted": ("corrupted",),
+    "subject": ("subject",),
     "text": ("text",),
     "messages": ("messages",),
     "paraphrased_answer": ("paraphrased_answer",),
@@ -38,6 +39,7 @@ class Columns(Settings):
     answer: str | None = None
     choices: Several[str] = ()
     paraphrases: str | None = None
+    subject: str | None = None
     text: str | None = None
     messages: str | None = None
     answer_is: Literal["auto", "text", "letter", "index", "number"] = "auto"
