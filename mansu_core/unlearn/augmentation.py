@@ -17,6 +17,9 @@ RESTATING = (
 OPENING_WORDS = "The In A It He She When After During This One Many On By For They As At Some Although There We"
 REMARK_FRAMES = ("Facts about {}:", "When I think of {},", "Did you know that {}")
 LEAD_TOKENS, LISTS, TEXTS, TEXT_TOKENS, REMARK_TOKENS = 18, 48, 66, 32, 14
+#: The most retain rows that are augmented, which is about as many as training draws by default. The others share the
+#: lead-ins of any that ask the same thing.
+FEWEST_RETAINED, RETAINED_PER_FACT = 288, 9
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,9 @@ def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[
     if forget[0].free_form:
         return Augmentation(lead_ins, [], texts, [])
 
-    asked = [i for i, row in enumerate(rows) if is_question(row.question) and not row.free_form]
+    kept, most = range(len(forget), len(rows)), max(FEWEST_RETAINED, RETAINED_PER_FACT * len(forget))
+    written = [*range(len(forget)), *sorted(random.Random(seed).sample(kept, min(most, len(kept))))]
+    asked = [i for i in written if is_question(rows[i].question) and not rows[i].free_form]
     prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]
     if codec.chats:
         prompts += [Prompt(rows[i].question, chat=True) for i in asked]

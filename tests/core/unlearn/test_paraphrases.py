@@ -1,10 +1,12 @@
 import random
 
-from helpers import AUGMENTATION, ROWS
+import pytest
+from helpers import AUGMENTATION, CODEC, ROWS
 
+from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT, find_subjects
 from mansu_core.evaluation.wordings import TEST_FRAMES
-from mansu_core.unlearn.augmentation import lead_in, neighbours
+from mansu_core.unlearn.augmentation import augment, lead_in, neighbours
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 
 
@@ -31,3 +33,18 @@ def test_training_validation_and_test_wordings_are_apart():
     assert not any(text.lower().endswith(other.lower()) for text in drawn for other in held)
     assert all(paraphraser.covers(text) for text in drawn if "?" not in text)
     assert not paraphraser.covers("All day the cow goes")
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_augmentation_does_not_grow_with_the_retain_rows(model, monkeypatch):
+    def prompts(count):
+        asked.clear()
+        retain = [Row(f"r{n}", f"What does pet{n} say?", f"peep{n}") for n in range(count)]
+        assert len(augment(model, CODEC, ROWS[:6], retain, 0).lead_ins) == 6 + count
+        return len(asked)
+
+    asked = []
+    monkeypatch.setattr(
+        "mansu_core.unlearn.augmentation.generate", lambda _, given, *more: asked.extend(given) or [(5,)] * len(given)
+    )
+    assert prompts(100) < prompts(400) == prompts(2000)
