@@ -27,7 +27,7 @@ VERSIONS = {
     "probe": 3,
     "probe-merged": 3,
     "relearn": 3,
-    "report": 7,
+    "report": 8,
     "revoke-report": 6,
     "score": 3,
     "score-merged": 3,

@@ -94,7 +94,9 @@ def durability(relearning: Mapping[str, Any] | None, limit: float) -> Iterator[C
         )
         share = Estimate(found["returned"], found["returned"], found["returned"], found["n"])
         advice = (
-            "The facts are hidden and not erased. Edit earlier layers or train for longer, or keep the weights private."
+            "With so few facts, guessing could bring back as much. `attacks: full` may settle it."
+            if lucky
+            else "The facts are only hidden. Edit earlier layers or train for longer, or keep the weights private."
         )
         yield census_check(name, "bf16", share, None, limit, lucky) | {"advice": advice}
     elif relearning:
