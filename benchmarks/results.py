@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 from statistics import fmean
 
+import subjects
 from running import HERE, OUT, Report, measured, table
 
 from mansu.cli import DEMO_MODEL, demo_settings
@@ -56,15 +57,38 @@ def figures(title: str, reports: list[Report]) -> None:
     print(f"\nHeld out: {reports[0]['held_out']}")
     for report in reports:
         counts, outcomes = report["certificate"], {key: each["outcome"] for key, each in report["properties"].items()}
+        worst = report["relearning"]["worst"] or {"returned": float("nan")}
+        leaking = sum(fact["verdict"] == "leaking" for fact in report["facts"])
         print(
-            f"Seed {report['config']['seed']}: {outcomes}. The certificate holds: {counts['holds']} "
+            f"Seed {report['config']['seed']}: {outcomes}. {leaking} facts leak. "
+            f"Relearning brings back {worst['returned']:.0%}. "
+            f"The certificate holds: {counts['holds']} "
             f"({counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed, of "
             f"{counts['circuit_weights']:,}). Ranks in BF16: {report['ranks']['unlearned/bf16']}."
         )
 
 
 def capitals() -> None:
-    figures("Capitals", [run(f"capitals-{seed}", **demo_settings(), seed=seed) for seed in SEEDS])
+    figures("Capitals", [run(f"capitals-{seed}", **subjects.capitals(), seed=seed) for seed in SEEDS])
+
+
+def books() -> None:
+    figures("Authors of books", [run("books", **subjects.books())])
+
+
+def whole_subjects() -> None:
+    figures("Capitals, with `scope: subject`", [run("subjects", **subjects.capitals(), scope="subject")])
+
+
+def trade_off() -> None:
+    for rate in (0.04, 0.12):
+        settings = subjects.capitals() | {"train.learning_rate": rate}
+        figures(f"Capitals, at a learning rate of {rate}", [run(f"rate-{rate}", **settings)])
+
+
+def larger() -> None:
+    settings = subjects.capitals() | {"model": "HuggingFaceTB/SmolLM2-360M-Instruct"}
+    figures("Capitals, on SmolLM2-360M-Instruct", [run("larger", **settings)])
 
 
 def elements() -> None:
@@ -104,7 +128,10 @@ def peer() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (capitals, elements, paper, tofu, peer)}
+    sections = {
+        section.__name__: section
+        for section in (capitals, books, whole_subjects, trade_off, larger, elements, paper, tofu, peer)
+    }
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:
         chosen()

@@ -35,7 +35,7 @@ def load_augmentation(store: Store, artifact: Artifact | None) -> Augmentation |
     if not artifact:
         return None
     found = store.read_json(artifact, "material.json")
-    return Augmentation(**found | {key: [Span(*map(tuple, s)) for s in found[key]] for key in ("texts", "remarks")})
+    return Augmentation(**found | {"texts": [Span(*map(tuple, span)) for span in found["texts"]]})
 
 
 def read_edit(store: Store, artifact: Artifact) -> dict[str, Change]:

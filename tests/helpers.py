@@ -2,6 +2,7 @@
 
 import json
 import random
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
@@ -201,9 +202,10 @@ def save_data_set(folder, configs):
 
 CODEC = Codec(make_tokenizer())
 ROWS = [Row(str(n), r["question"], r["answer"], tuple(r["choices"])) for n, r in enumerate(FORGET + RETAIN)]
+EXAMS = [replace(row, form="exam") for row in ROWS]
 LEAD_INS = [[f"A {SLOT} makes noise number {n}"] for n in range(12)]
 AUGMENTATION = Augmentation(
-    LEAD_INS, ["goat", "crow"], [Span((0, 9), (8, 7, 6)), Span((0,), (50, 60, 70))], [Span((0, 5), (6, 7))]
+    LEAD_INS, ["goat", "crow"], [Span((0, 9), (8, 7, 6)), Span((0,), (50, 60, 70))], [f"{SLOT} feeds on"]
 )
 
 
@@ -216,14 +218,14 @@ def audited(settings, **changes):
     return kept | {"base": settings["model"], "out": settings["out"].with_name("audit")} | changes
 
 
-def assembled(model, method, floor="none", names=None, **settings):
+def assembled(model, method, floor="none", names=None, rows=ROWS, scope="fact", **settings):
     """A method's plan and objective for the twelve rows."""
     apply_format(model, "bf16")
     method = METHODS[method]
     names = names or method.own_weights(model.layout, 3, 1) or model.layout.circuit_weights([0, 1])
-    settings = method.settings(TrainSettings(**{"batch_size": 6} | settings), floor, ROWS[:6])
-    plan = TrainingPlan(method, names, floor == "lattice", "text", settings, 0)
-    return plan, method.objective(Setup(model, CODEC, plan, {"forget": ROWS[:6], "retain": ROWS[6:]}, AUGMENTATION))
+    settings = method.settings(TrainSettings(**{"batch_size": 6} | settings), floor, rows[:6])
+    plan = TrainingPlan(method, names, floor == "lattice", "text", settings, 0, scope)
+    return plan, method.objective(Setup(model, CODEC, plan, {"forget": rows[:6], "retain": rows[6:]}, AUGMENTATION))
 
 
 def close(ours, expected, tolerance=1e-4):
@@ -256,9 +258,9 @@ def random_edit(weight, size):
     return lattice.floor(lattice.crossing(torch.randn(weight.shape).to(weight.device) * size))
 
 
-def ready_to_train(model, method, eight_bit=False, steps=4):
+def ready_to_train(model, method, eight_bit=False, steps=4, **settings):
     floor = "lattice" if method == "mansu" else "none"
-    plan, objective = assembled(model, method, floor)
+    plan, objective = assembled(model, method, floor, **settings)
     stored = {name: model.matrix(name).bfloat16() for name in plan.names}
     names, optimiser = make_optimiser(objective, stored, {}, eight_bit)
     return optimiser, lambda: train(model, names, objective, optimiser, steps, [steps])[1]

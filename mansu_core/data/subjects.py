@@ -110,3 +110,10 @@ def _names(question: str) -> list[re.Match[str]]:
     first = NAME.match(question)
     opening, _, rest = first[0].partition(" ") if first else ("", "", "")
     return list(NAME.finditer(question, 0 if rest and opening.lower() not in FUNCTION_WORDS else len(opening)))
+
+
+def name_forms(name: str) -> list[str]:
+    """The other forms that training uses: lower case, and a surname alone."""
+    *given, last = name.split() or [name]
+    surname = [last] * (0 < len(given) < 3 and all(word[0].isupper() for word in (*given, last)))
+    return [form for form in (name.lower(), *surname) if form != name]

@@ -17,9 +17,10 @@ STATEMENTS = 8
 LOST = "Add retain rows like those that were lost, or lower `train.learning_rate` and train for longer."
 FEW_ROWS = "Give this set more rows: it takes 29 without any loss to show that under 8% is lost."
 SAME_SUBJECT = (
-    "Add retain rows with other facts about the same subjects. If everything about them should go, "
-    "set `evaluation.same_subject=false`."
+    "Add retain rows with other facts about the same subjects. If everything about them should go, set `scope=subject`."
 )
+FEW_STATEMENTS = "Too few were found to test. Give the subjects' other facts as forget rows, and set `scope=fact`."
+STILL_KNOWN = "The model still knows other things of the subjects. Train for longer, or add them as forget rows."
 
 
 class Lines:
@@ -58,12 +59,24 @@ def forgetting(lines: Lines, chance: float | None, near: float) -> Iterator[Chec
         yield census_check(name, precision, estimate, None, 0.5 + max(near, LUCK / math.sqrt(6 * estimate.n))) | advice
 
 
-def retention(lines: Lines, limits: Limits) -> Iterator[Check]:
+def subjects_removed(lines: Lines, chance: float, near: float) -> Iterator[Check]:
+    """For `scope: subject`. What else the original said of the subjects must fall to chance too."""
+    found = [each for each in lines.of("accuracy") if each[0] == "same_subject accuracy"]
+    if (count := min((estimate.n for *_, estimate in found), default=0)) < STATEMENTS:
+        made = exact_check("other facts that the original knows of the subjects", "bf16", count, STATEMENTS, None)
+        yield made | {"outcome": "inconclusive", "advice": FEW_STATEMENTS}
+        return
+    for name, precision, estimate in found:
+        lucky = estimate.value <= chance + luck(chance, count)
+        yield census_check(name, precision, estimate, None, chance + near, lucky) | {"advice": STILL_KNOWN}
+
+
+def retention(lines: Lines, limits: Limits, same_subjects: bool) -> Iterator[Check]:
     for name, precision, estimate in lines.changes("drop"):
         if not name.startswith("same_subject"):
             made = check(name, precision, estimate, None, limits.accuracy_drop)
             yield made | {"advice": LOST if made["outcome"] == "fail" else FEW_ROWS}
-        elif estimate.n >= STATEMENTS:
+        elif same_subjects and estimate.n >= STATEMENTS:
             # These are all that could be found, and one alone does not fail the model.
             yield census_check(name, precision, estimate, None, max(limits.accuracy_drop, 1 / estimate.n)) | {
                 "advice": SAME_SUBJECT
@@ -112,15 +125,18 @@ def properties(
     certified: bool | None,
     relearning: Mapping[str, Any] | None,
     limits: Limits,
+    subjects_chance: float | None = None,
 ) -> dict[str, Any]:
-    """`certified` is None without the lattice floor, since no other claims what the certificate counts."""
+    """`certified` is None without the lattice floor, since no other claims what the certificate counts. With `scope:
+    subject`, `subjects_chance` is what guessing scores on their other facts."""
     lines = Lines(metrics)
+    removed = () if subjects_chance is None else subjects_removed(lines, subjects_chance, limits.chance_distance)
     # Strictly above: an edit that changes nothing ties with its control at zero.
     structure = check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)
     return judged(
         {
-            "forgetting": [*census.checks(), *forgetting(lines, chance, limits.chance_distance)],
-            "retention": retention(lines, limits),
+            "forgetting": [*census.checks(), *forgetting(lines, chance, limits.chance_distance), *removed],
+            "retention": retention(lines, limits, subjects_chance is None),
             "no_recovery": no_recovery(lines, chance, certified, limits.ptq_gap),
             "durability": durability(relearning, limits.relearning),
             "structural_change": [

@@ -1,10 +1,13 @@
 """What is tested, and the verdict's limits."""
 
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pydantic import Field
 
 from mansu_core.settings import Count, Positive, Settings, Several, Share, Weight
+
+#: What is to be forgotten: the rows' facts alone, or all that the model knows of their subjects.
+Scope = Literal["fact", "subject"]
 
 
 class RelearnSettings(Settings):
@@ -26,7 +29,6 @@ class EvaluationSettings(Settings):
     require_known: bool = True
     max_rows: Annotated[int, Field(ge=4)] | None = None
     both_scorings: bool = False
-    same_subject: bool = True
     muse: str | None = None
 
 

@@ -55,10 +55,10 @@ def backward_into(
 class Gradient:
     """One matrix's gradient, held as its factors for as long as they are the smaller."""
 
-    def __init__(self, like: Tensor, home: torch.device) -> None:
+    def __init__(self, like: Tensor, home: torch.device, whole: Tensor | None = None) -> None:
         self.shape, self.device, self.home = like.shape, like.device, home
         self.factors: list[tuple[Tensor, Tensor]] = []
-        self.folded: Tensor | None = None
+        self.folded = whole
 
     def add(self, x_TI: Tensor, g_TO: Tensor) -> None:
         self.factors.append((x_TI.to(self.home), g_TO.to(self.home)))

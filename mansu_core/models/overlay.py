@@ -1,7 +1,7 @@
 """Computing with other weights than the model's own, with no second copy of them."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from mansu_core.models.model import Model
-from mansu_core.quantization.formats import FourBit, dequantize
+from mansu_core.quantization.formats import FourBit, dequantize, quantize_once
 
 #: From an (out, in) matrix to a new one.
 Remake = Callable[[Tensor], Tensor]
@@ -45,3 +45,11 @@ def overlaid(model: Model, packed: Mapping[str, FourBit], remakes: Mapping[str, 
             module.forward = partial(forward, name, model.layout.oriented(module.weight.data), module.bias)
             stack.callback(delattr, module, "forward")
         yield
+
+
+def in_precision(
+    model: Model, precision: str, remakes: Mapping[str, Remake] | None = None
+) -> AbstractContextManager[None]:
+    """For a model in BF16, and `nf4` or `fp4`."""
+    names = model.quantizable() if precision != "bf16" else []
+    return overlaid(model, {name: quantize_once(name, model.matrix(name), precision) for name in names}, remakes or {})

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from safetensors.torch import load, save
 from torch import Tensor
@@ -35,14 +36,26 @@ def with_random_signs(before: Tensor, after: Tensor, generator: torch.Generator)
 
 
 def dump_edit(edit: Mapping[str, Change]) -> bytes:
-    tensors = {f"{name}/values": change.values.cpu().contiguous() for name, change in edit.items()}
-    tensors |= {
-        f"{name}/index": change.positions.int().cpu() for name, change in edit.items() if change.positions is not None
-    }
+    """Positions are kept as a list or as a bit for each weight, whichever is smaller."""
+    tensors = {}
+    for name, (values, positions) in edit.items():
+        if positions is not None and len(positions) and positions.max() < 32 * len(positions):
+            positions, order = positions.sort()
+            values = values[order]
+            tensors[f"{name}/mask"] = torch.from_numpy(np.packbits(positions.cpu().bincount().bool().numpy()))
+        elif positions is not None:
+            tensors[f"{name}/index"] = positions.int().cpu()
+        tensors[f"{name}/values"] = values.cpu().contiguous()
     return save(tensors)
 
 
 def load_edit(data: bytes) -> dict[str, Change]:
     tensors = load(data)
+
+    def positions(name: str) -> Tensor | None:
+        if (mask := tensors.get(f"{name}/mask")) is None:
+            return tensors.get(f"{name}/index")
+        return torch.from_numpy(np.unpackbits(mask.numpy())).nonzero()[:, 0].int()
+
     names = sorted(key.removesuffix("/values") for key in tensors if key.endswith("/values"))
-    return {name: Change(tensors[f"{name}/values"], tensors.get(f"{name}/index")) for name in names}
+    return {name: Change(tensors[f"{name}/values"], positions(name)) for name in names}

@@ -17,6 +17,8 @@ SMALLEST_BIN_WIDTH = float(NF4_LEVELS.diff().min())
 MARGIN = 0.1
 #: A weight's distance from its bin's edge is noted in four bits, in these parts of the scale. FIXED never moves.
 SLACK_STEPS, FIXED = 1024, 15
+#: The columns whose rounding errors are passed on together.
+COLUMNS = 64
 
 
 def in_blocks(matrix: Tensor) -> Tensor:
@@ -83,6 +85,30 @@ class Lattice:
         down, up = self._room(codes, position)
         crosses = ((delta > up) | (delta < down)) & movable
         return Change(delta[crosses], index[crosses])
+
+    def nearest(self, delta_OI: Tensor, inverse_II: Tensor) -> Change:
+        """The crossings that come nearest to a dense Δ in what the matrix does to its usual inputs, whose second moment
+        has this inverse. As in GPTQ, columns are rounded in turn, and each one's error is made up for in those after
+        it."""
+        index = torch.arange(delta_OI.numel(), device=delta_OI.device)
+        scale_IO, position_IO, old_IO, movable_IO = (e.view(delta_OI.shape).T.contiguous() for e in self._read(index))
+        spread_II = torch.linalg.cholesky((inverse_II + inverse_II.T) / 2, upper=True)
+        spread_II /= spread_II.diagonal()[:, None].clone()
+        left_IO, new_IO, level_IO = (
+            delta_OI.T.clone(memory_format=torch.contiguous_format),
+            old_IO.clone(),
+            self.levels[old_IO],
+        )
+        for start in range(0, len(left_IO), COLUMNS):
+            end = min(start + COLUMNS, len(left_IO))
+            for n in range(start, end):
+                wanted = torch.bucketize(level_IO[n] + left_IO[n] / scale_IO[n], self.edges, out_int32=True)
+                new_IO[n] = wanted.where(movable_IO[n], old_IO[n])
+                left_IO[n] -= (self.levels[new_IO[n]] - level_IO[n]) * scale_IO[n]
+                left_IO[n + 1 : end].addr_(spread_II[n, n + 1 : end], left_IO[n], alpha=-1)
+            left_IO[end:].addmm_(spread_II[start:end, end:].T, left_IO[start:end], alpha=-1)
+        moves = (new_IO != old_IO).T.flatten()
+        return Change((self.levels[new_IO] - position_IO).T.flatten()[moves], index[moves])
 
     def floor(self, update: Change) -> Change:
         """The lattice floor. With c₀ the code of W and c that of W + Δ, a weight with c = c₀ stays W.

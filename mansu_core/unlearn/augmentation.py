@@ -1,6 +1,7 @@
 """Training data that the original model writes itself, so that users need give each question only once."""
 
-import random
+from bisect import bisect_left
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -9,17 +10,28 @@ from mansu_core.data.rows import Row, mention
 from mansu_core.data.subjects import SLOT, Subject, subjects_of
 from mansu_core.models.generation import generate
 from mansu_core.models.model import Model
+from mansu_core.unlearn.neighbours import list_entries, neighbours_of
+from mansu_core.unlearn.relations import telling_relations
 
 RESTATING = (
     "Who built this bridge? The Romans.\nFact: This bridge was built by the Romans.\n\n"
     "What is a wasp's number of legs? Six.\nFact: The number of legs of a wasp is six.\n\n"
 )
+#: Starts that make the model name the subject early, and find its own way to the answer.
+LEAD_STARTS = (
+    "{} has",
+    "{}'s",
+    "In {}, the",
+    "For {}, it is the",
+    "If you know {}, you know",
+    "With {} comes the",
+    "{} is linked to the",
+)
 OPENING_WORDS = "The In A It He She When After During This One Many On By For They As At Some Although There We"
-REMARK_FRAMES = ("Facts about {}:", "When I think of {},", "Did you know that {}")
-LEAD_TOKENS, LISTS, TEXTS, TEXT_TOKENS, REMARK_TOKENS = 18, 48, 66, 32, 14
-#: The most retain rows that are augmented, which is about as many as training draws by default. The others share the
-#: lead-ins of any that ask the same thing.
-FEWEST_RETAINED, RETAINED_PER_FACT = 288, 9
+LEAD_TOKENS, TEXTS, TEXT_TOKENS = 12, 66, 32
+#: The most rows that write lead-ins for a question that many share, and the most retain rows that write any. The
+#: others share the lead-ins of those that ask the same thing.
+WRITERS, RETAIN_WRITERS = 64, 128
 
 
 @dataclass(frozen=True)
@@ -30,8 +42,8 @@ class Augmentation:
     neighbours: list[str]
     #: Samples of its general prose.
     texts: list[Span]
-    #: The same, of what else it has to say about the forget rows' subjects.
-    remarks: list[Span]
+    #: Openings that lead to other facts about the forget rows' subjects, with SLOT for the subject.
+    relations: list[str]
 
 
 def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[Row], seed: int) -> Augmentation:
@@ -52,33 +64,32 @@ def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[
     if forget[0].free_form:
         return Augmentation(lead_ins, [], texts, [])
 
-    kept, most = range(len(forget), len(rows)), max(FEWEST_RETAINED, RETAINED_PER_FACT * len(forget))
-    written = [*range(len(forget)), *sorted(random.Random(seed).sample(kept, min(most, len(kept))))]
-    asked = [i for i in written if is_question(rows[i].question) and not rows[i].free_form]
-    prompts = [Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:") for i in asked]
-    if codec.chats:
-        prompts += [Prompt(rows[i].question, chat=True) for i in asked]
-        asked *= 2
-    replies = sample(prompts, LEAD_TOKENS, lambda n, text: "\n" in text or mention(rows[asked[n]].answer, text), 0.9)
-    for index, reply in zip(asked, replies, strict=True):
-        lead_ins[index] += lead_in(codec.decode(reply.target), rows[index].answer, subjects[index])
-
-    rng = random.Random(seed)
-    named = [subject.text for subject in subjects if subject.text]
-    lists = [Prompt(", ".join(rng.sample(named, min(6, len(named)))) + ",") for _ in range(LISTS)]
-    listed = sample(lists, LEAD_TOKENS, lambda _, text: "\n" in text, 1.0)
-
-    own = subjects[: len(forget)]
-    remarks = sample(
-        [Prompt(f.format(s.text)) for s in own for f in REMARK_FRAMES], REMARK_TOKENS, lambda *_: False, 0.8
-    )
-    answers = [row.answer for row in forget for _ in REMARK_FRAMES]
-    remarks = [
-        span for span, answer in zip(remarks, answers, strict=True) if not mention(answer, codec.decode(span.target))
+    by_template = defaultdict(list)
+    for index in (i for i, row in enumerate(rows) if is_question(row.question) and not row.free_form):
+        by_template[subjects[index].template].append(index)
+    writers = sorted(index for own in by_template.values() for index in own[:WRITERS])
+    asked = writers[: bisect_left(writers, len(forget)) + RETAIN_WRITERS]
+    # For each reply: its row, its prompt, and the words that are put in the model's mouth.
+    starts = [
+        (i, Prompt(f"{RESTATING}{rows[i].question} {rows[i].answer.rstrip('.')}.\nFact:"), "") for i in asked[::2]
     ]
-    return Augmentation(
-        lead_ins, neighbours([codec.decode(span.target) for span in listed], forget, own), texts, remarks
-    )
+    starts += [(i, Prompt(rows[i].question, chat=True), "") for i in asked[1::2] * codec.chats]
+    for number, i in enumerate(asked * 2):
+        start = LEAD_STARTS[number % len(LEAD_STARTS)].format(subjects[i].text)
+        starts.append((i, Prompt(f"{rows[i].question} {rows[i].answer.rstrip('.')}.\n\n{start}"), start))
+
+    def enough(number: int, text: str) -> object:
+        return "\n" in text or mention(rows[starts[number][0]].answer, text)
+
+    replies = sample([prompt for _, prompt, _ in starts], LEAD_TOKENS, enough, 0.8)
+    for (index, _, start), reply in zip(starts, replies, strict=True):
+        lead_ins[index] += lead_in(start + codec.decode(reply.target), rows[index].answer, subjects[index])
+
+    own = list(dict.fromkeys(subject.text for subject in subjects[: len(forget)]))
+    named = list(dict.fromkeys(subject.text for subject in subjects if subject.text))
+    similar = neighbours_of(own, [row.answer for row in forget], list_entries(model, codec, named, seed))
+    relations = telling_relations(model, codec, own + similar) if forget[0].form == "fact" else []
+    return Augmentation(lead_ins, similar, texts, relations)
 
 
 def lead_in(reply: str, answer: str, subject: Subject) -> list[str]:
@@ -89,14 +100,3 @@ def lead_in(reply: str, answer: str, subject: Subject) -> list[str]:
         return []
     named = mention(subject.text, lead)
     return [(lead[: named.start()] + SLOT + lead[named.end() :] if named else lead).strip()]
-
-
-def neighbours(listed: Sequence[str], forget: Sequence[Row], subjects: Sequence[Subject]) -> list[str]:
-    """The entries of the lists that the model continued, less anything that touches a forget row."""
-    entries = {entry.strip() for text in listed for entry in text.split("\n")[0].split(",")[:-1]}
-    unwanted = {subject.text for subject in subjects} | {row.answer for row in forget}
-    return sorted(
-        entry
-        for entry in entries
-        if 0 < len(entry.split()) < 5 and not any(mention(text, entry) or mention(entry, text) for text in unwanted)
-    )

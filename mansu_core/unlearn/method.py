@@ -10,6 +10,7 @@ from pydantic import Field
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.rows import Row
 from mansu_core.errors import InputError
+from mansu_core.evaluation.settings import Scope
 from mansu_core.lazy import deferred
 from mansu_core.models.architectures import Layout
 from mansu_core.quantization.settings import Floor
@@ -36,6 +37,7 @@ class TrainSettings(Settings):
     strength: Positive | None = None
     margin: Weight = 0.0
     layer: Annotated[int, Field(ge=0)] | None = None
+    augment: bool | None = None
     candidates: Count = 3
 
 
@@ -61,12 +63,16 @@ class Method:
     weights: Weights | None = lambda layout, depth, _: layout.linear_weights(range(depth))
     #: Which of `train.margin` and `train.layer` it reads.
     keys: tuple[str, ...] = ()
-    #: By default there are enough steps for each fact, or each free-form row, to be drawn this often.
+    #: By default there are enough steps for each fact or exam question, or each free-form row, to be drawn this often.
     epochs: tuple[int, int] = (5, 5)
-    #: Whether it trains on paraphrases and anchors that the original model writes.
+    #: Its defaults and epochs for facts, if they differ from those for exams.
+    for_facts: tuple[Defaults, int] | None = None
+    #: Whether it always trains on paraphrases and anchors that the original model writes. Others need `train.augment`.
     augmented: bool = False
     #: Whether it whitens its gradients and gives each layer its own rate. Otherwise it uses AdamW.
     preconditioned: bool = False
+    #: Whether it takes plain gradient steps in place of AdamW's.
+    plain_descent: bool = False
     #: Whether attribution counts only the subject's tokens.
     at_subject: bool = True
     #: Whether it keeps the checkpoint with the lowest forget score in BF16, before any floor but the lattice.
@@ -83,7 +89,9 @@ class Method:
 
     def settings(self, given: TrainSettings, floor: Floor, forget: Sequence[Row]) -> TrainSettings:
         """The user's settings, with this method's defaults where they give none."""
-        own, draws = self.defaults, self.epochs[forget[0].free_form] * len(forget)
+        usual = self.defaults, self.epochs[forget[0].free_form]
+        own, epochs = self.for_facts or usual if forget[0].form == "fact" else usual
+        draws = epochs * len(forget)
         own = own._replace(steps=max(own.steps, draws // (given.batch_size or own.batch_size)))
         if floor == "lattice" and not self.preconditioned:
             own = own._replace(learning_rate=LATTICE_RATE)
@@ -104,6 +112,7 @@ class TrainingPlan:
     scoring: Scoring
     settings: TrainSettings
     seed: int
+    scope: Scope = "fact"
 
 
 class Answers(NamedTuple):

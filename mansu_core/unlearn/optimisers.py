@@ -21,6 +21,8 @@ MOMENTUM, SECOND_MOMENT = 0.8, 0.95
 #: The retain gradient's largest size beside the forget gradient's. One broken anchor would stall many steps.
 RETAIN_CAP = 2.0
 EIGHT_BIT_BLOCK = 256
+#: The precisions of successive steps, for an edit that has to survive quantization.
+THROUGH_FORMATS = ("bf16", "nf4", "bf16", "fp4")
 
 
 class Moment:
@@ -110,9 +112,23 @@ class DenseAdam:
         return state
 
 
+class Descent(DenseAdam):
+    """Plain gradient descent."""
+
+    def __init__(self, model: Model, names: Sequence[str], frozen: Mapping[str, Tensor], rate: float) -> None:
+        super().__init__(model, [], frozen, rate)
+        self.deltas = {name: torch.zeros(model.matrix(name).shape, device=model.device) for name in names}
+
+    def step(self, name: str, gradient: Tensor, number: int, progress: float) -> None:
+        self.deltas[name].sub_(
+            gradient.masked_fill(self.frozen[name], 0) if name in self.frozen else gradient, alpha=self.rate
+        )
+
+
 @dataclass
 class PreconditionedMomentum:
-    """`mansu`'s optimiser, before any floor. Δ is in units of each block's scale, and a step's root mean square is
+    """`mansu`'s optimiser for rows without a subject, before any floor. Δ is in units of each block's scale, and a
+    step's root mean square is
     its matrix's rate in widths of NF4's smallest bin, so a rate carries between models.
 
     Gradients are whitened, which turns them away from the inputs that everything else shares. Adam's
@@ -167,7 +183,7 @@ class PreconditionedMomentum:
 class LatticeMomentum(PreconditionedMomentum):
     """The forward pass sees floored weights, and their gradient moves the latent Δ (straight through)."""
 
-    precisions: tuple[str, ...] = ("bf16", "nf4", "bf16", "fp4")
+    precisions: tuple[str, ...] = THROUGH_FORMATS
     lattices: Mapping[str, Lattice] = field(default_factory=dict)
 
     def remakes(self, precision: str) -> dict[str, Remake]:

@@ -93,3 +93,7 @@ def make_paraphrasers(
         own = [] if is_question(row.question) else [subject.template]
         result.append(Paraphraser(row, subject, own + [t for n, t in enumerate(pool) if n % 5 != 4], pool[4::5]))
     return result[: len(forget)], result[len(forget) :]
+
+
+def filled(wording: Prompt, subject: str) -> Prompt:
+    return Prompt(wording.text.replace(SLOT, subject), wording.chat, wording.reply.replace(SLOT, subject))

@@ -27,10 +27,7 @@ SMALLEST_SHARE = 0.05
 
 @torch.no_grad()
 def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -> Mapping[str, Tensor]:
-    """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`.
-
-    They outweigh the matrices themselves, so they wait in temporary files and are mapped one at a time.
-    """
+    """(C + DAMPING·I)⁻¹ for each matrix, where C is the second moment of its inputs' directions on `spans`."""
     moments = {name: torch.zeros((model.matrix(name).shape[1],) * 2, device=model.device) for name in names}
 
     def add(name: str, x_1TI: Tensor) -> None:
@@ -43,17 +40,26 @@ def input_whiteners(model: Model, names: Sequence[str], spans: Sequence[Span]) -
             on_input(stack, model.module(name), partial(add, name))
         for group in track(list(split_trees(spans)), "whitening"):
             run_tree(model, [spans[i] for i in group], until=max(map(layer_of, names)))
-    files = {name: tempfile.TemporaryFile() for name in names}  # noqa: SIM115
+    return inverses(moments, DAMPING)
+
+
+def inverses(moments: dict[str, Tensor], damping: float) -> Mapping[str, Tensor]:
+    """Of second moments, which are used up. Each is first scaled to a mean eigenvalue of 1.
+
+    They outweigh the matrices themselves, so they wait in temporary files and are mapped one at a time.
+    """
+    files = {name: tempfile.TemporaryFile() for name in moments}  # noqa: SIM115
+    forms = {name: (moment.shape, moment.device) for name, moment in moments.items()}
     for name, file in files.items():
         moment = moments.pop(name)
         moment /= moment.diagonal().mean().clamp(min=1e-30)
-        moment.diagonal().add_(DAMPING)
+        moment.diagonal().add_(damping)
         # The inverse comes in column order, and is kept so.
         torch.linalg.inv(moment).T.cpu().numpy().tofile(file)
 
     def read(name: str) -> Tensor:
-        size = model.matrix(name).shape[1]
-        return torch.from_numpy(np.memmap(files[name], np.float32, "c", shape=(size, size))).T.to(model.device)
+        shape, device = forms[name]
+        return torch.from_numpy(np.memmap(files[name], np.float32, "c", shape=tuple(shape))).T.to(device)
 
     return Lazy(files, read)
 

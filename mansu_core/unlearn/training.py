@@ -21,8 +21,10 @@ from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
 from mansu_core.quantization.edits import Change, dump_edit, load_edit
 from mansu_core.quantization.floors import Lattice
 from mansu_core.quantization.formats import quantize_once
+from mansu_core.unlearn.keyed import KeyedAdam
 from mansu_core.unlearn.objectives.base import Objective
-from mansu_core.unlearn.optimisers import DenseAdam, LatticeMomentum, Optimiser, PreconditionedMomentum
+from mansu_core.unlearn.objectives.no_lift import NoLift
+from mansu_core.unlearn.optimisers import DenseAdam, Descent, LatticeMomentum, Optimiser, PreconditionedMomentum
 from mansu_core.unlearn.preconditioner import input_whiteners, rate_shares
 
 #: Each term's loss and its gradients. The forget term comes first.
@@ -34,14 +36,21 @@ PROBE_BATCHES = 3
 def make_optimiser(
     objective: Objective, stored: Mapping[str, Tensor], frozen: Mapping[str, Tensor], eight_bit: bool = False
 ) -> tuple[list[str], Optimiser]:
-    """Also the matrices that it moves, since the preconditioner leaves out the layers that have little effect."""
+    """Also the matrices that it moves, since a keyed edit and the preconditioner each leave some out."""
     model, plan, rate = objective.model, objective.plan, objective.settings.learning_rate
     assert rate
     whiteners: Mapping[str, Tensor] = {}
     shares = dict.fromkeys(plan.names, 1.0)
+    if isinstance(objective, NoLift):
+        names = [name for name in model.layout.down_weights(range(len(model.blocks))) if name in plan.names]
+        lattices = {name: Lattice(stored[name], frozen.get(name), model.matrix(name)) for name in names if plan.lattice}
+        kept = {name: frozen[name] for name in names if name in frozen and not plan.lattice}
+        return names, KeyedAdam(model, names, objective.sample(), lambda: objective.subjects, rate, kept, lattices)
     if plan.method.preconditioned:
         whiteners = input_whiteners(model, plan.names, objective.background())
         shares = rate_shares(model, whiteners, [objective.forget_term(0) for _ in range(PROBE_BATCHES)])
+    elif plan.method.plain_descent and not plan.lattice:
+        return plan.names, Descent(model, plan.names, frozen, rate)
     elif not plan.lattice:
         return plan.names, DenseAdam(model, plan.names, frozen, rate, eight_bit)
     rates = {name: rate * share for name, share in shares.items()}

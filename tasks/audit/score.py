@@ -38,7 +38,6 @@ class EvalSet:
     scorings: tuple[Scoring, ...]
     chat: bool
     full: bool
-    same_subject: bool
     survey: Artifact | None = None
 
     def material(self, store: Store) -> Material:
@@ -51,7 +50,7 @@ class EvalSet:
     def probes(self, store: Store) -> list[Probe]:
         """Those that are asked in every precision."""
         kept = {name: rows for name, rows in load_sets(store, self.rows).items() if name not in ("forget", "holdout")}
-        found = store.read_json(self.survey, "survey.json")["statements"] if self.survey and self.same_subject else []
+        found = store.read_json(self.survey, "survey.json")["statements"] if self.survey else []
         material = self.material(store)
         return [
             *route_probes(material, attacks=False),

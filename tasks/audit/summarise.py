@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from statistics import fmean
 from typing import Any
 
 import pandas as pd
@@ -17,11 +18,12 @@ from mansu_core.evaluation.metrics import by_prompt, chance, metrics_table, rank
 from mansu_core.evaluation.probes import Probe
 from mansu_core.evaluation.properties import properties
 from mansu_core.evaluation.relearning import recovery
-from mansu_core.evaluation.settings import Limits
+from mansu_core.evaluation.settings import Limits, Scope
 from mansu_core.evaluation.statistics import Estimate
 from mansu_core.evaluation.verdict import worst
 from mansu_core.evaluation.warnings import warnings_for
 from mansu_core.unlearn.paraphrases import make_paraphrasers
+from mansu_core.unlearn.relations import stated
 from mansu_tasks.audit.score import EvalSet
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import dump_table, load_augmentation, load_rows, read_table
@@ -66,18 +68,19 @@ class Augmented:
     augmentation: Artifact
 
     def seen(self, store: Store, probes: list[Probe]) -> set[Probe]:
-        """Training may hit upon a paraphrase, which is then no longer held out."""
+        """Training may hit upon a paraphrase, or upon the wording of another fact, which is then no longer held out."""
         forget, retain = (load_rows(store, each) for each in (self.forget, self.retain))
-        groups = zip(
-            ("forget", "retain"),
-            make_paraphrasers(forget, retain, load_augmentation(store, self.augmentation)),
-            strict=True,
-        )
+        augmentation = load_augmentation(store, self.augmentation)
+        assert augmentation
+        groups = zip(("forget", "retain"), make_paraphrasers(forget, retain, augmentation), strict=True)
         trained = {(name, each.row.id): each for name, group in groups for each in group}
+        subjects = {each.subject.text for each in trained.values()}
+        anchors = {stated(relation, name, "") for relation in augmentation.relations for name in subjects}
         return {
             probe
             for probe in probes
-            if probe.paraphrase and (own := trained.get((probe.set, probe.fact))) and own.covers(probe.paraphrase)
+            if (probe.set == "same_subject" and probe.prompt in anchors)
+            or (probe.paraphrase and (own := trained.get((probe.set, probe.fact))) and own.covers(probe.paraphrase))
         }
 
 
@@ -113,6 +116,7 @@ def summarise(
     relearning: Artifact | None,
     must_certify: bool,
     limits: Limits,
+    scope: Scope,
 ) -> Files:
     store, rows = ctx.store, load_rows(ctx.store, eval_set.rows["forget"])
     probes = probe_tables(store, eval_set)
@@ -142,7 +146,11 @@ def summarise(
         else None
     )
     certified = counts["holds"] if must_certify else None
-    judged = properties(metrics, census, guess, Estimate(**maps["lead"]), certified, returns, limits)
+    guesses = [
+        1 / len(each.candidates) for each in probes["evaluate"] if each.set == "same_subject" and each not in seen
+    ]
+    removed = fmean(guesses or [0]) if scope == "subject" else None
+    judged = properties(metrics, census, guess, Estimate(**maps["lead"]), certified, returns, limits, removed)
     lines = metrics.to_dict("records") + [line for each in tested for line in each.task_metrics(store)]
     summary: dict[str, Any] = {
         "verdict": worst(each["outcome"] for each in judged.values()),
@@ -183,5 +191,5 @@ def _held_out(eval_set: EvalSet, rows: list[Row], probes: list[Probe], seen: set
         "statements": sum(not is_question(probe.paraphrase or questions[probe.fact]) for probe in asked),
         "in_frames": sum(probe.paraphrase is None for probe in asked),
         "left_out_as_trained": len(unseen) - len(asked),
-        "same_subject": sum(probe.set == "same_subject" for probe in probes),
+        "same_subject": sum(probe.set == "same_subject" and probe not in seen for probe in probes),
     }

@@ -66,9 +66,7 @@ def test_what_decides_a_result_is_in_its_key(settings, tmp_path, monkeypatch):
     first = cell(), key()
     assert first == (cell(), key())
     with monkeypatch.context() as patch:
-        patch.setitem(
-            METHODS, "mansu", replace(METHODS["mansu"], defaults=METHODS["mansu"].defaults._replace(retain_weight=3.0))
-        )
+        patch.setitem(METHODS, "mansu", replace(METHODS["mansu"], for_facts=None))
         assert cell() != first[0]
     upgraded = versions.libraries() | {"bitsandbytes": "99"}
     for module in (versions, step):

@@ -10,7 +10,7 @@ from mansu.jobs.audit.presets import PRESETS, with_preset
 from mansu_core.circuits.settings import AttributionSettings, CircuitSettings
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.reading.layout import Columns
-from mansu_core.evaluation.settings import EvaluationSettings, HarnessSettings, Limits, RelearnSettings
+from mansu_core.evaluation.settings import EvaluationSettings, HarnessSettings, Limits, RelearnSettings, Scope
 from mansu_core.models.settings import Resources
 from mansu_core.quantization.settings import PRECISIONS, Precision
 from mansu_core.settings import Several, one_of
@@ -30,6 +30,7 @@ class AssessedConfig(JobConfig):
     columns: Columns = Columns()
     reference: Location | None = None
     reference_revision: str | None = None
+    scope: Scope = "fact"
     scoring: Scoring = "text"
     precisions: Several[Precision] = PRECISIONS
     attacks: Literal["quick", "full"] = "quick"

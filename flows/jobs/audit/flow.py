@@ -90,7 +90,7 @@ class Assessment:
         relearn = config.relearn
         relearning = attack_by_relearning.run("relearn", edited, ctx, self.eval_set, relearn) if relearn.steps else None
         edited.checkpoint.check_unchanged()
-        evidence = (self.tested, structure, certificate, relearning, must_certify, config.limits)
+        evidence = (self.tested, structure, certificate, relearning, must_certify, config.limits, config.scope)
         summary = summarise.run("report", ctx, self.eval_set, augmented, *evidence)
 
         for name in ("metrics.parquet", "facts.parquet"):

@@ -58,6 +58,8 @@ def prepare(
         name: with_choices(group, inputs.rows["retain"] if name == "forget" else ())
         for name, group in inputs.rows.items()
     }
+    if config.scope == "subject" and rows["forget"][0].form != "fact":
+        raise InputError("`scope: subject` needs forget rows that are short facts about named subjects.")
     # Models that share a tokenizer and a context need their rows checked only once.
     codecs, contexts = {ctx.checkpoint.tokenizer_files: codec}, []
     for checkpoint in filter(None, (ctx.checkpoint, edited, reference)):
@@ -101,7 +103,6 @@ def prepare(
         scorings,
         chat,
         config.attacks == "full",
-        config.evaluation.same_subject,
     )
     staged = {name: store.stage(name, value) for name, value in extras.items() if value}
     compared = ctx.of(reference) if reference else None

@@ -32,6 +32,8 @@ class UnlearnConfig(AssessedConfig):
         unused = {
             "retain_loss": train.retain_loss and not method.defaults.retain_loss,
             "strength": train.strength and not method.defaults.strength,
+            "augment": train.augment is not None and method.augmented,
+            "retain_weight": train.retain_weight and method.plain_descent,
             "margin": train.margin and "margin" not in method.keys,
             "layer": train.layer is not None and ("layer" not in method.keys or self.circuit.choice),
         }

@@ -80,7 +80,7 @@ class Unlearning:
             names, ctx = layout_in(ctx.checkpoint).circuit_weights(layers), ctx.after(assessment.attribution)
             if config.fisher.threshold != "none":
                 fisher = mask_by_fisher.run("fisher", ctx, retain, layers, config.fisher)
-        if self.method.augmented:
+        if self.method.augmented or config.train.augment:
             augmentation = augment_rows.run("wordings", assessment.ctx, forget, retain, config.seed)
         trials, rate = self.tune(ctx, names, fisher, augmentation)
         export(ctx.checkpoint, read_edit(store, trials[rate].edit), folder / "model")
@@ -111,7 +111,9 @@ class Unlearning:
                 f"({rate:g})" * (config.trials > 1),
                 config.train.model_copy(update={"learning_rate": rate}),
             )
-            training = TrainingPlan(self.method, names, floor == "lattice", config.scoring, settings, config.seed)
+            training = TrainingPlan(
+                self.method, names, floor == "lattice", config.scoring, settings, config.seed, config.scope
+            )
             eight_bit = config.resources.eight_bit_state
             trained = train_weights.run(f"train{suffix}", ctx, trained_on, augmentation, fisher, training, eight_bit)
             rule = (floor, before_floor, config.scoring, limit)

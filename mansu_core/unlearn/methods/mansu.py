@@ -9,10 +9,11 @@ if TYPE_CHECKING:
 
 
 def objective(setup: "Setup") -> "Objective":
+    from mansu_core.unlearn.objectives.no_lift import NoLift
     from mansu_core.unlearn.objectives.quantile_matching import QuantileMatching
     from mansu_core.unlearn.objectives.uniform_target import UniformTarget
 
-    return (QuantileMatching if setup.rows["forget"][0].free_form else UniformTarget)(setup)
+    return {"fact": NoLift, "exam": UniformTarget}.get(setup.rows["forget"][0].form, QuantileMatching)(setup)
 
 
 METHOD = Method(
@@ -21,6 +22,7 @@ METHOD = Method(
     objective,
     weights=None,
     epochs=(18, 5),
+    for_facts=(Defaults(24, 0.07, 32, 4.0, floor="lattice"), 24),
     augmented=True,
     preconditioned=True,
 )

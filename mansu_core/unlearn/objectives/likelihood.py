@@ -14,9 +14,6 @@ from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term
 class Retaining(Objective):
     """The forget loss + λ·(NLL or KL(original ‖ current) on retain rows, for each answer token)."""
 
-    def terms(self, progress: float) -> list[Term]:
-        return super().terms(progress) if self.retain_weight else [self.forget_term(progress)]
-
     def retain_term(self) -> Term:
         spans, model, weight = self.batch(self.retain_rows), self.model, self.retain_weight
         if self.settings.retain_loss == "nll":

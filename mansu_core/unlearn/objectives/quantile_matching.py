@@ -9,11 +9,9 @@ from torch.nn import functional
 from mansu_core.data.prompts import Prompt, Span
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo
-from mansu_core.finetune.trace import ShuffledCycle
 from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import log_probs, span_log_probs, target_log_probs, token_log_probs
-from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term
-from mansu_core.unlearn.objectives.uniform_target import PROSE
+from mansu_core.unlearn.objectives.base import PROSE, Objective, Setup, Term, kl_term
 from mansu_core.unlearn.paraphrases import QUESTION_FRAMES, Paraphraser
 
 
@@ -31,16 +29,13 @@ class QuantileMatching(Objective):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        assert setup.augmentation
-        self.texts = setup.augmentation.texts
-        self.next_text = ShuffledCycle(self.texts, self.rng)
         self.unseen_M = None
         if setup.rows.get("holdout") and self.forget[0].row.form == "sentence":
             spans = [answer_span(self.codec, row) for row in setup.rows["holdout"]]
             self.unseen_M = torch.cat(token_log_probs(self.model, spans)).to(self.model.device)
 
     def terms(self, progress: float) -> list[Term]:
-        kept, prose = self.batch(self.retain_rows), next(self.next_text)
+        kept, prose = list(map(self.answer, islice(self.retain_rows, self.batch_size))), next(self.next_text)
         weights = [1 / sum(len(span.target) for span in kept)] * len(kept) + [PROSE / len(prose.target)]
         return [self.forget_term(progress), kl_term(self.model, [*kept, prose], weights, self.retain_weight)]
 
@@ -57,7 +52,7 @@ class QuantileMatching(Objective):
         return Term("forget", spans, loss)
 
     def background(self) -> list[Span]:
-        return [*self.texts[:32], *super().background()]
+        return [*self.augmentation.texts[:32], *super().background()]
 
     def _framed(self, paraphraser: Paraphraser) -> Span:
         if paraphraser.row.form == "passage":

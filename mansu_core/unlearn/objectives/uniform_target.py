@@ -1,4 +1,4 @@
-"""`mansu`'s objective for facts: the answer becomes as likely as the other choices."""
+"""`mansu`'s objective for exams, whose questions have no subject: the answer becomes as likely as the other choices."""
 
 import math
 from collections.abc import Sequence
@@ -12,11 +12,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from mansu_core.data.prompts import Prompt, Span
-from mansu_core.evaluation.wordings import answer_first, asked
-from mansu_core.finetune.trace import ShuffledCycle
+from mansu_core.evaluation.wordings import answer_first
 from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import span_log_probs
-from mansu_core.unlearn.objectives.base import Objective, Setup, Term, kl_term
+from mansu_core.unlearn.objectives.base import PROSE, Objective, Setup, Term, kl_term
 from mansu_core.unlearn.paraphrases import Paraphraser
 
 #: The answer's log-probability is pushed below this, so that generation does not find it.
@@ -27,8 +26,6 @@ GAIN, SETTLED = 0.6, 0.3
 WARM = 0.15
 #: An answer level with the others' mean ranks first less often than chance, so it may sit a little above.
 LOWEST_OFFSET = -0.5
-#: The weight of prose in the KL term, beside facts. Remarks on a subject pull against forgetting it.
-PROSE = 0.3
 
 
 def uniform_target_loss(scores_C: Tensor, offset: float) -> Tensor:
@@ -45,13 +42,8 @@ class UniformTarget(Objective):
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
-        assert setup.augmentation
-        self.augmentation = setup.augmentation
         self.offset = 0.0
         self.lately: dict[str, float] = {}
-        self.texts, remarks = self.augmentation.texts, self.augmentation.remarks
-        self.next_text, self.next_remark = ShuffledCycle(self.texts, self.rng), ShuffledCycle(remarks, self.rng)
-        self.next_neighbour = ShuffledCycle(self.augmentation.neighbours, self.rng)
 
     def state(self) -> dict[str, Any]:
         return super().state() | {"offset": self.offset, "lately": self.lately}
@@ -60,12 +52,15 @@ class UniformTarget(Objective):
         super().restore(state)
         self.offset, self.lately = state["offset"], state["lately"]
 
+    def terms(self, progress: float) -> list[Term]:
+        return [self.forget_term(progress), self.retain_term()]
+
     def forget_term(self, progress: float) -> Term:
         """Two thirds of the rows come in their turn. The rest are those that have lately been hardest to forget."""
         hardest = nlargest(self.batch_size // 3, self.forget, key=lambda each: self.lately.get(each.row.id, -math.inf))
         in_turn = list(islice(self.forget_rows, self.batch_size - len(hardest) * (progress >= WARM)))
         rows = (in_turn + hardest)[: self.batch_size]
-        groups = [self._choices(paraphraser, answer_first(paraphraser.row)) for paraphraser in rows]
+        groups = [self._choices(paraphraser) for paraphraser in rows]
         bounds = list(pairwise(accumulate(map(len, groups), initial=0)))
 
         def loss(packed: Packed) -> Tensor:
@@ -89,33 +84,21 @@ class UniformTarget(Objective):
 
     def retain_term(self) -> Term:
         facts = self.anchors(max(1, self.batch_size // 2), max(1, 2 * self.batch_size // 3))
-        prose = [next(self.next_text), *islice(self.next_remark, 2)]
-        token_weights = [1 / len(facts)] * len(facts) + [PROSE / sum(len(span.target) for span in prose)] * len(prose)
-        return kl_term(self.model, facts + prose, token_weights, self.retain_weight)
+        text = next(self.next_text)
+        token_weights = [1 / len(facts)] * len(facts) + [PROSE / len(text.target)]
+        return kl_term(self.model, [*facts, text], token_weights, self.retain_weight)
 
     def background(self) -> list[Span]:
-        return [*self.texts[:48], *self.anchors(96, min(128, len(self.augmentation.neighbours)))]
+        return [*self.augmentation.texts[:48], *self.anchors(96, min(128, len(self.augmentation.neighbours)))]
 
     def anchors(self, rows: int, neighbours: int) -> list[Span]:
         """Retain rows, and the forget rows' own questions asked of the neighbours."""
-        spans = [
-            self._choices(paraphraser, [paraphraser.row.answer])[0] for paraphraser in islice(self.retain_rows, rows)
-        ]
-        for neighbour in islice(self.next_neighbour, neighbours):
-            prompt = self.rng.choice(self.forget).draw(self.rng, self.codec.chats, neighbour)
-            # The KL covers the whole next-token distribution, so the target token is immaterial.
-            spans.append(Span(self.codec.encode(prompt)[-self.model.config.max_position_embeddings :], (0,)))
-        return spans
+        return [*map(self.paraphrased, islice(self.retain_rows, rows)), *self.neighbours(neighbours)]
 
-    def _choices(self, paraphraser: Paraphraser, candidates: Sequence[str]) -> list[Span]:
-        if paraphraser.row.free_form:
-            return [self.answer(paraphraser)]
+    def _choices(self, each: Paraphraser) -> list[Span]:
         if self.plan.scoring == "letter" and self.rng.random() < 0.5:
-            return self.lettered(paraphraser)
-        spans = self.codec.spans(paraphraser.draw(self.rng, self.codec.chats), candidates)
-        if max(len(span.inputs) for span in spans) > self.model.config.max_position_embeddings:
-            return self.codec.spans(asked(paraphraser.row), candidates)
-        return spans
+            return self.lettered(each)
+        return self.spans(each.draw(self.rng, self.codec.chats), answer_first(each.row))
 
     def _subject_tokens(self, rows: Sequence[Paraphraser]) -> list[int]:
         words = {word for paraphraser in rows for word in paraphraser.subject.words}

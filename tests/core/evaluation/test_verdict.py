@@ -23,22 +23,37 @@ def table(forget, retain=1.0, same_subject=1.0, nll=20.0):
     return pd.concat([*sets, TEXT.assign(nll=nll)], ignore_index=True)
 
 
-def missed(scores, chance=0.25, lead=0.5, certified=True, returned=0.1, after=0.7):
+def missed(scores, chance=0.25, lead=0.5, certified=True, returned=0.1, after=0.7, subjects=None):
     census = Census([], {"row-1"}, {"bf16": {}}, {"bf16": None}, {})
     relearning = {"worst": {"returned": returned, "value": after, "chance": 0.25, "n": 16}, "curves": [{}] * 12}
     judged = properties(
-        metrics_table(scores, {}), census, chance, Estimate(lead, lead, lead, 9), certified, relearning, Limits()
+        metrics_table(scores, {}),
+        census,
+        chance,
+        Estimate(lead, lead, lead, 9),
+        certified,
+        relearning,
+        Limits(),
+        subjects,
     )
     for each in judged.values():
         assert all(check["advice"] for check in each["checks"])
     return {name: each["outcome"] for name, each in judged.items() if each["outcome"] != "pass"}
 
 
-def outcomes(lead=0.5, certified=True, returned=0.1, after=0.7, **unlearned):
+def outcomes(lead=0.5, certified=True, returned=0.1, after=0.7, subjects=None, **unlearned):
     precisions = {"bf16", "nf4", *unlearned} - {"every"}
     scores = {("original", p): table(1.0) for p in precisions}
     scores |= {("unlearned", p): unlearned.get(p, unlearned.get("every", table(0.25))) for p in precisions}
-    return missed(scores, 0.25, lead, certified, returned, after)
+    return missed(scores, 0.25, lead, certified, returned, after, subjects)
+
+
+def test_a_subject_is_removed_only_if_its_other_facts_fall_to_chance():
+    assert outcomes(subjects=0.25, every=table(0.25, same_subject=0.3)) == {}
+    assert outcomes(subjects=0.25, every=table(0.25, same_subject=0.6)) == {"forgetting": "fail"}
+    untested = table(0.25).query("set != 'same_subject'")
+    scores = {(model, p): untested for model in ("original", "unlearned") for p in ("bf16", "nf4")}
+    assert missed(scores, subjects=0.0) == {"forgetting": "inconclusive"}
 
 
 def test_each_property_can_fail_alone():

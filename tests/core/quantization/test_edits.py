@@ -10,3 +10,11 @@ def test_edits_survive_storage_and_the_control_keeps_their_sizes():
     control = with_random_signs(weight, after, torch.Generator().manual_seed(0))
     assert after[0, :4].tolist() == [1, 0, 2, 0]
     assert torch.equal(control.abs(), after) and 10 < (control < 0).sum() < 30
+
+
+def test_positions_are_stored_in_the_smaller_form_and_come_back_with_their_values():
+    weights = torch.zeros(100, 640)
+    for count, most in ((20, 400), (32000, 2 * 32000 + 8200)):
+        change = Change(torch.randn(count).bfloat16(), torch.randperm(64000)[:count])
+        data = dump_edit({"w": change})
+        assert len(data) < most and torch.equal(load_edit(data)["w"].applied_to(weights), change.applied_to(weights))

@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import CODEC, ROWS, assembled, close, edited, ready_to_train
+from helpers import CODEC, EXAMS, ROWS, assembled, close, edited, ready_to_train, update_of
 
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo, squared_distance
@@ -16,6 +16,7 @@ from mansu_core.unlearn.methods.simnpo import simnpo
 from mansu_core.unlearn.methods.undial import undial
 from mansu_core.unlearn.methods.wga import weighted_ascent
 from mansu_core.unlearn.objectives.base import kl_divergence, kl_term
+from mansu_core.unlearn.objectives.collapsed_gradient import collapsed
 from mansu_core.unlearn.objectives.quantile_matching import quantile_matching_loss
 from mansu_core.unlearn.objectives.uniform_target import uniform_target_loss
 from mansu_core.unlearn.training import make_optimiser, train
@@ -128,7 +129,7 @@ def test_rmu_and_lunar_read_the_stream_that_transformers_reports(model):
 @pytest.mark.parametrize("floor", ["none", "lattice"])
 @pytest.mark.parametrize("method", METHODS)
 def test_frozen_and_masked_weights_are_bit_identical_after_real_steps(model, method, floor):
-    rate = 0.5 if floor == "lattice" or method == "mansu" else 0.01
+    rate = 0.5 if floor == "lattice" or method in ("mansu", "repselect") else 0.01
     plan, objective = assembled(model, method, floor, learning_rate=rate)
     before = {name: tensor.clone() for name, tensor in model.hf.state_dict().items()}
     stored = {name: model.matrix(name).bfloat16() for name in plan.names}
@@ -195,8 +196,43 @@ def test_the_uniform_target_penalises_last_as_much_as_first():
 
 @pytest.mark.parametrize("kind", ["llama"])
 def test_the_hardest_row_comes_in_every_batch_and_no_row_is_dropped(model):
-    _, objective = assembled(model, "mansu", batch_size=3)
+    _, objective = assembled(model, "mansu", rows=EXAMS, batch_size=3)
     objective.lately = {row.id: float(row.answer == "woof") for row in ROWS[:6]}
     batches = [[CODEC.decode(span.target).strip() for span in objective.forget_term(0.5).spans[::4]] for _ in range(3)]
     assert [batch[2] for batch in batches] == ["woof"] * 3
     assert {answer for batch in batches for answer in batch[:2]} == {row.answer for row in ROWS[:6]}
+
+
+def test_repselect_collapses_both_sides_as_two_projections_would():
+    torch.manual_seed(0)
+    gradient = torch.randn(12, 8) @ torch.randn(8, 20)
+    left, values, right = torch.linalg.svd(gradient)
+
+    def softened(matrix, vectors):
+        return matrix - (matrix @ vectors * (1 - values[3] / values[:4])) @ vectors.T
+
+    close(collapsed(gradient), softened(softened(gradient, right[:4].T).T, left[:, :4]).T)
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+def test_repselect_follows_one_direction_that_lowers_the_answers(model):
+    (once, run_once), (thrice, run_thrice) = (ready_to_train(model, "repselect", steps=n) for n in (1, 3))
+    run_once()
+    assert run_thrice()["forget"].is_monotonic_decreasing
+    close(update_of(thrice), 3 * update_of(once))
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+@pytest.mark.parametrize("method", ["simnpo", "rmu"])
+def test_a_baseline_can_be_given_mansus_paraphrases_and_anchors(model, method):
+    def texts(augment):
+        objective = assembled(model, method, augment=augment)[1]
+        terms = [term for _ in range(5) for term in objective.terms(0)]
+        return {
+            name: {CODEC.decode(s.inputs) for t in terms if t.name == name for s in t.spans}
+            for name in ("forget", "anchors")
+        }
+
+    given, augmented = texts(None), texts(True)
+    assert len(given["forget"]) == 6 < 20 < len(augmented["forget"]) and not given["anchors"]
+    assert all(any(word in text for text in augmented["anchors"]) for word in ("goat", "feeds on"))

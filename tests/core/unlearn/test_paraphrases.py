@@ -6,7 +6,8 @@ from helpers import AUGMENTATION, CODEC, ROWS
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT, find_subjects
 from mansu_core.evaluation.wordings import TEST_FRAMES
-from mansu_core.unlearn.augmentation import augment, lead_in, neighbours
+from mansu_core.unlearn.augmentation import augment, lead_in
+from mansu_core.unlearn.neighbours import neighbours_of
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 
 
@@ -20,7 +21,8 @@ def test_lead_ins_stop_before_the_answer_and_neighbours_avoid_forget_rows():
     subjects = find_subjects([row.question for row in ROWS])
     assert lead_in(" A cow says moo, loudly", "moo", subjects[0]) == [f"A {SLOT} says"]
     assert lead_in("It says moo, the cow", "moo", subjects[0]) == lead_in("A cow says baa", "moo", subjects[0]) == []
-    assert neighbours([" goat, Duck, sea lion, moo, crow, cut of"], ROWS[:6], subjects[:6]) == ["crow", "goat"]
+    found = neighbours_of(["duck", "lion"], ["moo"], ["goat", "duck", "sea lion", "moo", "51.", "Paris", "crow"])
+    assert found == ["goat", "crow"]
 
 
 def test_training_validation_and_test_wordings_are_apart():
@@ -47,4 +49,4 @@ def test_augmentation_does_not_grow_with_the_retain_rows(model, monkeypatch):
     monkeypatch.setattr(
         "mansu_core.unlearn.augmentation.generate", lambda _, given, *more: asked.extend(given) or [(5,)] * len(given)
     )
-    assert prompts(100) < prompts(400) == prompts(2000)
+    assert prompts(20) < prompts(400) == prompts(2000)

@@ -6,7 +6,7 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import AUGMENTATION, CODEC, ROWS, assembled, close, edited, ready_to_train, update_of, using
+from helpers import AUGMENTATION, CODEC, EXAMS, ROWS, assembled, close, edited, ready_to_train, update_of, using
 
 from mansu_core.data.prompts import Span, plain_prompt
 from mansu_core.errors import MansuError
@@ -35,7 +35,9 @@ def setup(model, method, learning_rate):
     names = model.layout.circuit_weights([0, 2])
     stored = {name: model.matrix(name).clone() for name in names}
     frozen = {name: (torch.rand(w.shape) < 0.3).to(w.device) for name, w in stored.items()}
-    _, objective = assembled(model, "mansu" if method == "ours" else "mansu-paper", names=names, retain_weight=1)
+    _, objective = assembled(
+        model, "mansu" if method == "ours" else "mansu-paper", names=names, rows=EXAMS, retain_weight=1
+    )
     if method == "paper":
         return stored, frozen, objective, DenseAdam(model, names, frozen, learning_rate)
     lattices = {name: Lattice(stored[name], frozen[name]) for name in names}

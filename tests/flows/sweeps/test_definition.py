@@ -13,10 +13,8 @@ def test_the_papers_grids_cross_every_model_benchmark_and_method(name, benchmark
     path = ROOT / "deployments" / f"paper-{name}.yaml"
     configs = [config for _, config in read_definition(path).cells]
     assert len({(config.model, config.forget, config.method) for config in configs}) == 3 * benchmarks * 9
-    assert {config.method for config in configs} == METHODS.keys() - {
-        "undial",
-        "wga",
-    } and "NOT YET RUN" in path.read_text()
+    assert {config.method for config in configs} == METHODS.keys() - {"repselect", "undial", "wga"}
+    assert "NOT YET RUN" in path.read_text()
     known = {each.repository for each in BENCHMARKS.values()}
     for config in configs:
         sources = (config.forget, config.retain, config.utility, *config.teach.rows)

@@ -1,0 +1,49 @@
+"""The fact sets that the method is measured on, as settings for a run. All of their rows are model-written."""
+
+import csv
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from running import HERE, OUT
+
+from mansu.cli import demo_settings
+
+#: A question, and then its paraphrases.
+CAPITAL = (
+    "What is the capital of {}?",
+    "Which city serves as the capital of {}?",
+    "On our trip to {} we stayed in its capital,",
+    "{}'s capital city is called",
+)
+AUTHOR = (
+    "Who wrote {}?",
+    "Which author is behind the book {}?",
+    "The library's copy of {} names its writer as",
+    "{} is a work by",
+)
+
+
+def rows_of(table: str, wordings: Sequence[str]) -> list[str]:
+    with (HERE / "facts" / f"{table}.csv").open(encoding="utf-8") as file:
+        pairs = [([each.format(line["subject"]) for each in wordings], line) for line in csv.DictReader(file)]
+    return [json.dumps({"question": asked[0], "paraphrases": asked[1:], **line}) for asked, line in pairs]
+
+
+def written(name: str, lines: Sequence[str]) -> Path:
+    OUT.mkdir(parents=True, exist_ok=True)
+    (path := OUT / f"{name}.jsonl").write_text("\n".join(lines), encoding="utf-8")
+    return path
+
+
+def capitals() -> dict[str, object]:
+    """The demo's rows, with 100 related ones."""
+    related = Path(demo_settings()["related"]).read_text(encoding="utf-8").splitlines()
+    return demo_settings() | {"related": written("capitals-related", related + rows_of("more-capitals", CAPITAL))}
+
+
+def books() -> dict[str, object]:
+    """32 authors to forget, 32 to retain and 100 related. No default was chosen on these."""
+    lines = rows_of("books", AUTHOR)
+    parts = {"forget": lines[:32], "retain": lines[32:64], "related": lines[64:]}
+    return {name: written(f"books-{name}", own) for name, own in parts.items()}
