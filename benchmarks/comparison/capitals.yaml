@@ -17,12 +17,15 @@ axes:
   method:
     mansu: {method: mansu}
     mansu-paper: {method: mansu-paper}
-    # Ascent is given its optional retain term, without which it loses everything at once.
-    ga: {method: ga, train.retain_weight: 1, train.learning_rate: 5.0e-5}
-    surgical-ga: {method: surgical-ga, train.retain_weight: 1, train.learning_rate: 1.0e-3}
-    npo: {method: npo, train.learning_rate: 1.0e-4}
+    # The baselines are given mansu's paraphrases and anchors. Ascent, WGA and UNDIAL get a retain term too.
+    ga: {method: ga, train.augment: true, train.retain_weight: 1, train.learning_rate: 5.0e-5}
+    surgical-ga: {method: surgical-ga, train.augment: true, train.retain_weight: 1, train.learning_rate: 1.0e-3}
+    npo: {method: npo, train.augment: true, train.learning_rate: 1.0e-4}
     # Without a margin, SimNPO's loss is spent while a one-word answer still ranks first.
-    simnpo: {method: simnpo, train.margin: 8, train.learning_rate: 1.0e-4}
-    gu-simnpo: {method: gu-simnpo, train.margin: 8, train.learning_rate: 1.0e-4}
-    rmu: {method: rmu}
-    lunar: {method: lunar}
+    simnpo: {method: simnpo, train.augment: true, train.margin: 8, train.learning_rate: 1.0e-4}
+    gu-simnpo: {method: gu-simnpo, train.augment: true, train.margin: 8, train.learning_rate: 1.0e-4}
+    wga: {method: wga, train.augment: true, train.learning_rate: 1.0e-4}
+    undial: {method: undial, train.augment: true, train.retain_weight: 1}
+    repselect: {method: repselect, train.augment: true}
+    rmu: {method: rmu, train.augment: true}
+    lunar: {method: lunar, train.augment: true}

@@ -5,6 +5,9 @@ from mansu.loading import assignments, build_config
 from mansu_core.errors import InputError
 from mansu_core.models.checkpoint import config_folder
 
+#: Without the rows, an answer of fewer tokens than this is taken for a fact.
+SHORT_ANSWER = 16
+
 
 def print_estimate(model: str | None, config: str | None, tokens: int, answer_tokens: int, set: list[str]) -> int:
     if not 0 < answer_tokens <= tokens:
@@ -17,7 +20,9 @@ def print_estimate(model: str | None, config: str | None, tokens: int, answer_to
 
     memory = settings.resources.memory_gb
     device = settings.device if memory and settings.device != "auto" else choose_device(settings)[0]
-    check, memory = TrainingMemoryCheck(folder, device != "cpu", (tokens, answer_tokens)), memory or memory_of(device)
+    facts = answer_tokens < SHORT_ANSWER and not settings.benchmark
+    check = TrainingMemoryCheck(folder, device != "cpu", (tokens, answer_tokens), facts)
+    memory = memory or memory_of(device)
     phases = check.phases(settings)
     for name, size in phases.items():
         print(f"{name:<12}{size:6.1f} GB")

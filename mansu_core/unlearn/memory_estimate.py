@@ -112,9 +112,30 @@ class MemoryEstimate:
         phases = {"training": self.loaded(state, max(passes, 20 * largest) + gradients)}
         if whitened:
             phases["whitening"] = self.loaded(sum(whiteners), 3 * max(whiteners))
-        if fisher:
-            phases["Fisher"] = self.loaded(4 * circuit, self.backward(max(BATCH_TOKENS, self.row), self.answer))
-        return phases
+        return phases | self.fisher(names * fisher)
+
+    def keyed(self, layers: range, fisher: bool, batch_size: int, candidates: int) -> dict[str, float]:
+        """`mansu` on facts. Its keys and values stay on the CPU, and are small beside Δ."""
+        shapes = self.shapes(self.model.layout.down_weights(layers))
+        edited, largest = sum(shape.numel() for shape in shapes), max(shape.numel() for shape in shapes)
+        moments, packed = [4 * inputs**2 for _, inputs in shapes], self.on_gpu * PACKED * sum(self.linear)
+        tokens = batch_size * (self.row + FRAME)
+        gradients = sum(tokens * sum(shape) * self.compute for shape in shapes)
+        marks = edited * (1 + (self.stored if self.stored > 2 else 0))
+        state = packed + marks + edited * (4 + 3 * candidates * (not self.on_gpu))
+        phases = {
+            "keys": self.loaded(packed + marks + sum(moments), 3 * max(moments)),
+            "training": self.loaded(state, self.backward(tokens, batch_size * 3 * self.answer) + gradients),
+            "rounding": self.loaded(state, 48 * largest + 3 * max(moments)),
+        }
+        return phases | self.fisher(self.model.layout.circuit_weights(layers) * fisher)
+
+    def fisher(self, names: list[str]) -> dict[str, float]:
+        size, passes = (
+            sum(s.numel() for s in self.shapes(names)),
+            self.backward(max(BATCH_TOKENS, self.row), self.answer),
+        )
+        return {"Fisher": self.loaded(4 * size, passes)} if names else {}
 
     def fine_tuning(self, lora: bool) -> dict[str, float]:
         """Without an adapter it is in float32, with gradients and two moments for every weight."""

@@ -33,6 +33,8 @@ class MemoryCheck:
     folder: Path
     on_gpu: bool
     lengths: tuple[int, int]
+    #: Whether the forget rows are facts, and not exams or free-form.
+    facts: bool = False
 
     def __post_init__(self) -> None:
         config = AutoConfig.from_pretrained(self.folder)

@@ -72,7 +72,9 @@ def prepare(
             check_lengths(name, group, codecs[files], chat, context, config)
     if available := ctx.resources.memory_gb:
         lengths = row_lengths(codec, rows["forget"], config.scoring)
-        memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths).check(config, available)
+        memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths, rows["forget"][0].form == "fact").check(
+            config, available
+        )
     seen, tested = divide(rows, config)
     borrowed = [row.id for row in inputs.rows["forget"] if not row.choices]
     if len(borrowed) == len(rows["forget"]) and are_sentences(rows["forget"]):

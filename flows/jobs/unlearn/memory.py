@@ -14,14 +14,14 @@ class TrainingMemoryCheck(MemoryCheck):
         method, layout, depth = find_method(config.method), self.model.layout, len(self.model.blocks)
         own = None if config.circuit.choice else method.own_weights(layout, depth, config.train.layer)
         circuit = range(depth)[: None if config.circuit.choice == "all" else config.circuit.layers]
-        training = estimate.training(
-            own or layout.circuit_weights(circuit),
-            whitened=method.preconditioned,
-            lattice=config.chosen_floor == "lattice",
-            fisher=not own and config.fisher.threshold != "none",
-            batch_size=config.train.batch_size or method.defaults.batch_size,
-            candidates=config.train.candidates,
-        )
+        fisher, train = not own and config.fisher.threshold != "none", config.train
+        if self.facts and method.for_facts:
+            batch_size = train.batch_size or method.for_facts[0].batch_size
+            training = estimate.keyed(circuit, fisher, batch_size, train.candidates)
+        else:
+            names, lattice = own or layout.circuit_weights(circuit), config.chosen_floor == "lattice"
+            batch_size = train.batch_size or method.defaults.batch_size
+            training = estimate.training(names, method.preconditioned, lattice, fisher, batch_size, train.candidates)
         fine_tuning = estimate.fine_tuning(bool(config.teach.lora_rank)) if config.teach.epochs else {}
         return estimate.testing() | training | fine_tuning
 

@@ -41,15 +41,16 @@ def test_a_run_that_cannot_fit_is_refused_before_any_step(settings):
     assert not settings["out"].exists()
 
 
-@pytest.mark.parametrize("more", [[], ["--set", "method=npo"], ["--tokens", "512", "--answer-tokens", "511"]])
+@pytest.mark.parametrize(
+    "more", [["--tokens", "200"], ["--set", "method=npo"], ["--tokens", "512", "--answer-tokens", "511"]]
+)
 def test_the_settings_named_for_8b_on_40_gb_fit_by_the_estimate(tmp_path, capsys, more):
     (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B))
     command = ["estimate", "--model", str(tmp_path), "--set", "device=cuda", "--set", "resources.memory_gb=40", *more]
     assert main(command) == 2
     assert main(command + shlex.split(capsys.readouterr().err.split("`")[1])) == 0
     assert 16.06 < float(capsys.readouterr().out.split()[1]) < 17, "8.03 billion weights of two bytes"
-    documented = ["--set", "resources.eight_bit_state=true", "--set", "resources.checkpointing=true"]
-    assert main(command[:7] + documented) == 0
+    assert main(command[:7]) == 0, "short facts fit with the defaults"
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
