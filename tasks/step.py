@@ -94,21 +94,23 @@ class Step(Generic[P]):
             times = {"seconds": time.perf_counter() - start, "processor_seconds": time.process_time() - used}
             return files, self.made_by() | {"sensitive": self.sensitive, "device": ctx.device, **times}
 
-        def find_or_compute(inputs: list[Artifact]) -> tuple[Artifact, bool]:
-            """Prefect draws an edge from each task that returned one of the `inputs`."""
+        def find_or_compute(inputs: list[Artifact]) -> Artifact:
+            """Prefect draws an edge from each task that returned one of the `inputs`. It knows a tuple only by its
+            id, which a later one may reuse, so the artifact is returned alone."""
+            nonlocal cached
             note_step(label, key)
             artifact, cached = store.once(key, make)
             if not cached:
                 StoredSnapshots(store, key).discard()
-            return artifact, cached
+            return artifact
 
-        start = time.perf_counter()
+        start, cached = time.perf_counter(), False
         if isinstance(store, DryStore):
             artifact, cached = store.once(key, make)
         else:
             # The store alone decides what is done, so Prefect neither caches nor pickles the result.
             as_task = task(name=self.name, task_run_name=label, cache_policy=NO_CACHE, persist_result=False)
-            artifact, cached = as_task(without_rows(find_or_compute))(list(_every(Artifact, (ctx, args, kwargs))))
+            artifact = as_task(without_rows(find_or_compute))(list(_every(Artifact, (ctx, args, kwargs))))
         listener.get()({"name": label, "key": key, "cached": cached, "seconds": round(time.perf_counter() - start, 2)})
         return artifact
 
