@@ -81,9 +81,9 @@ def whole_subjects() -> None:
 
 
 def trade_off() -> None:
-    for rate in (0.04, 0.12):
-        settings = subjects.capitals() | {"train.learning_rate": rate}
-        figures(f"Capitals, at a learning rate of {rate}", [run(f"rate-{rate}", **settings)])
+    figures(
+        "Capitals, at a learning rate of 0.04", [run("gentler", **subjects.capitals(), **{"train.learning_rate": 0.04})]
+    )
 
 
 def larger() -> None:
