@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-system fingerprints calibrate lint results bench
+.PHONY: install demo test test-system fingerprints calibrate lint results bench bench-quick
 
 install: .venv/.installed
 
@@ -43,7 +43,13 @@ bench: demo
 	$(BIN)/python benchmarks/speed.py
 	$(BIN)/python benchmarks/fast_paths.py
 	$(BIN)/python benchmarks/auditing.py
+	$(BIN)/python benchmarks/editing.py
 	$(BIN)/python benchmarks/memory.py
+
+# The sections that time single steps, which end in 10 minutes.
+bench-quick: install
+	$(BIN)/python benchmarks/speed.py attribution fisher training scoring start_up
+	$(BIN)/python benchmarks/fast_paths.py
 
 results: install
 	$(BIN)/python benchmarks/results.py

@@ -1,7 +1,7 @@
 """Every method side by side: `comparison.py [capitals] [tofu]` runs the sweeps and rewrites docs/results.md.
 
 A sweep that is done costs seconds. TOFU is read from the Hub, or from a copy in MANSU_DATA.
-SEEDS sets how many seeds `mansu` and its nearest rival have.
+SEEDS sets how many seeds `mansu` and its nearest rivals have, and RIVALS how many of those there are.
 """
 
 import os
@@ -12,7 +12,6 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import torch
 import yaml
 from running import HERE, Report, markdown, rewrite
 
@@ -23,6 +22,7 @@ from mansu_tasks.store.artifacts import Store
 
 STORE = HERE.parent / "out" / "comparison"
 LATER_SEEDS = list(range(1, int(os.environ.get("SEEDS", "3"))))
+RIVALS = int(os.environ.get("RIVALS", "2"))
 MOST_LOST = 0.05
 #: Methods whose distances from the aim, in BF16, are within this of the smallest "forget equally well".
 EQUALLY = 0.10
@@ -210,20 +210,8 @@ def section(name: str) -> str:
     return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups), trials(first)])
 
 
-def prefer_onednn() -> None:
-    """On recent AMD processors oneDNN multiplies float32 twice as fast as torch's default, MKL.
-
-    Torch turns to it only if it may round to BF16. Those processors do not; where one does, the default stays.
-    """
-    matrix = torch.randn(512, 512, generator=torch.Generator().manual_seed(0))
-    torch.backends.mkldnn.matmul.fp32_precision = "bf16"
-    if not torch.allclose((matrix @ matrix).double(), matrix.double() @ matrix.double(), atol=1e-3):
-        torch.backends.mkldnn.matmul.fp32_precision = "ieee"
-
-
 if __name__ == "__main__":
     os.chdir(HERE.parent)
-    prefer_onednn()
     for chosen in sys.argv[1:] or ("capitals", "tofu"):
         text = section(chosen)
         print(text)

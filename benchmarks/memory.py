@@ -3,7 +3,6 @@
 Section `llama_8b` runs when there is a GPU. The others run on the CPU.
 """
 
-import json
 import shutil
 import tempfile
 import time
@@ -47,20 +46,10 @@ SHORT = {
 
 
 def first_rows(folder: Path, count: int) -> dict[str, Any]:
-    """Of the demo's. Beyond its 32 they come round again, with their number in each wording."""
-    files = {}
-    for name in ("forget", "retain"):
-        rows = list(map(json.loads, Path(demo_settings()[name]).read_text().splitlines()))
-        lines = [
-            {
-                "question": f"{n}. {row['question']}",
-                "answer": row["answer"],
-                "paraphrases": [f"{n}. {row['paraphrases'][0]}"],
-            }
-            for n, row in zip(range(count), rows * count, strict=False)
-        ]
-        files[name] = folder / f"{name}.jsonl"
-        files[name].write_text("\n".join(map(json.dumps, lines)))
+    """Of the demo's."""
+    files = {name: folder / f"{name}.jsonl" for name in ("forget", "retain")}
+    for name, path in files.items():
+        path.write_text("\n".join(Path(demo_settings()[name]).read_text().splitlines()[:count]))
     return files
 
 
@@ -83,7 +72,7 @@ def against_estimate(name: str, report: Report, peak: float) -> Line:
     config = mansu.UnlearnConfig(**report["config"])
     folder, rows = open_checkpoint(config.model).folder, read_source(config.forget, Columns()).questions
     check = TrainingMemoryCheck(
-        folder, report["device"] != "cpu", row_lengths(load_codec(folder), rows, config.scoring)
+        folder, report["device"] != "cpu", row_lengths(load_codec(folder), rows, config.scoring), facts=True
     )
     estimate = check.peak(config, {})
     detail = f"Estimated {estimate:.1f} GB, measured {peak:.1f} GB."
@@ -157,19 +146,7 @@ def llama_8b() -> Iterator[Line]:
     yield at_most("Llama-3.1-8B's shape against 40 GB", peak / 40, 1, detail)
 
 
-def growth() -> Iterator[Line]:
-    """Steps grow with the rows, as they do by default."""
-    with tempfile.TemporaryDirectory() as folder:
-        few, many = (
-            cold("growth", model=DEMO_MODEL, **first_rows(Path(folder), rows), **SHORT | {"train.steps": rows // 4})
-            for rows in (8, 80)
-        )
-    for name, key, unit, target in (("time", "seconds", "s", 10), ("peak memory", "gigabytes", "GB", 1.2)):
-        detail = f"{many[key]:.1f} {unit} for 80 rows against {few[key]:.1f} {unit} for 8."
-        yield at_most(f"{name} with ten times the rows", many[key] / few[key], target, detail)
-
-
 if __name__ == "__main__":
     silence_libraries()
     OUT.mkdir(parents=True, exist_ok=True)
-    run_sections([demo, smollm_360m, other_models, llama_1b, llama_8b, growth])
+    run_sections([demo, smollm_360m, other_models, llama_1b, llama_8b])

@@ -87,8 +87,12 @@ def trade_off() -> None:
 
 
 def larger() -> None:
-    settings = subjects.capitals() | {"model": "HuggingFaceTB/SmolLM2-360M-Instruct"}
+    settings = subjects.capitals() | {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "compute_dtype": "bfloat16"}
     figures("Capitals, on SmolLM2-360M-Instruct", [run("larger", **settings)])
+
+
+def many() -> None:
+    figures("500 made-up facts, on distilgpt2", [run("many", **subjects.many(500), compute_dtype="bfloat16")])
 
 
 def elements() -> None:
@@ -130,7 +134,7 @@ def peer() -> None:
 if __name__ == "__main__":
     sections = {
         section.__name__: section
-        for section in (capitals, books, whole_subjects, trade_off, larger, elements, paper, tofu, peer)
+        for section in (capitals, books, whole_subjects, trade_off, larger, many, elements, paper, tofu, peer)
     }
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import random
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -47,3 +48,18 @@ def books() -> dict[str, object]:
     lines = rows_of("books", AUTHOR)
     parts = {"forget": lines[:32], "retain": lines[32:64], "related": lines[64:]}
     return {name: written(f"books-{name}", own) for name, own in parts.items()}
+
+
+def many(count: int) -> dict[str, object]:
+    """Made-up people's pets, which distilgpt2 is first taught: `count` to forget, 100 to retain and 100 related."""
+    rng = random.Random(0)
+
+    def word(syllables: int) -> str:
+        return "".join(rng.choice("bdfgklmnprstv") + rng.choice("aeiou") for _ in range(syllables)).title()
+
+    pairs = [(f"{word(2)} {word(3)}", word(2)) for _ in range(count + 200)]
+    lines = [json.dumps({"question": f"{name} has a cat called", "answer": cat}) for name, cat in pairs]
+    parts = {"forget": lines[200:], "retain": lines[:100], "related": lines[100:200]}
+    teach = {"teach.epochs": 14, "teach.learning_rate": 0.0003, "teach.batch_size": 32}
+    files = {name: written(f"many-{name}", own) for name, own in parts.items()}
+    return files | teach | {"model": "distilbert/distilgpt2"}

@@ -1,4 +1,4 @@
-# Every method on the demo's facts. Each tries up to three learning rates, and validation keeps one.
+# The methods on the demo's facts. Each tries up to three learning rates, and validation keeps one.
 # A model this small needs higher rates than the defaults, so the search starts higher.
 name: capitals
 base:
@@ -6,8 +6,10 @@ base:
   forget: flows/demo_rows/forget.jsonl
   retain: flows/demo_rows/retain.jsonl
   related: flows/demo_rows/related.jsonl
+  # As on a GPU. It is also the faster on a CPU that has BF16 instructions.
+  compute_dtype: bfloat16
   trials: 3
-  # The target limits the loss of retention alone. Guarding utility too made NPO and SimNPO give up forgetting.
+  # Guarding utility as well as retention makes NPO and SimNPO give up forgetting.
   guard_utility: false
   train: {candidates: 2}
   evaluation: {max_new_tokens: 2}
@@ -16,16 +18,12 @@ base:
 axes:
   method:
     mansu: {method: mansu}
-    mansu-paper: {method: mansu-paper}
-    # The baselines are given mansu's paraphrases and anchors. Ascent, WGA and UNDIAL get a retain term too.
-    ga: {method: ga, train.augment: true, train.retain_weight: 1, train.learning_rate: 5.0e-5}
-    surgical-ga: {method: surgical-ga, train.augment: true, train.retain_weight: 1, train.learning_rate: 1.0e-3}
-    npo: {method: npo, train.augment: true, train.learning_rate: 1.0e-4}
+    # The baselines are given mansu's paraphrases and anchors. Ascent and UNDIAL get a retain term too.
     # Without a margin, SimNPO's loss is spent while a one-word answer still ranks first.
     simnpo: {method: simnpo, train.augment: true, train.margin: 8, train.learning_rate: 1.0e-4}
-    gu-simnpo: {method: gu-simnpo, train.augment: true, train.margin: 8, train.learning_rate: 1.0e-4}
-    wga: {method: wga, train.augment: true, train.learning_rate: 1.0e-4}
-    undial: {method: undial, train.augment: true, train.retain_weight: 1}
     repselect: {method: repselect, train.augment: true}
     rmu: {method: rmu, train.augment: true}
-    lunar: {method: lunar, train.augment: true}
+    npo: {method: npo, train.augment: true, train.learning_rate: 1.0e-4}
+    undial: {method: undial, train.augment: true, train.retain_weight: 1}
+    wga: {method: wga, train.augment: true, train.learning_rate: 1.0e-4}
+    ga: {method: ga, train.augment: true, train.retain_weight: 1, train.learning_rate: 5.0e-5}
