@@ -18,7 +18,7 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --ignore tests/system
 
-# Whole processes, real servers and workers, and peer tools. It needs minio, chromium and docker-compose on the PATH.
+# Whole processes, real servers and workers, and peer tools. It needs weed, chromium and docker-compose on the PATH.
 test-system: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/system
 

@@ -1,4 +1,4 @@
-"""What a finished sweep costs to look at and to resume, by its size. It needs minio and chromium on the PATH.
+"""What a finished sweep costs to look at and to resume, by its size. It needs weed and chromium on the PATH.
 
 One cell is really run, on a tiny model. Its result is then stored under every other cell's id.
 """
@@ -21,7 +21,7 @@ from mansu_tasks.store.filesystem import for_each
 
 sys.path.append(str(HERE.parent / "tests"))
 from helpers import FORGET, QUICK, RETAIN, save_tiny, write_rows, write_sweep
-from services import Dashboard, Minio
+from services import Dashboard, S3Server
 
 SIZES = (250, 1000, 2000)
 
@@ -55,9 +55,9 @@ def measure(folder: Path, base: dict[str, object], files: dict[str, bytes], size
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name, Minio(Path(name) / "minio") as minio:
+    with tempfile.TemporaryDirectory() as name, S3Server(Path(name) / "s3_server") as s3_server:
         folder = Path(name)
-        os.environ.update(minio.variables)
+        os.environ.update(s3_server.variables)
         rows = {
             name: write_rows(folder / f"{name}.jsonl", each) for name, each in (("forget", FORGET), ("retain", RETAIN))
         }

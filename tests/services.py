@@ -4,17 +4,23 @@ import json
 import os
 import socket
 import sys
+import threading
 import time
 import urllib.request
-from contextlib import suppress
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import psutil
+import s3fs
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        return [stack.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)]
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    return free_ports(1)[0]
 
 
 def ask(url, body=None):
@@ -84,22 +90,39 @@ class PrefectServer(Service):
         super().__init__(folder, start, settings | {"PREFECT_SERVER_ANALYTICS_ENABLED": "false"}, f"{self.url}/health")
 
 
-class Minio(Service):
+class S3Server(Service):
+    """SeaweedFS, with the bucket `bucket`. Beside its owner it has the user `member`, who may only read,
+    write and list that bucket."""
+
     SECRET = "dummy-secret-key"
 
     def __init__(self, folder):
-        address = f"127.0.0.1:{free_port()}"
+        ports = {f"{part}.port{kind}": 0 for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+        ports = dict(zip(ports, free_ports(len(ports)), strict=True))
+        self.url = f"http://127.0.0.1:{ports['s3.port']}"
         self.variables = {
-            "AWS_ENDPOINT_URL": f"http://{address}",
+            "AWS_ENDPOINT_URL": self.url,
             "AWS_ACCESS_KEY_ID": "dummy-key",
             "AWS_SECRET_ACCESS_KEY": self.SECRET,
             "AWS_EC2_METADATA_DISABLED": "true",
         }
-        settings = {"MINIO_ROOT_USER": "dummy-key", "MINIO_ROOT_PASSWORD": self.SECRET}
-        settings |= dict.fromkeys(("MINIO_BROWSER", "MINIO_UPDATE", "MINIO_CALLHOME_ENABLE"), "off")
-        (folder / "data" / "bucket").mkdir(parents=True)
-        start = ["minio", "server", "data", "--address", address, "--certs-dir", "certs"]
-        super().__init__(folder, start, settings, f"http://{address}/minio/health/cluster")
+        flags = ports | {"dir": ".", "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3.port.iceberg": 0}
+        flags |= {"master.peers": "none", "master.telemetry": "false", "master.volumeSizeLimitMB": 256}
+        flags |= {"volume.max": 100, "s3.config": "users.json", "filer.localSocket": "f", "s3.localSocket": "s"}
+        start = ["weed", "server", "-s3", *(f"-{name}={value}" for name, value in flags.items())]
+        super().__init__(folder, start, {}, f"{self.url}/healthz")
+        rights = {"dummy-key": ["Admin"], "member": ["Read:bucket", "Write:bucket", "List:bucket"]}
+        users = [
+            {"name": name, "credentials": [{"accessKey": name, "secretKey": self.SECRET}], "actions": actions}
+            for name, actions in rights.items()
+        ]
+        (folder / "users.json").write_text(json.dumps({"identities": users}))
+
+    def __enter__(self):
+        super().__enter__()
+        keys = {"key": "dummy-key", "secret": self.SECRET}
+        s3fs.S3FileSystem(endpoint_url=self.url, skip_instance_cache=True, **keys).makedirs("bucket", exist_ok=True)
+        return self
 
 
 class Worker(Service):
@@ -128,3 +151,33 @@ class Dashboard(Service):
         self.url = f"http://127.0.0.1:{port}"
         start = [sys.executable, "-m", "mansu", "dashboard", "--store", store, "--port", port]
         super().__init__(folder, start, {}, f"{self.url}/_stcore/health")
+
+
+@contextmanager
+def serving(respond):
+    """A mock server's URL. `respond(request)` gives a status, headers and a body, which may be shorter than the
+    headers say. The request has its own `body`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def reply(self):
+            self.body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, headers, body = respond(self)
+            self.send_response(status)
+            for name, value in ({"Content-Length": len(body), "Connection": "close"} | headers).items():
+                self.send_header(name, str(value))
+            self.end_headers()
+            self.wfile.write(b"" if self.command == "HEAD" else body)
+
+        do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = reply
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()

@@ -1,20 +1,20 @@
 """A model's files: found on disk or on the Hub, checked, and identified by their content."""
 
 import json
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import errors, hf_hub_download, snapshot_download
 from safetensors import SafetensorError, safe_open
 
 from mansu_core.data.reading.nested import parse_json
 from mansu_core.digests import sha256
 from mansu_core.errors import InputError, MansuError
 from mansu_core.models.architectures import layout_of
+from mansu_core.models.hub import hub_file, hub_folder
 
 TOKENIZER = (
     "tokenizer*",
@@ -28,6 +28,7 @@ TOKENIZER = (
     "chat_template.*",
     "additional_chat_templates/*",
 )
+NOTICES = ("LICEN[CS]E*", "NOTICE*", "USE_POLICY*")
 #: What travels with the weights. Code does not, nor a trainer's state, nor a copy of the weights in another format,
 #: which would still know what is to be forgotten.
 COMPANIONS = (
@@ -35,9 +36,7 @@ COMPANIONS = (
     "config.json",
     "generation_config.json",
     "*processor_config.json",
-    "LICEN[CS]E*",
-    "NOTICE*",
-    "USE_POLICY*",
+    *NOTICES,
 )
 SAFE, PICKLED, ADAPTER = "model.safetensors", "pytorch_model.bin", "adapter_config.json"
 ADAPTER_SAFE, ADAPTER_PICKLED = "adapter_model.safetensors", "adapter_model.bin"
@@ -115,8 +114,7 @@ def config_folder(model: str, revision: str | None) -> Path:
     """Only the config is fetched, so that a model which will be refused is not downloaded."""
     config = Path(model).expanduser() / "config.json"
     if not config.parent.is_dir():
-        with _hub_errors(model, revision):
-            config = Path(hf_hub_download(model, "config.json", revision=revision))
+        config = hub_file(model, revision, "config.json")
     _check_config(model, config)
     return config.parent
 
@@ -126,31 +124,11 @@ def hub_commit(model: str, revision: str | None) -> str:
 
 
 def _download(model: str, revision: str | None, allow_pickle: bool) -> Path:
-    def fetch(*patterns: str) -> Path:
-        return Path(snapshot_download(model, revision=revision, allow_patterns=list(patterns)))
-
     hub_commit(model, revision)
-    with _hub_errors(model, revision):
-        folder = fetch(*COMPANIONS, ADAPTER, f"{SAFE}*", "model-*.safetensors")
-        return fetch("pytorch_model*.bin*") if allow_pickle and not _shards(folder, SAFE) else folder
-
-
-@contextmanager
-def _hub_errors(model: str, revision: str | None) -> Iterator[None]:
-    try:
-        yield
-    except errors.GatedRepoError:
-        raise InputError(f"The model {model} is gated. Accept its terms on the Hub and set HF_TOKEN.") from None
-    except errors.RevisionNotFoundError:
-        raise InputError(f"The model {model} has no revision {revision}.") from None
-    except (errors.RepositoryNotFoundError, errors.HFValidationError):
-        raise InputError(f"Unknown model {model}: it is neither a folder nor a Hub model that you can read.") from None
-    except (errors.HfHubHTTPError, errors.EntryNotFoundError) as error:
-        cause = str(error.__cause__ or error).strip().splitlines()[0]
-        raise InputError(
-            f"The model {model} is not a folder, and the Hub did not serve it: it may be unknown or gated, "
-            f"or the Hub out of reach. ({cause})"
-        ) from None
+    needed = [pattern for pattern in COMPANIONS if pattern not in NOTICES]
+    folder = hub_folder(model, revision, [*needed, ADAPTER, f"{SAFE}*", "model-*.safetensors"], NOTICES)
+    pickled = allow_pickle and not _shards(folder, SAFE)
+    return hub_folder(model, revision, ["pytorch_model*.bin*"]) if pickled else folder
 
 
 def _read_json(path: Path) -> dict[str, Any]:

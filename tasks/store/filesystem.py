@@ -23,6 +23,18 @@ HASTY_S3 = {"retries": {"mode": "standard", "max_attempts": 1}, "connect_timeout
 PARTIAL = ".partial-"
 #: What a file manager or a file system leaves in a folder that its user takes for empty.
 LITTER = (".DS_Store", "Thumbs.db", "lost+found")
+#: The waits before each try of a conditional write, while S3 answers that another is under way.
+CONFLICT_WAITS = (0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4)
+#: A read that takes longer, in seconds, is taken to have waited for the store.
+SLOW_READ = 3
+#: What a bucket's policy must allow for each action.
+PERMISSIONS = {
+    "read": "s3:GetObject and s3:ListBucket. Without s3:ListBucket, S3 refuses to say that a file is missing",
+    "copy from": "s3:GetObject",
+    "write to": "s3:PutObject",
+    "delete from": "s3:DeleteObject",
+    "remove old versions from": "s3:ListBucketVersions and s3:DeleteObjectVersion",
+}
 
 
 class StoreError(MansuError):
@@ -60,6 +72,9 @@ class FileSystem:
             raise InputError(f"The {what}'s URL must not hold credentials or options: set them in the environment.")
         self.url, self.what = url, what
         s3 = {"config_kwargs": PATIENT_S3 if patient else HASTY_S3} if url.startswith("s3://") else {}
+        # Job templates render a variable that is not set as empty, which botocore would take for a value.
+        for name in [name for name, value in os.environ.items() if name.startswith("AWS_") and not value]:
+            os.environ.pop(name, None)
         try:
             # A cached listing would hide what another process has written since.
             self.fs, self.root = fsspec.url_to_fs(url, use_listings_cache=False, **s3)
@@ -68,6 +83,10 @@ class FileSystem:
         if s3 and not patient:
             self.fs.retries = 1
         self.local = "file" in self.fs.protocol
+        # s3fs reads a large file in parallel parts, and does not ask again for a part that is cut short.
+        self._whole = {"max_concurrency": 1} if s3 else {}
+        #: When a read last failed or had to wait. No heartbeat may have reached the store before then.
+        self.last_away = 0.0
 
     @property
     def address(self) -> str:
@@ -84,24 +103,29 @@ class FileSystem:
         except Exception as error:
             if not isinstance(error, OSError) and not type(error).__module__.startswith(("botocore", "aio")):
                 raise
+            self.last_away = time.time()
             cause = str(error).rstrip(".") or type(error).__name__
             if isinstance(error, PermissionError) and not self.local:
-                cause += ". Check the AWS credentials"
+                cause += f". Check the AWS credentials, and that they allow {PERMISSIONS.get(action, 'this')}"
             raise StoreError(f"Cannot {action} the {self.what} {self.url}: {cause}.") from None
 
     def get(self, name: str) -> bytes | None:
         """None if there is no such file."""
+        asked = time.time()
         with self.explained("read"):
             try:
                 # A local file exists, empty, for an instant before its creator's bytes land.
                 for _ in range(10):
-                    if data := self.fs.cat_file(self.path(name)):
+                    if data := self.fs.cat_file(self.path(name), **self._whole):
                         break
                     time.sleep(0.05)
             except (FileNotFoundError, NotADirectoryError, IsADirectoryError) as error:
                 if _s3_code(error) == "NoSuchBucket":
                     raise
                 return None
+            finally:
+                if time.time() - asked > SLOW_READ:
+                    self.last_away = time.time()
         return bytes(data)
 
     def download(self, name: str) -> IO[bytes]:
@@ -153,22 +177,26 @@ class FileSystem:
         with self.explained("write to"):
             if self.local:
                 make_private_folder(Path(path).parent)
-            try:
-                with open(path, "xb", opener=_open_privately) if self.local else self.fs.open(path, "xb") as file:
-                    file.write(data)
-            except FileExistsError:
-                return False
-            except OSError as error:
-                # s3fs makes a FileExistsError of a lost race only with some servers.
-                if _s3_code(error) in ("PreconditionFailed", "ConditionalRequestConflict"):
+            for wait in CONFLICT_WAITS:
+                time.sleep(wait)
+                try:
+                    with open(path, "xb", opener=_open_privately) if self.local else self.fs.open(path, "xb") as file:
+                        file.write(data)
+                    return True
+                except FileExistsError:
                     return False
-                if self.local:
-                    Path(path).unlink(missing_ok=True)
-                raise
-        return True
+                except OSError as error:
+                    # s3fs makes a FileExistsError of a lost race only with some servers.
+                    if _s3_code(error) == "PreconditionFailed":
+                        return False
+                    if self.local:
+                        Path(path).unlink(missing_ok=True)
+                    if _s3_code(error) not in ("ConditionalRequestConflict", "OperationAborted", "409"):
+                        raise
+            raise OSError("it kept answering that another write was under way (409)")
 
     def remove(self, *names: str) -> None:
-        with self.explained("write to"):
+        with self.explained("delete from"):
             for name in names:
                 with suppress(FileNotFoundError):
                     self.fs.rm_file(self.path(name))

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 import s3fs
-from services import Minio
+from services import S3Server
 
 
 @pytest.fixture(scope="session")
-def minio(tmp_path_factory):
-    with Minio(tmp_path_factory.mktemp("minio")) as server, pytest.MonkeyPatch.context() as patch:
+def s3_server(tmp_path_factory):
+    with S3Server(tmp_path_factory.mktemp("s3_server")) as server, pytest.MonkeyPatch.context() as patch:
         for name in [name for name in os.environ if name.startswith("AWS_")]:
             patch.delenv(name)
         for name, value in server.variables.items():
@@ -22,12 +22,12 @@ def minio(tmp_path_factory):
 
 
 @pytest.fixture
-def bucket(minio, tmp_path):
+def bucket(s3_server, tmp_path):
     return f"s3://bucket/{tmp_path.name}"
 
 
 @pytest.fixture
-def environment(minio, prefect):
+def environment(s3_server, prefect):
     return {"MANSU_HEARTBEAT_SECONDS": "4"}
 
 

@@ -8,7 +8,7 @@ from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import FileSystem
 
 
-def test_an_export_is_uploaded_and_a_purge_leaves_no_version(settings, run, minio, tmp_path):
+def test_an_export_is_uploaded_and_a_purge_leaves_no_version(settings, run, s3_server, tmp_path):
     s3 = FileSystem("s3://bucket").fs
     s3.mkdir("versioned")
     s3.call_s3("put_bucket_versioning", Bucket="versioned", VersioningConfiguration={"Status": "Enabled"})

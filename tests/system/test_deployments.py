@@ -10,7 +10,7 @@ import pytest
 from prefect.client.schemas.objects import FlowRun
 from prefect_docker.worker import DockerWorkerJobConfiguration
 from prefect_kubernetes.worker import KubernetesWorkerJobConfiguration
-from services import Minio, ask
+from services import S3Server, ask
 
 ROOT = Path(__file__).parents[2]
 
@@ -23,13 +23,13 @@ def test_a_template_registers_and_asks_for_one_gpu(run, prefect, kind, monkeypat
     deployment = ask(f"{prefect}/deployments/name/mansu-cell/{kind}")
     monkeypatch.setenv("MANSU_GPU", "3")
     configuration = {"docker": DockerWorkerJobConfiguration, "kubernetes": KubernetesWorkerJobConfiguration}[kind]
-    assert Minio.SECRET not in json.dumps([template, deployment])
+    assert S3Server.SECRET not in json.dumps([template, deployment])
     job = asyncio.run(configuration.from_template_and_values(template, deployment["job_variables"], client=object()))
     job.prepare_for_flow_run(FlowRun(flow_id=deployment["flow_id"], name="abc123 seed=0 data=a/b"))
     if kind == "docker":
         assert job.container_create_kwargs["device_requests"][0]["DeviceIDs"] == ["3"]
         assert (job.env["AWS_SECRET_ACCESS_KEY"], job.env["DO_NOT_TRACK"], job.image) == (
-            Minio.SECRET,
+            S3Server.SECRET,
             "1",
             "mansu-worker",
         )

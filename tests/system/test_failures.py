@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 from helpers import QUICK_REVOKE, revoke_files, write_sweep
-from services import Minio, PrefectServer, free_port
+from services import PrefectServer, S3Server, free_port
 
 import mansu
 from mansu_tasks.store.artifacts import Store
@@ -51,12 +51,12 @@ def test_kill_9_in_every_kind_of_step_changes_no_byte(job, points, settings, run
     )
 
 
-def test_the_s3_server_stopped_for_30_seconds_loses_nothing(settings, bucket, minio):
-    restart = threading.Timer(30, minio.__enter__)
+def test_the_s3_server_stopped_for_30_seconds_loses_nothing(settings, bucket, s3_server):
+    restart = threading.Timer(30, s3_server.__enter__)
 
     def stop_after_fisher(step):
         if step["name"] == "fisher":
-            minio.kill()
+            s3_server.kill()
             restart.start()
 
     result = mansu.unlearn(**settings | {"store": bucket}, on_step=stop_after_fisher)
@@ -110,7 +110,7 @@ def test_a_store_that_cannot_be_used_is_one_message(run, project, tmp_path):
                 cause in printed
                 and printed.count("\n") == 1
                 and "wrong-secret" not in printed
-                and Minio.SECRET not in printed
+                and S3Server.SECRET not in printed
             )
     assert "Cannot reach the Prefect server" in run(
         "sweep", file, "--pool", "any", code=2, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api"

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 import pandas as pd
 import pytest
 from helpers import FORGET, write_rows, write_sweep
-from services import Minio, Worker, ask, wait_for
+from services import S3Server, Worker, ask, wait_for
 
 import mansu
 from mansu_tasks.store.artifacts import Store
@@ -87,7 +87,7 @@ def test_twelve_cells_run_each_step_once_and_equal_a_run_in_process(
     told += "".join(worker.log.read_text() for worker in workers) + json.dumps(records(bucket))
     store = Store(bucket)
     told += "".join(store.get(f"steps/{name}").decode() for name in store.listing("steps") if "manifest" in name)
-    assert Minio.SECRET not in told and "quack" not in told
+    assert S3Server.SECRET not in told and "quack" not in told
 
 
 def test_a_killed_workers_cell_shows_as_crashed_and_is_retried(

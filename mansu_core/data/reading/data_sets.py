@@ -65,9 +65,7 @@ def read_data_set(data_set: DataSet, source: str, columns: Columns) -> Table:
 
     folder = local_copy(data_set.repository)
     with _explained(source, on_hub=not folder):
-        splits = (
-            _local_splits(folder.resolve(), data_set) if folder else _declared_splits(data_set.repository, data_set)
-        )
+        splits = _local_splits(folder.resolve(), data_set) if folder else _hub_splits(data_set)
         if not data_set.split and len(splits.files) > 1:
             raise InputError(f"{source} has the splits {', '.join(splits.files)}. Name one, as in NAME:CONFIG:SPLIT.")
         wanted = "+".join(splits.files) if data_set.split in (None, "all") else str(data_set.split)
@@ -100,14 +98,48 @@ def _explained(source: str, on_hub: bool) -> Iterator[None]:
         raise InputError(f"Cannot load the data set {source}: {cause}{advice}") from None
 
 
+def _hub_splits(data_set: DataSet) -> Splits:
+    from datasets.config import HF_HUB_OFFLINE
+    from datasets.data_files import DataFilesDict, get_data_patterns, sanitize_patterns
+    from datasets.utils.metadata import MetadataConfigs
+
+    from mansu_core.data.reading.offline import cached_snapshot
+
+    if not HF_HUB_OFFLINE:
+        return _declared_splits(data_set.repository, data_set)
+    # `datasets` would look for the card's first config, whose files may not have been downloaded.
+    folder = cached_snapshot(data_set.repository, data_set.config)
+    card: Any = _card(folder / "README.md")
+    configs = MetadataConfigs.from_dataset_card_data(card)
+    name = data_set.config or configs.get_default_config_name() or "default"
+    if name not in (configs or ["default"]):
+        raise InputError(f"{data_set.repository} has the configs {', '.join(configs or ['default'])}. Name one.")
+    base = str(folder / configs.get(name, {}).get("data_dir", ""))
+    patterns = configs.get(name, {}).get("data_files") or get_data_patterns(base)
+    files = DataFilesDict.from_patterns(sanitize_patterns(patterns), base)
+    return Splits({str(split): list(own) for split, own in files.items()}, _labels_in(card, name))
+
+
+def _labels_in(card: Mapping[str, Any], config: str) -> dict[str, Sequence[str]]:
+    from datasets.info import DatasetInfosDict
+
+    info = DatasetInfosDict.from_dataset_card_data(card).get(config)  # type: ignore[arg-type]
+    return _labels(info and info.features)
+
+
+def _labels(features: Any) -> dict[str, Sequence[str]]:
+    from datasets import ClassLabel
+
+    return {name: each.names for name, each in (features or {}).items() if isinstance(each, ClassLabel)}
+
+
 def _declared_splits(path: str, data_set: DataSet) -> Splits:
     import datasets
 
     datasets.disable_progress_bars()
     with scratch_folder() as cache:
         builder = datasets.load_dataset_builder(path, data_set.config, cache_dir=str(cache))
-    features = (builder.info.features or {}).items()
-    labels = {name: each.names for name, each in features if isinstance(each, datasets.ClassLabel)}
+    labels = _labels(builder.info.features)
     return Splits({str(split): list(files) for split, files in builder.config.data_files.items()}, labels)
 
 
