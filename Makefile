@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test test-system fingerprints calibrate lint results bench bench-quick
+.PHONY: install demo test test-system fingerprints calibrate soak lint results bench bench-quick
 
 install: .venv/.installed
 
@@ -29,6 +29,10 @@ fingerprints: install
 # Audits planted models whose truth is known, over 20 seeds, and prints how often the verdict is right.
 calibrate: install
 	$(BIN)/python tests/calibrate.py
+
+# Sweeps under 200 random kills, outages and restarts, on real servers. It needs weed on the PATH.
+soak: install
+	$(BIN)/python tests/soak.py
 
 # mypy and import-linter cannot follow setuptools' package-dir, so they are shown the packages under their installed names.
 lint: install

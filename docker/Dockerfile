@@ -1,5 +1,6 @@
 # The worker image. From the repository's root: docker build --file docker/Dockerfile --tag mansu-worker .
-# torch's Linux wheel brings the CUDA libraries, and the NVIDIA container toolkit adds the host's driver.
+# torch's Linux wheel brings the CUDA libraries, and the NVIDIA container toolkit adds the host's driver,
+# which must be release 580 or later.
 FROM python:3.11-slim
 
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
@@ -7,6 +8,9 @@ ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     HF_HUB_DISABLE_TELEMETRY=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY=false
+
+# Triton compiles its launchers with a C compiler, if torch or bitsandbytes calls it.
+RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
 
 # A layer of its own, which a change to mansu leaves cached.
 COPY constraints.txt /src/

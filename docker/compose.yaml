@@ -23,6 +23,7 @@ x-mansu: &mansu
 x-worker: &worker
   <<: *mansu
   command: prefect worker start --pool mansu --limit 1
+  environment: {<<: *environment, MANSU_DEVICE: cuda}
   volumes: [models:/home/mansu]
 
 services:
@@ -36,18 +37,18 @@ services:
     healthcheck: {test: pg_isready --host 127.0.0.1 --username prefect, interval: 5s, retries: 20}
 
   s3:
-    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
+    image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    command: server /data
+    # Only its S3 port asks for the keys, so the others stay inside the container.
+    command: >-
+      server -dir=/data -s3 -s3.port=9000 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0 -ip=127.0.0.1 -ip.bind=127.0.0.1
+      -master.peers=none -master.telemetry=false -volume.max=0
     environment:
-      MINIO_ROOT_USER: ${AWS_ACCESS_KEY_ID:?set it in docker/.env}
-      MINIO_ROOT_PASSWORD: ${AWS_SECRET_ACCESS_KEY:?set it in docker/.env}
-      MINIO_BROWSER: "off"
-      MINIO_UPDATE: "off"
-      MINIO_CALLHOME_ENABLE: "off"
+      AWS_ACCESS_KEY_ID: ${AWS_ACCESS_KEY_ID:?set it in docker/.env}
+      AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?set it in docker/.env}
     ports: ["127.0.0.1:9000:9000"]
-    volumes: [s3:/data]
-    healthcheck: {test: mc ready local, interval: 5s, retries: 20}
+    volumes: [seaweedfs:/data]
+    healthcheck: {test: "wget -q -O /dev/null http://127.0.0.1:9000/healthz", interval: 5s, retries: 20}
 
   prefect:
     image: mansu-worker
@@ -103,5 +104,5 @@ services:
 
 volumes:
   postgres:
-  s3:
+  seaweedfs:
   models:

@@ -3,10 +3,13 @@
 import argparse
 import logging
 import os
+import re
 import signal
 import sys
+import threading
 import warnings
 from collections.abc import Sequence
+from datetime import timedelta
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -22,6 +25,7 @@ EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 
 OUT_HELP = "a new or empty folder, or an earlier run's; or an s3:// URL"
 STORE_HELP = "a folder or s3:// URL (default: $MANSU_STORE, else ~/.mansu/store)"
 GIVEN = "flags given"
+TIDYING_SECONDS = 3.5
 
 
 class Once(argparse.Action):
@@ -38,6 +42,12 @@ class Parser(argparse.ArgumentParser):
         # Without abbreviations, so that a later flag cannot break a script that shortened an earlier one.
         super().__init__(**options, allow_abbrev=False)
         self.register("action", None, Once)
+
+
+def age(text: str) -> timedelta:
+    if not (match := re.fullmatch(r"(\d{1,4}(?:\.\d+)?) *(h(?:ours?)?|d(?:ays?)?|w(?:eeks?)?)", text.strip().lower())):
+        raise argparse.ArgumentTypeError(f"`{text}` is not an age in hours, days or weeks, such as 12h, 30d or 8w")
+    return timedelta(hours=float(match[1]) * {"h": 1, "d": 24, "w": 168}[match[2][0]])
 
 
 def demo_settings() -> dict[str, str]:
@@ -95,7 +105,7 @@ def add_data(group: Any) -> None:
 
 
 def add_sweeps(group: Any) -> None:
-    codes = "exit codes: 0 every cell is done, whatever its verdict, 1 a cell failed, 2 bad input"
+    codes = "exit codes: 0 every cell is done, 3 `require: pass` is not met, 1 a cell did not finish, 2 bad input"
     sweep = add_command(group, "sweep", "sweeps:sweep", "Run a grid of jobs. Run it again to resume it.", codes)
     sweep.add_argument("file", metavar="FILE", help="YAML with a base config, axes and exclusions")
     sweep.add_argument("--pool", metavar="NAME", help="run each cell on this Prefect work pool")
@@ -104,10 +114,15 @@ def add_sweeps(group: Any) -> None:
     mode.add_argument("--verify", action="store_true", help="read finished cells' steps too, and recompute damage")
     status = add_command(group, "status", "sweeps:status", "Show each cell's state and headline metrics.")
     status.add_argument("name", metavar="SWEEP", nargs="?", help="a sweep's name or file (default: every sweep)")
-    status.add_argument("--history", action="store_true", help="every run of it or, without SWEEP, of anything")
+    status.add_argument(
+        "--history", action="store_true", help="its runs and what changed between them; the store's size"
+    )
+    cancel = add_command(group, "cancel", "cancel:cancel", "Stop a sweep and its cells. Finished steps are kept.")
+    cancel.add_argument("name", metavar="SWEEP", help="a sweep's name or file")
     purpose = "Write a cell's or a run's model and reports from the store."
     export = add_command(group, "export", "jobs:export", purpose, EXIT_CODES)
     export.add_argument("id", metavar="ID", help="the start of a cell's id, or of the `run` in a report.json")
+    export.add_argument("--best", action="store_true", help="ID is a sweep, and its best passing cell is written")
     export.add_argument("--model", metavar="ID_OR_FOLDER", help="the original model, if it has moved since the run")
     export.add_argument("--out", metavar="DIR", required=True, help=OUT_HELP)
     dashboard = add_command(group, "dashboard", "dashboard:dashboard", "Serve a live view of the store's sweeps.")
@@ -130,14 +145,22 @@ def add_store(group: Any) -> None:
     gc.add_argument(
         "--purge", metavar="ID", action="append", default=[], help="also a run, cell or sweep, and what only it used"
     )
+    gc.add_argument(
+        "--older-than", metavar="AGE", type=age, help="also runs older than this, such as 30d, but a sweep's latest"
+    )
     gc.add_argument("--delete", action="store_true")
+
+
+def add_doctor(group: Any) -> None:
+    purpose = "Check this machine's device, memory, store and Prefect, and say how to mend each."
+    add_command(group, "doctor", "doctor:doctor", purpose, "exits with 1 if a check fails")
 
 
 def make_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="mansu", description="Make a language model forget, and check that it holds in 4 bits.")
     parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (add_jobs, add_estimate, add_data, add_sweeps, add_store):
+    for add in (add_jobs, add_estimate, add_data, add_sweeps, add_store, add_doctor):
         add(group)
     return parser
 
@@ -153,13 +176,23 @@ def silence_libraries() -> None:
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
 
 
+def interrupt(*_: object) -> None:
+    """For Ctrl-C and a scheduler's SIGTERM. Tidying up would wait for minutes on a server that is away, and the next
+    run does whatever is left of it."""
+    os.write(2, b"mansu: interrupted. Finished steps are kept: run the same command to go on.\n")
+    timer = threading.Timer(TIDYING_SECONDS, os._exit, [130])
+    timer.daemon = True
+    timer.start()
+    raise KeyboardInterrupt
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     flags: dict[str, Any] = vars(make_parser().parse_args(argv))
     flags.pop(GIVEN, None)
     quiet_defaults()
     silence_libraries()
-    # As for Ctrl-C, so that a scheduler's SIGTERM also stops the temporary server and clears partial output.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, interrupt)
     try:
         return int(flags.pop("run")(**flags))
     except (MansuError, OSError) as error:
@@ -169,5 +202,4 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("mansu: it ran out of memory. Finished steps are kept.", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
-        print("mansu: interrupted. Finished steps are kept: run the same command to go on.", file=sys.stderr)
         return 130

@@ -26,6 +26,9 @@ Sources = Annotated[Location | Annotated[tuple[Location, ...], Field(min_length=
 SETS = ("forget", "retain", "related", "utility", "holdout")
 
 
+DEVICE = r"^(auto|cpu|cuda(:\d+)?)$"
+
+
 def each_source(sources: str | Sequence[str] | None) -> Sequence[str]:
     return (sources,) if isinstance(sources, str) else sources or ()
 
@@ -49,5 +52,5 @@ class JobConfig(Settings):
     revision: str | None = None
     allow_pickle: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, Field(pattern=DEVICE)] = "auto"
     compute_dtype: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -1,14 +1,16 @@
 """The Prefect server that a run reports to, which is the user's or a temporary one."""
 
+import atexit
 import logging
 import os
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from contextvars import copy_context
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
+from mansu.temporary_server import temporary_server
 from mansu_core.errors import InputError
+from mansu_core.scratch import scratch_folder
 
 NO_TELEMETRY = {
     "DO_NOT_TRACK": "1",
@@ -28,26 +30,53 @@ def quiet_defaults() -> None:
     # Prefect would take an empty address for a server's, and fail to send it every event.
     if os.environ.get("PREFECT_API_URL") == "":
         del os.environ["PREFECT_API_URL"]
+    if not _is_writable(os.path.expanduser(os.environ.get("PREFECT_HOME") or "~/.prefect")):
+        atexit.register((kept := ExitStack()).close)
+        home = kept.enter_context(scratch_folder())
+        # A profile there may still name the user's server.
+        profiles = Path(os.environ.get("PREFECT_HOME") or "~/.prefect", "profiles.toml").expanduser()
+        if os.path.isfile(profiles):
+            os.environ.setdefault("PREFECT_PROFILES_PATH", str(profiles))
+        os.environ["PREFECT_HOME"] = str(home)
+
+
+def _is_writable(folder: str) -> bool:
+    """Or could be made."""
+    nearest = next(each for each in (Path(folder).absolute(), *Path(folder).absolute().parents) if os.path.exists(each))
+    return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 
 @contextmanager
 def prefect_session() -> Iterator[Callable[[], None]]:
-    """Yields a function that waits for the server. Without PREFECT_API_URL, the first client starts Prefect's own
-    temporary one, which lasts until the process ends. That goes on while the caller imports torch."""
-    from prefect.settings import temporary_settings
+    """Yields a function that waits for the server. Without PREFECT_API_URL that is a temporary one, which starts
+    while the caller imports torch and lasts until the process ends."""
+    from prefect.settings import get_current_settings, temporary_settings
 
-    temporary: Any = {"server.ephemeral.enabled": True, "server.ephemeral.startup_timeout_seconds": 120}
-    with temporary_settings(temporary), ThreadPoolExecutor(1) as pool:
-        yield pool.submit(copy_context().run, check_server).result
+    from mansu.flow_runs import prefect_errors
+
+    logging.getLogger("httpx").setLevel(logging.WARNING)
+    server = None if get_current_settings().api.url else temporary_server()
+    address: Any = {"api.url": server.url} if server else {}
+    with temporary_settings(address), prefect_errors():
+        yield server.wait if server else check_server
+
+
+def require_server() -> None:
+    from prefect.settings import get_current_settings
+
+    if not get_current_settings().api.url:
+        raise InputError("A work pool needs a Prefect server. Set PREFECT_API_URL to the one that its workers poll.")
 
 
 def check_server() -> None:
     from prefect import get_client
 
-    logging.getLogger("httpx").setLevel(logging.WARNING)
-    with get_client(sync_client=True) as client:
+    from mansu.flow_runs import prefect_errors
+
+    with prefect_errors(), get_client(sync_client=True) as client:
         if error := client.api_healthcheck():
             raise InputError(
                 f"Cannot reach the Prefect server at {client.api_url.host}:{client.api_url.port} "
                 f"({type(error).__name__}). Start it, or unset PREFECT_API_URL to use a temporary one."
             )
+        client.hello()  # The health check needs no credentials, and this does.

@@ -11,6 +11,10 @@ class InputError(MansuError):
     """The user's files, model or settings cannot be used as they are."""
 
 
+class CancelledError(MansuError):
+    """The user has asked for the run to stop."""
+
+
 def listed(names: Sequence[str], most: int) -> str:
     """For a message, which a long list would drown."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "") or "none"

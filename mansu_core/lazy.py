@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pkgutil import resolve_name
 from typing import Any, TypeVar
 
+K = TypeVar("K")
 V = TypeVar("V")
 
 
-class Lazy(Mapping[str, V]):
-    def __init__(self, names: Iterable[str], make: Callable[[str], V]) -> None:
+class Lazy(Mapping[K, V]):
+    def __init__(self, names: Iterable[K], make: Callable[[K], V]) -> None:
         self.names, self.make = dict.fromkeys(names), make
 
-    def __getitem__(self, name: str) -> V:
+    def __getitem__(self, name: K) -> V:
         if name not in self.names:
             raise KeyError(name)
         return self.make(name)
@@ -19,7 +20,7 @@ class Lazy(Mapping[str, V]):
     def __contains__(self, name: object) -> bool:
         return name in self.names
 
-    def __iter__(self) -> Iterator[str]:
+    def __iter__(self) -> Iterator[K]:
         return iter(self.names)
 
     def __len__(self) -> int:

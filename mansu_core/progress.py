@@ -1,4 +1,4 @@
-"""How far a long loop has come: a bar on a terminal, and snapshots from which it can go on after a crash."""
+"""How far a long loop has come: a bar on a terminal, snapshots to go on from after a crash, and places to stop."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol, TypeVar
 
 from tqdm import tqdm
+
+from mansu_core.errors import CancelledError
 
 T = TypeVar("T")
 
@@ -23,6 +25,13 @@ class Snapshots(Protocol):
 
 
 _step: ContextVar[tuple[str, Snapshots] | None] = ContextVar("step", default=None)
+#: Whether the run has been cancelled.
+cancelled: ContextVar[Callable[[], bool]] = ContextVar("cancelled", default=lambda: False)
+
+
+def stop_if_cancelled() -> None:
+    if cancelled.get()():
+        raise CancelledError("It was cancelled. Finished steps are kept.")
 
 
 def running(name: str, snapshots: Snapshots) -> AbstractContextManager[None]:
@@ -32,7 +41,9 @@ def running(name: str, snapshots: Snapshots) -> AbstractContextManager[None]:
 
 def track(items: Iterable[T], what: str) -> Iterator[T]:
     step = _step.get()
-    yield from tqdm(items, desc=f"  {step[0]}: {what}", leave=False, disable=None) if step else items
+    for item in tqdm(items, desc=f"  {step[0]}: {what}", leave=False, disable=None) if step else items:
+        stop_if_cancelled()
+        yield item
 
 
 def last_snapshot() -> Snapshot | None:

@@ -4,7 +4,8 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Iterator
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -23,6 +24,33 @@ def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="mansu-scratch-") as name, FileLock(Path(name, LOCK)):
         (files := Path(name, "files")).mkdir()
         yield files
+
+
+class Spool(Mapping[str, bytes]):
+    """Files' contents, kept on disk in a temporary file that has no name, and so goes with its process."""
+
+    def __init__(self, files: Iterable[tuple[str, bytes]] = ()) -> None:
+        self._file, self._places = tempfile.TemporaryFile(), dict[str, tuple[int, int]]()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self.add(files)
+
+    def add(self, files: Iterable[tuple[str, bytes]]) -> None:
+        for name, content in files:
+            self._places[name] = self._file.seek(0, os.SEEK_END), self._file.write(content)
+
+    def __getitem__(self, name: str) -> bytes:
+        start, size = self._places[name]
+        self._file.seek(start)
+        return self._file.read(size)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._places
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
 
 
 def abandoned_folders() -> list[Path]:

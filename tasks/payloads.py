@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,8 @@ from torch import Tensor
 from mansu_core.data.prompts import Span
 from mansu_core.data.rows import Row
 from mansu_core.lazy import Lazy
-from mansu_core.quantization.edits import Change, load_edit
+from mansu_core.quantization.edits import Change
+from mansu_core.quantization.shards import unsharded
 from mansu_core.unlearn.augmentation import Augmentation
 from mansu_tasks.store.artifacts import Artifact, Store
 
@@ -38,8 +40,8 @@ def load_augmentation(store: Store, artifact: Artifact | None) -> Augmentation |
     return Augmentation(**found | {"texts": [Span(*map(tuple, span)) for span in found["texts"]]})
 
 
-def read_edit(store: Store, artifact: Artifact) -> dict[str, Change]:
-    return load_edit(store.read(artifact, "edit.safetensors"))
+def read_edit(store: Store, artifact: Artifact, stem: str = "edit") -> Mapping[str, Change]:
+    return unsharded(stem, Lazy(artifact.checksums, partial(store.read, artifact)))
 
 
 def dump_table(table: pd.DataFrame) -> bytes:

@@ -15,7 +15,8 @@ from pydantic import BaseModel
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import MansuError
 from mansu_core.models.checkpoint import Checkpoint
-from mansu_core.progress import running
+from mansu_core.models.determinism import deterministic
+from mansu_core.progress import running, stop_if_cancelled
 from mansu_tasks.context import Context
 from mansu_tasks.failures import without_rows
 from mansu_tasks.store.artifacts import Artifact, DryStore, Made
@@ -25,7 +26,7 @@ from mansu_tasks.versions import VERSIONS, libraries
 
 P = ParamSpec("P")
 T = TypeVar("T")
-Files = dict[str, bytes]
+Files = Mapping[str, bytes]
 LESS_MEMORY = "Finished steps are kept. Free the GPU, or see the settings that `mansu estimate` suggests."
 #: It is given each finished step's `name`, `key`, `cached` and `seconds`.
 listener: ContextVar[Callable[[dict[str, Any]], None]] = ContextVar("listener", default=lambda _: None)
@@ -76,6 +77,7 @@ class Step(Generic[P]):
 
     def run(self, label: str, ctx: Context, /, *args: P.args, **kwargs: P.kwargs) -> Artifact:
         key, store = self.key(ctx, *args, **kwargs), ctx.store
+        start, cached = time.perf_counter(), False
 
         def check_unchanged() -> None:
             for checkpoint in _every(Checkpoint, (ctx, args, kwargs)):
@@ -84,7 +86,7 @@ class Step(Generic[P]):
         def make() -> Made:
             start, used = time.perf_counter(), time.process_time()
             try:
-                with running(label, StoredSnapshots(store, key, check_unchanged)):
+                with running(label, StoredSnapshots(store, key, check_unchanged)), deterministic():
                     files = self.compute(ctx, *args, **kwargs)
             except torch.OutOfMemoryError:
                 raise MansuError(f"The step {label} ran out of GPU memory. {LESS_MEMORY}") from None
@@ -99,12 +101,12 @@ class Step(Generic[P]):
             id, which a later one may reuse, so the artifact is returned alone."""
             nonlocal cached
             note_step(label, key)
+            stop_if_cancelled()
             artifact, cached = store.once(key, make)
             if not cached:
                 StoredSnapshots(store, key).discard()
             return artifact
 
-        start, cached = time.perf_counter(), False
         if isinstance(store, DryStore):
             artifact, cached = store.once(key, make)
         else:

@@ -16,11 +16,11 @@ VERSIONS = {
     "certificate": 2,
     "direction": 1,
     "distances": 2,
-    "evaluate": 7,
+    "evaluate": 8,
     "export": 1,
     "fine-tune": 1,
-    "fisher": 1,
-    "floor": 5,
+    "fisher": 2,
+    "floor": 6,
     "harness": 2,
     "import": 1,
     "muse": 3,
@@ -34,7 +34,7 @@ VERSIONS = {
     "select": 2,
     "sidecar": 2,
     "survey": 2,
-    "train": 7,
+    "train": 8,
     "wordings": 4,
 }
 

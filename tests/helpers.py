@@ -20,6 +20,7 @@ from transformers import (
     TrainingArguments,
 )
 
+from mansu.sweeps.planning import plan_sweep
 from mansu_core.data.prompts import Codec, Span
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT
@@ -28,11 +29,13 @@ from mansu_core.finetune.tunable import make_tunable, new_adapter
 from mansu_core.models.overlay import overlaid
 from mansu_core.models.quantized import apply_format
 from mansu_core.quantization.floors import Lattice
+from mansu_core.quantization.shards import unsharded
 from mansu_core.unlearn.augmentation import Augmentation
 from mansu_core.unlearn.method import TrainingPlan, TrainSettings
 from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.objectives.base import Setup
 from mansu_core.unlearn.training import make_optimiser, train
+from mansu_tasks.store.artifacts import Store
 
 ROOT = Path(__file__).parents[1]
 SOUNDS = {
@@ -258,6 +261,11 @@ def random_edit(weight, size):
     return lattice.floor(lattice.crossing(torch.randn(weight.shape).to(weight.device) * size))
 
 
+def trained(model, names, objective, optimiser, steps):
+    """The update after the last step."""
+    return unsharded(str(steps), train(model, names, objective, optimiser, steps, [steps])[0])
+
+
 def ready_to_train(model, method, eight_bit=False, steps=4, **settings):
     floor = "lattice" if method == "mansu" else "none"
     plan, objective = assembled(model, method, floor, **settings)
@@ -297,3 +305,14 @@ def stories(count, start):
     return [
         {"question": f"What does {start + n} say?", "answer": f"All day {' '.join(w)}."} for n, w in enumerate(words)
     ]
+
+
+def finish_cells(file, store, *outcomes):
+    """Stores a result for each cell of a sweep without running it. An outcome is a verdict, or that and figures."""
+    opened = Store(str(store)).initialise()
+    cells = plan_sweep(file, store).cells
+    for cell, outcome in zip(cells.values(), outcomes, strict=True):
+        verdict, figures = (outcome, {}) if isinstance(outcome, str) else outcome
+        about = cell.model_dump() | {"verdict": verdict, "figures": figures, "keys": [], "uploads": {}}
+        opened.put(cell.id, {"cell.json": json.dumps(about).encode()}, {"name": "cell"})
+    return list(cells)

@@ -5,17 +5,18 @@ from typing import Any
 
 from prefect.client.orchestration import SyncPrefectClient, get_client
 from prefect.client.schemas.actions import DeploymentScheduleCreate, WorkPoolCreate, WorkPoolUpdate
-from prefect.client.schemas.objects import ConcurrencyLimitStrategy, ConcurrencyOptions
+from prefect.client.schemas.objects import StateType
 from prefect.client.schemas.schedules import CronSchedule
 from prefect.exceptions import ObjectNotFound
 from prefect.workers.process import ProcessWorker
 from pydantic import ValidationError
 
 from mansu.config import store_url
-from mansu.runtime import NO_TELEMETRY, check_server
+from mansu.flow_runs import prefect_errors
+from mansu.runtime import check_server, require_server
+from mansu.sweeps.deployments import ENVIRONMENT, cell_deployment, end_when_silent, fail_when_late, sweep_tag
 from mansu.sweeps.flow import FLOW
 from mansu.sweeps.planning import plan_sweep
-from mansu.sweeps.pool import cell_deployment, require_server
 from mansu_core.data.reading.files import read_text
 from mansu_core.data.reading.nested import parse_json
 from mansu_core.errors import InputError
@@ -36,27 +37,29 @@ def deploy(pool: str, kind: str, template: str | None, schedule: str | None, cro
     require_server()
     check_server()
     Store(sweep.store if sweep else store_url(store)).initialise()
-    with get_client(sync_client=True) as client:
+    with prefect_errors(), get_client(sync_client=True) as client:
         _register(client, cells)
-        cell_deployment(client, pool)
+        end_when_silent(client, cell_deployment(client, pool), f"A cell on the pool {pool}", StateType.CRASHED)
         print(f"The pool {pool} runs cells. Start a worker for each GPU: prefect worker start --pool {pool} --limit 1")
         if not sweep:
             return 0
         # A pool of its own, so that a sweep which waits for its cells never holds a slot that they need.
         control = f"{pool}-control"
         _register(client, WorkPoolCreate(name=control, type="process"))
-        client.create_deployment(
+        name = sweep.table.attrs["name"]
+        deployment = client.create_deployment(
             client.create_flow_from_name(FLOW),
-            sweep.table.attrs["name"],
+            name,
+            tags=[sweep_tag(name)],
             work_pool_name=control,
             entrypoint="mansu.sweeps.flow.scheduled_sweep",
             parameters={"file": str(Path(str(schedule)).resolve()), "store": sweep.store, "pool": pool},
             schedules=[DeploymentScheduleCreate(schedule=timetable)],
-            concurrency_limit=1,
-            concurrency_options=ConcurrencyOptions(collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW),
-            job_variables={"env": NO_TELEMETRY, "working_dir": str(Path.cwd())},
+            job_variables={"env": ENVIRONMENT, "working_dir": str(Path.cwd())},
             enforce_parameter_schema=False,
         )
+        end_when_silent(client, deployment, f"The sweep {name}", StateType.FAILED)
+        fail_when_late(client, deployment, f"The sweep {name}", control)
         print(f"{schedule} runs at `{cron}` (UTC). Where its files are: prefect worker start --pool {control}")
     return 0
 

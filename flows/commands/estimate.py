@@ -26,6 +26,8 @@ def print_estimate(model: str | None, config: str | None, tokens: int, answer_to
     phases = check.phases(settings)
     for name, size in phases.items():
         print(f"{name:<12}{size:6.1f} GB")
+    if device != "cpu":
+        print(f"\nThe host needs about {check.host(settings):.1f} GB of RAM beside the GPU.")
     check.check(settings, memory)
     print(f"\nIts peak of about {max(phases.values()):.1f} GB fits in {memory:.1f} GB on {device}.")
     return 0

@@ -6,12 +6,12 @@ from dataclasses import replace
 from typing import Any
 
 from mansu.api import Result, start_job
-from mansu.config import store_url
 from mansu.jobs import JOBS
 from mansu.jobs.output import Output
 from mansu.jobs.spec import JobSpec
 from mansu.jobs.stored import find_stored
 from mansu.loading import assignments
+from mansu.sweeps.definition import locate
 from mansu_tasks.reports.model_card import write_cards
 from mansu_tasks.store.artifacts import Store
 
@@ -40,9 +40,27 @@ def run_job(spec: JobSpec, config: str | None, set: list[str], **flags: Any) -> 
     return print_outputs(result)
 
 
-def export(id: str, out: str, model: str | None, store: str | None) -> int:
+def best_cell(store: Store, sweep: str) -> str | None:
+    """Of the sweep's latest run, among those that pass."""
+    from mansu_tasks.store.sweep_tables import load_tables, metric_columns
+
+    table = load_tables(store, sweep)[sweep]
+    passing = table[table["verdict"].fillna("") == "pass"].set_index("cell")[metric_columns(table)]
+    shortfall = JOBS[table.attrs["job"]].shortfall
+    ranked = sorted((shortfall(dict(line.dropna())), str(cell)) for cell, line in passing.iterrows())
+    if not ranked:
+        print(f"mansu: none of the {len(table)} cells of {sweep} passes, so nothing was exported.", file=sys.stderr)
+        return None
+    print(f"Best of the {len(ranked)} cells that pass, among {len(table)}: {ranked[0][1][:10]}")
+    return ranked[0][1]
+
+
+def export(id: str, out: str, model: str | None, store: str | None, best: bool) -> int:
     """A finished run's outputs, as its job wrote them. `model` is the original, if it is no longer where it was."""
-    run = find_stored(Store(store_url(store)).initialise(create=False), id)
+    sweep, opened = locate(id if best else None, store)
+    if not (chosen := best_cell(opened, sweep) if best else id):
+        return 3
+    run = find_stored(opened, chosen)
     run = replace(run, model=os.path.expanduser(model), upload=None) if model else run
     spec = JOBS[run.report["job"]]
     write_models = spec.export(run)

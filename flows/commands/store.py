@@ -1,7 +1,10 @@
 """`mansu store verify` and `mansu store gc`."""
 
 from collections.abc import Iterable, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import Any
+
+from tqdm import tqdm
 
 from mansu.config import each_source, store_url
 from mansu.jobs import JOBS
@@ -28,9 +31,9 @@ def verify(store: str | None) -> int:
     return 3 if damage else 0
 
 
-def gc(store: str | None, purge: list[str], delete: bool) -> int:
+def gc(store: str | None, purge: list[str], older_than: timedelta | None, delete: bool) -> int:
     held = Inventory(Store(store_url(store)).initialise(create=False))
-    garbage = Garbage(held, purge)
+    garbage = Garbage(held, purge, datetime.now(UTC) - older_than if older_than is not None else None)
     purged = [held.runs[run] for run in garbage.targets.runs]
     others = [record for run, record in held.runs.items() if run not in garbage.targets.runs]
     folders = {
@@ -54,7 +57,12 @@ def gc(store: str | None, purge: list[str], delete: bool) -> int:
         print("There is nothing else to delete." if garbage.notes else "There is nothing to delete.")
     elif not delete:
         print("This was a dry run. Add --delete to do it.")
+    print_size(held.store)
     return 1 if stuck else 0
+
+
+def print_size(store: Store) -> None:
+    print(f"The store holds {tqdm.format_sizeof(store.size(), 'B')}.")
 
 
 def _sources(records: Iterable[Record]) -> set[str]:

@@ -1,14 +1,16 @@
 """`mansu sweep` and `mansu status`."""
 
 import sys
-from pathlib import Path
+from itertools import pairwise
 
 import pandas as pd
 
-from mansu.config import store_url
+from mansu.commands.store import print_size
 from mansu.jobs import JOBS
-from mansu.sweeps.definition import read_definition
+from mansu.sweeps.definition import locate
 from mansu.sweeps.dry_run import dry_run_lines
+from mansu.sweeps.gate import outcome
+from mansu.sweeps.history import changes
 from mansu.sweeps.planning import plan_sweep
 from mansu.sweeps.start import start_sweep
 from mansu_tasks.store.artifacts import Store
@@ -24,22 +26,27 @@ def sweep(file: str, store: str | None, pool: str | None, dry_run: bool, verify:
         return 0
     table = start_sweep(planned, pool, verify, lambda line: print(line, file=sys.stderr))
     print_table(table)
-    return 0 if (table["state"] == "done").all() else 1
+    code, reason = outcome(table)
+    if code:
+        print(f"mansu: {reason}", file=sys.stderr)
+    return code
 
 
 def status(name: str | None, store: str | None, history: bool) -> int:
-    if name and Path(name).is_file():
-        definition = read_definition(name)
-        name, store = definition.name, store or definition.store
-    opened = Store(store_url(store)).initialise(create=False)
+    name, opened = locate(name, store)
     names = [name] if name else sweep_names(opened)
     listed: set[str] = set()
     for each in names:
-        for table in sweep_history(opened, each) if history else load_tables(opened, each).values():
-            print_table(table)
-            listed.update(table["cell"])
+        tables = sweep_history(opened, each) if history else list(load_tables(opened, each).values())
+        print_table(tables[0])
+        for earlier, table in pairwise(tables):
+            print(heading(table), *(list(changes(opened, earlier, table)) or ["Nothing changed."]), sep="\n  ")
+        listed.update(cell for table in tables for cell in table["cell"])
     if not name and (history or not names):
         print_runs(opened, listed)
+    if history:
+        print()
+        print_size(opened)
     return 0
 
 
@@ -50,7 +57,15 @@ def print_runs(store: Store, listed: set[str]) -> None:
     for run in sorted(runs, key=lambda record: record["started"]):
         state = "crashed" if run["state"] == "running" and not is_running(run) else run["state"]
         outcome = run.get("verdict") if state == "done" else " ".join(run.get("reason", "").split())
-        print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<8}{outcome or ''}")
+        print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<10}{outcome or ''}")
+
+
+def heading(table: pd.DataFrame) -> str:
+    counts, verdicts = table["state"].value_counts(), table["verdict"].value_counts()
+    states = ", ".join(f"{counts[state]} {state}" for state in STATES if state in counts)
+    started = f" (started {table.attrs['started']})" if "started" in table.attrs else ""
+    judged = ", ".join(f"{count} {verdict}" for verdict, count in sorted(verdicts.items()))
+    return f"\n{table.attrs['name']}: {states}{started}" + f". Verdicts: {judged}" * bool(judged)
 
 
 def print_table(table: pd.DataFrame) -> None:
@@ -58,10 +73,7 @@ def print_table(table: pd.DataFrame) -> None:
     shown.insert(0, "cell", table["cell"].str[:10])
     shown = shown.join(table.filter(JOBS[table.attrs["job"]].headlines))
     header, *lines = shown.to_string(index=False, na_rep="", float_format="{:.3f}".format).split("\n", len(shown))
-    counts = table["state"].value_counts()
-    states = ", ".join(f"{counts[state]} {state}" for state in STATES if state in counts)
-    started = f" (started {table.attrs['started']})" if "started" in table.attrs else ""
-    print(f"\n{table.attrs['name']}: {states}{started}")
+    print(heading(table))
     print(header)
     for line, step, reason in zip(lines, table["step"].fillna(""), table["reason"].fillna(""), strict=True):
         print(line.rstrip() + f"  at {step}" * bool(step) + f"\n    {' '.join(reason.split())}" * bool(reason))

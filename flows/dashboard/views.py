@@ -10,7 +10,7 @@ from mansu_tasks.reports.charts import Dot, HeatMap, Scatter, Tile, shade
 from mansu_tasks.store.sweep_tables import STATES
 
 COLOURS = {
-    **dict(zip(STATES, ("#eceff2", "#bcdcf5", "#b9e2c6", "#f3b8b3", "#f6d3a1"), strict=True)),
+    **dict(zip(STATES, ("#eceff2", "#bcdcf5", "#b9e2c6", "#f3b8b3", "#f6d3a1", "#d9d4e7"), strict=True)),
     **{"pass": "#b9e2c6", "fail": "#f3b8b3", "inconclusive": "#f6e7b0"},
 }
 

@@ -1,22 +1,59 @@
 """Where a job computes, and how much memory there is."""
 
+import os
+import re
 from pathlib import Path
 
 import psutil
 import torch
 
-from mansu.config import JobConfig
+from mansu.config import DEVICE, JobConfig
 from mansu_core.errors import InputError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+DEVICE_FILES = Path("/dev")
+
+
+def has_gpu() -> bool:
+    """Whether this process has been given one, usable or not."""
+    hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
+    return torch.cuda.is_available() or (not hidden and any(DEVICE_FILES.glob("nvidia[0-9]*")))
+
+
+def check_gpu(device: str) -> None:
+    if torch.cuda.is_available() and (torch.device(device).index or 0) >= torch.cuda.device_count():
+        raise InputError(f"There is no device {device}: torch sees {torch.cuda.device_count()} CUDA devices.")
+    try:
+        torch.ones(2, device=device).sum().item()
+    except (RuntimeError, AssertionError) as error:
+        if not has_gpu():
+            raise InputError(f"There is no device {device}: torch sees 0 CUDA devices.") from None
+        mend = (
+            f"This torch needs an NVIDIA driver for CUDA {torch.version.cuda}: update the driver, or install a build "
+            "of torch for the CUDA version that `nvidia-smi` shows."
+            if torch.version.cuda
+            else "Install a build of torch for CUDA."
+        )
+        raise InputError(
+            f"This machine has a GPU that torch cannot use ({str(error).splitlines()[0].rstrip('.')}). {mend} "
+            "To compute on the CPU, set `device=cpu`."
+        ) from None
+
+
+def usable_device(wanted: str) -> str:
+    device = (os.environ.get("MANSU_DEVICE") or wanted) if wanted == "auto" else wanted
+    if not re.fullmatch(DEVICE, device):
+        raise InputError(f"MANSU_DEVICE is `{device}`, and must be auto, cpu, cuda or cuda:N.")
+    if device == "auto":
+        device = "cuda" if has_gpu() else "cpu"
+    if device != "cpu":
+        check_gpu(device)
+    return device
 
 
 def choose_device(config: JobConfig) -> tuple[str, str]:
-    device = config.device
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device != "cpu" and (torch.device(device).index or 0) >= torch.cuda.device_count():
-        raise InputError(f"There is no device {device}: torch sees {torch.cuda.device_count()} CUDA devices.")
+    """The device, and the dtype to compute in."""
+    device = usable_device(config.device)
     if config.compute_dtype != "auto":
         return device, config.compute_dtype
     # Most CPUs have no BF16 units, and compute several times faster in float32.

@@ -2,18 +2,20 @@
 
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from prefect import flow
-from prefect.artifacts import create_table_artifact
+from prefect.exceptions import CancelledRun
 from prefect.runtime import flow_run
 from transformers.utils import logging as transformers_logging
 
 from mansu.config import JobConfig
+from mansu.flow_runs import cancellable, post_table, watching
 from mansu.jobs.machine import choose_device, memory_of
 from mansu.jobs.output import files_in, write_report
 from mansu.jobs.spec import JobSpec, Report, StepListener, Work
 from mansu.jobs.stored import store_run
+from mansu_core.errors import CancelledError
 from mansu_core.models.checkpoint import Checkpoint
 from mansu_core.models.settings import Resources
 from mansu_core.progress import set_to
@@ -61,7 +63,7 @@ def perform(spec: JobSpec, work: Work, folder: Path, record: RunRecord, on_step:
     (folder / "report.html").write_text(work.render(report), encoding="utf-8")
     write_report(folder, report)
     record.update(verdict=report["verdict"])
-    create_table_artifact(report.get("metrics", []), description=f"Verdict: {report['verdict']}")
+    post_table(report.get("metrics", []), f"Verdict: {report['verdict']}")
     return report
 
 
@@ -80,15 +82,18 @@ def run_flow(
 
     # The config is the only parameter, for Prefect's UI. It names files and holds nothing from them.
     @flow(name=f"mansu-{spec.name}", version=version("mansu"), persist_result=False)
+    @cancellable
     @without_rows
     def job(config: dict[str, Any]) -> Report:
-        with recorded_run(store, flow_run=flow_run.id) as record:
+        with recorded_run(store, flow_run=flow_run.id) as record, watching():
             report = perform(spec, work, folder, record, listen)
             store_run(store, record, folder, getattr(work.config, spec.base), base)
             return report
 
     try:
-        return job(work.config.model_dump(mode="json"))
+        return cast(Report, job(work.config.model_dump(mode="json")))
+    except CancelledRun:
+        raise CancelledError("It was cancelled in Prefect. Finished steps are kept.") from None
     except WithheldError as error:
         # What the caller's own listener raised goes back to the caller as it was.
         raise (listeners_errors[0] if listeners_errors else error) from None

@@ -58,6 +58,8 @@ class JobSpec:
     #: A report's metrics by their columns in a sweep's table, and those that `mansu status` shows.
     columns: Callable[[Report], dict[str, float]]
     headlines: tuple[str, ...]
+    #: From those metrics to how far the model is from a perfect one, in forgetting and damage together.
+    shortfall: Callable[[Mapping[str, Any]], float]
     #: The dashboard's scatter plots, each with its columns across and up.
     plots: Mapping[str, tuple[str, str]]
 

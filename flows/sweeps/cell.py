@@ -1,5 +1,6 @@
 """One cell as a flow run, wherever it lands. Its result is its report, kept in the store under the cell's id."""
 
+import time
 from collections.abc import Collection
 from contextlib import suppress
 from importlib.metadata import version
@@ -12,10 +13,12 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 
 from mansu.config import JobConfig
+from mansu.flow_runs import cancellable, watching
 from mansu.jobs import JOBS
 from mansu.jobs.stored import reports_in
 from mansu.loading import build_config
 from mansu.sweeps.planning import Cell
+from mansu.temporary_server import is_temporary
 from mansu_core.digests import to_json
 from mansu_core.errors import InputError, MansuError
 from mansu_core.models.checkpoint import stamp_of
@@ -33,19 +36,22 @@ FLOW = "mansu-cell"
 def link_to(run: object) -> str | None:
     """The flow run's page, unless the server is a temporary one. Without any credentials that the URL holds."""
     settings = get_current_settings()
-    if not (settings.api.url and settings.ui_url):
+    if not (settings.api.url and settings.ui_url) or is_temporary(settings.api.url):
         return None
     url = urlsplit(settings.ui_url)
     return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/runs/flow-run/{run}"
 
 
 @flow(name=FLOW, version=version("mansu"), persist_result=False)
+@cancellable
 @without_rows
 def run_cell(store: str, cell: dict[str, Any], versions: dict[str, Any]) -> None:
     opened, wanted = Store(store), Cell(**cell)
     opened.check_format(opened.get("store.json"))
     about = {"cell": wanted.id, "uploads": wanted.sent(), "flow_run": flow_run.id, "link": link_to(flow_run.id)}
-    with recorded_run(opened, **about) as record, scratch_folder() as scratch:
+    # A flow run that Prefect reschedules, as after an eviction, keeps its id.
+    about["run_count"] = flow_run.run_count
+    with recorded_run(opened, **about) as record, watching(), scratch_folder() as scratch:
         remove_folders(stale_models(opened))
         if other := [name for name, ours in release().items() if versions.get(name) != ours]:
             raise MansuError(
@@ -82,6 +88,7 @@ def received(store: Store, cell: Cell, here: Collection[str], scratch: Path) -> 
 def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
     from mansu.jobs.run import make_context, perform
 
+    start = time.monotonic()
     spec, stamps = JOBS[cell.job], own_folders(cell)
     config, inputs = received(store, cell, stamps, scratch)
     if spec.own_code(config) != cell.own_code:
@@ -95,5 +102,6 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
         raise MansuError(f"The files in {cell.config[key]} changed during the run. Run the sweep again.")
     about = cell.model_dump() | {key: report[key] for key in ("run", "device", "compute_dtype", "verdict")}
     about |= {"link": link_to(flow_run.id), "figures": spec.columns(report)}
+    about |= {"started": record.started, "seconds": round(time.monotonic() - start, 1)}
     about["keys"] = [*cell.rows.values(), *(step["key"] for step in report["steps"])]
     return reports_in(out) | {"cell.json": to_json(about)}, {"name": "cell", "sensitive": False}

@@ -13,12 +13,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from mansu.config import JobConfig
+from mansu.config import JobConfig, store_url
 from mansu.jobs import JOBS
 from mansu.loading import build_config, dotted, read_yaml, validated
 from mansu_core.data.reading.nested import as_json
 from mansu_core.errors import InputError
 from mansu_core.settings import Settings, one_of
+from mansu_tasks.store.artifacts import Store
 
 MAX_CELLS = 10_000
 NAME = r"\w[\w.-]{0,99}"
@@ -29,6 +30,7 @@ class SweepFile(Settings):
     name: Annotated[str, Field(pattern=f"^{NAME}$", coerce_numbers_to_str=True)]
     job: Annotated[str, one_of(JOBS)] = "unlearn"
     store: str | None = None
+    require: Literal["pass"] | None = None
     #: Config keys, or the path of a config file.
     base: Any = None
     axes: dict[str, Any] | None = None
@@ -40,6 +42,7 @@ class Definition:
     name: str
     job: str
     store: str | None
+    require: str | None
     axes: list[str]
     #: Each cell's value on every axis, and its config.
     cells: list[tuple[dict[str, Any], JobConfig]]
@@ -75,7 +78,15 @@ def read_definition(file: str | os.PathLike[str]) -> Definition:
         raise InputError("The exclusions leave no cell.")
     if not isinstance(store := sweep.store or base.get("store"), str | None):
         raise InputError("`store` must be a folder or a URL.")
-    return Definition(sweep.name, sweep.job, store, list(axes), cells)
+    return Definition(sweep.name, sweep.job, store, sweep.require, list(axes), cells)
+
+
+def locate(sweep: str | None, store: str | None) -> tuple[Any, Store]:
+    """The name and the store of a sweep that is given by its name or by its file."""
+    if sweep and Path(sweep).is_file():
+        definition = read_definition(sweep)
+        sweep, store = definition.name, store or definition.store
+    return sweep, Store(store_url(store)).initialise(create=False)
 
 
 def _text(value: Any) -> str:

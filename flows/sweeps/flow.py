@@ -1,25 +1,35 @@
 """The sweep flow: send the inputs, have each unfinished cell run, and keep the table up to date."""
 
 import json
+import shlex
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from importlib.metadata import version
+from typing import Any
 
 import pandas as pd
-from prefect import flow, get_run_logger
-from prefect.artifacts import create_table_artifact
+from prefect import flow, get_run_logger, tags
+from prefect.events import emit_event
+from prefect.exceptions import CancelledRun, FailedRun
+from prefect.states import Cancelled, Completed, Failed, State
 
+from mansu.flow_runs import post_table, prefect_errors, watching
 from mansu.jobs import JOBS
+from mansu.sweeps.cancelling import cancel_flow_runs, ended_as_cancelled, is_asked_to_stop, unfinished
 from mansu.sweeps.cell import run_cell
+from mansu.sweeps.deployments import sweep_tag
+from mansu.sweeps.gate import EVENT, outcome, regressions
 from mansu.sweeps.planning import Cell, Sweep, plan_sweep
 from mansu.sweeps.pool import Pool
 from mansu.sweeps.start import Say, ended, opened_for, survey
-from mansu_core.errors import MansuError
+from mansu_core.errors import CancelledError
+from mansu_core.progress import stop_if_cancelled
 from mansu_tasks.failures import reason_for, without_rows
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import StoreError, for_each
-from mansu_tasks.store.leases import read_record
+from mansu_tasks.store.leases import LEASE, lease, read_record
 from mansu_tasks.store.runs import cell_record, is_running
 from mansu_tasks.store.sweep_tables import Line, current_line, finished_line, save_table, with_lines
 from mansu_tasks.versions import release
@@ -30,8 +40,11 @@ SAVE_SECONDS = 10
 
 def in_this_process(store: Store, cells: Sequence[Cell], names: dict[str, str]) -> Iterator[tuple[str, Line]]:
     for cell in cells:
+        stop_if_cancelled()
         try:
             run_cell.with_options(flow_run_name=_literal(names[cell.id]))(store.url, cell.model_dump(), release())
+        except CancelledRun:
+            yield cell.id, current_line(store, cell.id) | {"state": "cancelled", "reason": None}
         except Exception as error:
             yield cell.id, current_line(store, cell.id) | {"state": "failed", "reason": reason_for(error)}
         else:
@@ -50,45 +63,96 @@ def forget_earlier_tries(store: Store, cells: Sequence[Cell]) -> None:
     for_each(store.remove, [name for name, record in records.items() if not is_running(record)])
 
 
-def run_cells(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> pd.DataFrame:
-    store, names = Store(sweep.store), sweep.names()
-    cells = [sweep.cells[cell] for cell in dict.fromkeys(table["cell"][table["state"] != "done"])]
-    if cells:
-        workers = Pool.connect(pool, store, say) if pool else None
+@dataclass
+class SweepRun:
+    sweep: Sweep
+    #: As it stands.
+    table: pd.DataFrame
+    pool: str | None
+    say: Say
+
+    def perform(self) -> State[Any]:
+        """Inside the sweep's flow, whose state it gives."""
+        store, name = Store(self.sweep.store), self.table.attrs["name"]
+        hasty, first = Store(store.url, patient=False), self.table
+        with prefect_errors():
+            try:
+                with watching(lambda: is_asked_to_stop(hasty, first)):
+                    self._run_cells(store)
+            except CancelledError:
+                if self.pool:
+                    cancel_flow_runs(store, unfinished(self.table))
+                self.table = ended_as_cancelled(store, self.table)
+                return Cancelled(message="The sweep was cancelled.")
+            except KeyboardInterrupt:
+                if self.pool and (left := len(unfinished(self.table))):
+                    self.say(
+                        f"{left} cells are still queued or running on the pool {self.pool}. "
+                        f"To stop them: mansu cancel {name} --store {shlex.quote(store.url)}"
+                    )
+                raise
+        for payload in regressions(self.table):
+            self.say(f"Regression: {payload['cell'][:10]} {payload['labels']} passed last time. Now: {payload['now']}.")
+            emit_event(
+                EVENT, {"prefect.resource.id": f"mansu.sweep.{name}", "prefect.resource.name": name}, payload=payload
+            )
+        table = ended(store, self.table)
+        shown = ["cell", *table.attrs["axes"], "state", "verdict", *JOBS[table.attrs["job"]].headlines]
+        post_table(json.loads(table.filter(shown).to_json(orient="records")), "The sweep's cells")
+        code, reason = outcome(table)
+        return Failed(message=reason) if code else Completed()
+
+    def _run_cells(self, store: Store) -> None:
+        sweep, names = self.sweep, self.sweep.names()
+        if not (
+            cells := [sweep.cells[cell] for cell in dict.fromkeys(self.table["cell"][self.table["state"] != "done"])]
+        ):
+            return
+        workers = Pool.connect(self.pool, self.table.attrs["name"], store, self.say) if self.pool else None
         forget_earlier_tries(store, cells)
-        save_table(store, table)
+        self.table.attrs["pool"] = self.pool
+        save_table(store, self.table)
         for key in sorted({key for cell in cells for key in cell.sent().values()}):
             sweep.uploads[key].send(store)
         lines: dict[str, Line] = {}
         saved = time.monotonic()
         outcomes = workers.run(cells, names) if workers else in_this_process(store, cells, names)
-        for count, (cell, line) in enumerate(outcomes, start=1):
-            lines[cell] = line
-            say(f"[{count}/{len(cells)}] {names[cell]}: {line['state']} ({line.get('verdict') or line.get('reason')})")
-            if time.monotonic() - saved > SAVE_SECONDS:
-                with suppress(StoreError):
-                    save_table(store, with_lines(table, lines))
-                saved = time.monotonic()
-        table = with_lines(table, lines)
-    shown = ["cell", *table.attrs["axes"], "state", "verdict", *JOBS[table.attrs["job"]].headlines]
-    create_table_artifact(json.loads(table.filter(shown).to_json(orient="records")), description="The sweep's cells")
-    return ended(store, table)
+        try:
+            for count, (cell, line) in enumerate(outcomes, start=1):
+                lines[cell] = line
+                detail = line.get("verdict") or line.get("reason")
+                self.say(f"[{count}/{len(cells)}] {names[cell]}: {line['state']}" + f" ({detail})" * bool(detail))
+                if time.monotonic() - saved > SAVE_SECONDS:
+                    with suppress(StoreError):
+                        save_table(store, with_lines(self.table, lines))
+                    saved = time.monotonic()
+            stop_if_cancelled()
+        finally:
+            self.table = with_lines(self.table, lines)
 
 
 def run_in_a_flow(sweep: Sweep, table: pd.DataFrame, pool: str | None, say: Say) -> pd.DataFrame:
+    run = SweepRun(sweep, table, pool, say)
+
     @flow(name=FLOW, version=version("mansu"), persist_result=False)
     @without_rows
-    def run(name: str, store: str, pool: str | None) -> pd.DataFrame:
-        return run_cells(sweep, table, pool, say)
+    def body(name: str, store: str, pool: str | None) -> State[Any]:
+        return run.perform()
 
-    return run(table.attrs["name"], sweep.store, pool)
+    # The table says how it ended.
+    with tags(sweep_tag(table.attrs["name"])), suppress(FailedRun, CancelledRun):
+        body(table.attrs["name"], sweep.store, pool)
+    return run.table
 
 
 @flow(name=FLOW, version=version("mansu"), persist_result=False)
 @without_rows
-def scheduled_sweep(file: str, store: str, pool: str) -> None:
+def scheduled_sweep(file: str, store: str, pool: str) -> State[Any]:
     """It reads the file, the data and the Hub's revisions afresh, so only what has changed is run."""
     sweep = plan_sweep(file, store)
-    table = run_cells(sweep, survey(sweep, opened_for(sweep)), pool, get_run_logger().info)
-    if unfinished := int((table["state"] != "done").sum()):
-        raise MansuError(f"{unfinished} of {len(table)} cells did not finish. `mansu status` gives the reasons.")
+    opened = opened_for(sweep)
+    # Not a deployment's concurrency limit, whose slot is never freed if the server restarts while it is held.
+    with lease(opened, f"sweeps/{sweep.table.attrs['name']}.{LEASE}") as held:
+        if not held:
+            return Cancelled(message="The run before it is still going.")
+        return SweepRun(sweep, survey(sweep, opened), pool, get_run_logger().info).perform()

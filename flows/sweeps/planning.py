@@ -19,7 +19,7 @@ from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError
 from mansu_core.models.checkpoint import hub_commit
 from mansu_core.settings import Settings
-from mansu_tasks.store.sweep_tables import FIXED, make_table
+from mansu_tasks.store.sweep_tables import FIXED, Line, make_table
 from mansu_tasks.store.uploads import Upload
 from mansu_tasks.versions import release
 
@@ -55,9 +55,13 @@ class Sweep:
     table: pd.DataFrame
 
     def names(self) -> dict[str, str]:
-        axes = self.table.attrs["axes"]
-        rows = self.table[["cell", *axes]].to_dict("records")
-        return {row["cell"]: f"{row['cell'][:10]} {describe({a: row[a] for a in axes})}".strip() for row in rows}
+        return {row["cell"]: f"{row['cell'][:10]} {labels}".strip() for labels, row in by_labels(self.table).items()}
+
+
+def by_labels(table: pd.DataFrame) -> dict[str, Line]:
+    """A cell's id changes with its data. Its values on the axes are what it has in common with an earlier run's."""
+    rows: list[Any] = table.to_dict("records")
+    return {describe({axis: row[axis] for axis in sorted(table.attrs["axes"])}): row for row in rows}
 
 
 def plan_sweep(file: str | os.PathLike[str], store: str | os.PathLike[str] | None) -> Sweep:
@@ -72,6 +76,7 @@ def plan_sweep(file: str | os.PathLike[str], store: str | os.PathLike[str] | Non
         cells[cell.id] = cell
         rows.append({"sweep": definition.name, "job": definition.job, "cell": cell.id, **labels, "state": "waiting"})
     about = {"name": definition.name, "job": definition.job, "axes": definition.axes, "ended": False}
+    about["require"] = definition.require
     started = datetime.now(UTC)
     run = {"run": f"{started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}", "started": started.isoformat(timespec="seconds")}
     table = make_table(rows, about | run | {"uploads": sorted(planner.uploads)})

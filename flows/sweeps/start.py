@@ -4,18 +4,30 @@ from collections.abc import Callable
 
 import pandas as pd
 
-from mansu.runtime import prefect_session
+from mansu.runtime import prefect_session, require_server
+from mansu.sweeps.gate import last_passed, regressions
 from mansu.sweeps.planning import Sweep
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import for_each
-from mansu_tasks.store.sweep_tables import finished_line, keep_undated_table, save_table, with_lines
+from mansu_tasks.store.sweep_tables import (
+    finished_line,
+    keep_undated_table,
+    refreshed,
+    save_table,
+    table_at,
+    table_place,
+    with_lines,
+)
 
 Say = Callable[[str], None]
 
 
 def survey(sweep: Sweep, store: Store, verify: bool = False) -> pd.DataFrame:
     lines = for_each(lambda cell: finished_line(store, cell, verify), sweep.cells)
-    return with_lines(sweep.table, {cell: line for cell, line in lines.items() if line})
+    table = with_lines(sweep.table, {cell: line for cell, line in lines.items() if line})
+    earlier = table_at(store, table_place(table.attrs["name"]))
+    table.attrs["passed"] = {} if earlier is None else last_passed(refreshed(store, earlier))
+    return table
 
 
 def opened_for(sweep: Sweep) -> Store:
@@ -34,10 +46,9 @@ def start_sweep(sweep: Sweep, pool: str | None, verify: bool = False, say: Say =
     store = opened_for(sweep)
     table = survey(sweep, store, verify)
     say(f"{len(table)} cells, of which {(table['state'] == 'done').sum()} are done.")
-    if (table["state"] == "done").all():
+    if (table["state"] == "done").all() and not regressions(table):
         return ended(store, table)
     from mansu.sweeps.flow import run_in_a_flow
-    from mansu.sweeps.pool import require_server
 
     if pool:
         require_server()

@@ -35,7 +35,8 @@ def _nll(model: Model, batch: Sequence[Span]) -> Tensor:
     hidden_BTD = model.decoder(input_ids=padded(model, [s.inputs for s in batch]), use_cache=False)[0]
     hidden_ND = torch.cat([hidden_BTD[b, len(s.prompt) - 1 : len(s.inputs)] for b, s in enumerate(batch)])
     targets_N = torch.tensor([token for span in batch for token in span.target], device=model.device)
-    return torch.nn.functional.cross_entropy(model.logits(hidden_ND), targets_N, reduction="sum")
+    # torch's own cross-entropy is not deterministic on a GPU.
+    return -model.logits(hidden_ND).log_softmax(-1).gather(1, targets_N[:, None]).sum()
 
 
 def frozen_masks(fisher: Mapping[str, Tensor], rule: str) -> Mapping[str, Tensor]:

@@ -59,7 +59,8 @@ def generate(
 
 def _choose(logits_BV: Tensor, heat_B: Tensor, generator: torch.Generator) -> Tensor:
     next_B, hot = logits_BV.argmax(-1), heat_B > 0
-    cumulative_BV = (logits_BV[hot] / heat_B[hot, None]).softmax(-1).cumsum(-1)
-    draw_B1 = torch.rand(len(cumulative_BV), 1, generator=generator, device=hot.device) * cumulative_BV[:, -1:]
-    next_B[hot] = torch.searchsorted(cumulative_BV, draw_B1)[:, 0]
+    # In integers, since a GPU's running sum of floats is not deterministic.
+    cumulative_BV = (logits_BV[hot] / heat_B[hot, None]).softmax(-1).float().mul_(2.0**48).long().cumsum_(-1)
+    draw_B1 = torch.rand(len(cumulative_BV), 1, generator=generator, device=hot.device).double() * cumulative_BV[:, -1:]
+    next_B[hot] = torch.searchsorted(cumulative_BV, draw_B1.long(), right=True)[:, 0]
     return next_B

@@ -105,6 +105,7 @@ def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -
         dtype=getattr(torch, compute),
         use_safetensors=not pickled,
         trust_remote_code=False,
+        use_kernels=False,  # Or it would fetch code from the Hub.
         attn_implementation="eager" if capped else "sdpa",
         output_loading_info=True,
         ignore_mismatched_sizes=True,

@@ -39,9 +39,10 @@ def use_real_layer(model: Model, name: str, matrix: Tensor, precision: str) -> N
     kind, _, double = precision.partition("-")
     form: dict[str, Any] = {"quant_type": kind, "compress_statistics": bool(double)}
     layer = Linear4bit(matrix.shape[1], len(matrix), bias=False, compute_dtype=matrix.dtype, device="meta", **form)
-    # It is quantized by being moved to a device.
-    weight: Any = Params4bit(matrix.contiguous(), blocksize=BLOCK, module=layer, **form)
+    # It is quantized by being moved to a device. Given its `module`, it would keep that alive in a cycle.
+    weight: Any = Params4bit(matrix.contiguous(), blocksize=BLOCK, **form)
     layer.weight = weight.to(matrix.device)
+    layer.quant_state = layer.weight.quant_state
     layer.bias = model.module(name).bias
     model.decoder.set_submodule(name.removesuffix(".weight"), layer.eval())
 

@@ -110,10 +110,13 @@ class KeyedAdam:
             if each in self.frozen:
                 delta.masked_fill_(self.frozen[each], 0)
 
-    def candidate(self) -> dict[str, Change]:
-        if self.lattices:
-            return {n: each.nearest(self.deltas[n], self.inverses[n]).to("cpu") for n, each in self.lattices.items()}
-        return {name: Change(delta.to("cpu", torch.bfloat16)) for name, delta in self.deltas.items()}
+    def candidate(self) -> Mapping[str, Change]:
+        def change(name: str) -> Change:
+            if self.lattices:
+                return self.lattices[name].nearest(self.deltas[name], self.inverses[name]).to("cpu")
+            return Change(self.deltas[name].to("cpu", torch.bfloat16))
+
+        return Lazy(self.deltas, change)
 
     def state(self) -> dict[str, Tensor]:
         momenta = {f"{name}-momentum": momentum for name, momentum in self.momenta.items()}

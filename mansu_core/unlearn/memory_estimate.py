@@ -18,6 +18,8 @@ from mansu_core.models.settings import Resources
 
 #: Python with its libraries and the temporary Prefect server, or CUDA's context and workspaces.
 CPU_BASE, GPU_BASE = 1.1e9, 0.8e9
+#: The same, with CUDA's libraries, in the RAM of a run on a GPU.
+HOST_BASE = 3e9
 #: What allocators hold for each byte of short-lived tensors.
 SLACK = 1.3
 #: Bytes for each weight in a 4-bit form, with its share of the block's scale.
@@ -91,7 +93,7 @@ class MemoryEstimate:
         }
 
     def training(
-        self, names: list[str], whitened: bool, lattice: bool, fisher: bool, batch_size: int, candidates: int
+        self, names: list[str], whitened: bool, lattice: bool, fisher: bool, batch_size: int
     ) -> dict[str, float]:
         shapes = self.shapes(names)
         circuit, largest = sum(shape.numel() for shape in shapes), max(shape.numel() for shape in shapes)
@@ -107,14 +109,12 @@ class MemoryEstimate:
         if lattice:
             state += circuit * (0.5 + (self.stored if self.stored > 2 else 0)) + self.on_gpu * PACKED * sum(self.linear)
         state += max(whiteners)
-        if not self.on_gpu:
-            state += candidates * circuit * (0.4 if lattice else 2)
         phases = {"training": self.loaded(state, max(passes, 20 * largest) + gradients)}
         if whitened:
             phases["whitening"] = self.loaded(sum(whiteners), 3 * max(whiteners))
         return phases | self.fisher(names * fisher)
 
-    def keyed(self, layers: range, fisher: bool, batch_size: int, candidates: int) -> dict[str, float]:
+    def keyed(self, layers: range, fisher: bool, batch_size: int) -> dict[str, float]:
         """`mansu` on facts. Its keys and values stay on the CPU, and are small beside Δ."""
         shapes = self.shapes(self.model.layout.down_weights(layers))
         edited, largest = sum(shape.numel() for shape in shapes), max(shape.numel() for shape in shapes)
@@ -122,13 +122,22 @@ class MemoryEstimate:
         tokens = batch_size * (self.row + FRAME)
         gradients = sum(tokens * sum(shape) * self.compute for shape in shapes)
         marks = edited * (1 + (self.stored if self.stored > 2 else 0))
-        state = packed + marks + edited * (4 + 3 * candidates * (not self.on_gpu))
+        state = packed + marks + 4 * edited
         phases = {
             "keys": self.loaded(packed + marks + sum(moments), 3 * max(moments)),
             "training": self.loaded(state, self.backward(tokens, batch_size * 3 * self.answer) + gradients),
             "rounding": self.loaded(state, 48 * largest + 3 * max(moments)),
         }
         return phases | self.fisher(self.model.layout.circuit_weights(layers) * fisher)
+
+    def host(self, names: list[str], batch_size: int, whole_gradient: bool, merged: bool) -> float:
+        """The RAM of a run on a GPU. A model passes through it as it loads, and in float32 if it is `merged` after
+        teaching. Micro-batches sum their gradients there, and RepSelect keeps its `whole_gradient` there."""
+        shapes, tokens = self.shapes(names), batch_size * (self.row + FRAME)
+        gradients = 2 * sum(min(tokens * sum(shape) * self.compute, 4 * shape.numel()) for shape in shapes)
+        kept = max(gradients * bool(self.resources.micro_batch), whole_gradient * 4 * sum(s.numel() for s in shapes))
+        loading = self.weights * (4 if merged else max(self.compute, self.stored))
+        return HOST_BASE + max(loading, kept + 16 * max(self.linear))
 
     def fisher(self, names: list[str]) -> dict[str, float]:
         size, passes = (

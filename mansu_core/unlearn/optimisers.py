@@ -11,6 +11,7 @@ from bitsandbytes.functional import dequantize_blockwise, quantize_blockwise
 from torch import Tensor
 from torch.optim.adamw import adamw
 
+from mansu_core.lazy import Lazy
 from mansu_core.models.model import Model
 from mansu_core.models.overlay import Remake
 from mansu_core.quantization.edits import Change
@@ -65,8 +66,9 @@ class Optimiser(Protocol):
     def step(self, name: str, gradient: Tensor, number: int, progress: float) -> None:
         """Steps are numbered from 1."""
 
-    def candidate(self) -> dict[str, Change]:
-        """The update so far, before any floor, on the CPU. A dense one is BF16, which keeps 3 digits of Δ itself."""
+    def candidate(self) -> Mapping[str, Change]:
+        """The update so far, before any floor, on the CPU. A dense one is BF16, which keeps 3 digits of Δ itself.
+        Each matrix is made as it is read, which must be before the next step."""
 
     def state(self) -> dict[str, Tensor]:
         """The tensors themselves, so that copying into them restores it."""
@@ -102,8 +104,8 @@ class DenseAdam:
                 lr=self.rate, beta1=0.9, beta2=0.999, eps=1e-8, weight_decay=0.0,
             )  # fmt: skip
 
-    def candidate(self) -> dict[str, Change]:
-        return {name: Change(delta.to("cpu", torch.bfloat16)) for name, delta in self.deltas.items()}
+    def candidate(self) -> Mapping[str, Change]:
+        return Lazy(self.deltas, lambda name: Change(self.deltas[name].to("cpu", torch.bfloat16)))
 
     def state(self) -> dict[str, Tensor]:
         state = dict(self.deltas)
@@ -128,8 +130,7 @@ class Descent(DenseAdam):
 @dataclass
 class PreconditionedMomentum:
     """`mansu`'s optimiser for rows without a subject, before any floor. Δ is in units of each block's scale, and a
-    step's root mean square is
-    its matrix's rate in widths of NF4's smallest bin, so a rate carries between models.
+    step's root mean square is its matrix's rate in widths of NF4's smallest bin, so a rate carries between models.
 
     Gradients are whitened, which turns them away from the inputs that everything else shares. Adam's
     per-weight scaling would undo that, so a matrix has one scale.
@@ -169,8 +170,8 @@ class PreconditionedMomentum:
         with self.momenta[name].opened() as momentum:
             self.updates[name].addcdiv_(momentum.lerp_(gradient, 1 - MOMENTUM), size, value=-self.rates[name] * scale)
 
-    def candidate(self) -> dict[str, Change]:
-        return {name: Change(self._delta(name).to("cpu", torch.bfloat16)) for name in self.updates}
+    def candidate(self) -> Mapping[str, Change]:
+        return Lazy(self.updates, lambda name: Change(self._delta(name).to("cpu", torch.bfloat16)))
 
     def state(self) -> dict[str, Tensor]:
         state = dict(self.updates)
@@ -196,5 +197,5 @@ class LatticeMomentum(PreconditionedMomentum):
             remakes[name] = Change(values.to(self.model.head.dtype), index).applied_to
         return remakes
 
-    def candidate(self) -> dict[str, Change]:
-        return {name: lattice.crossing(self.updates[name]).to("cpu") for name, lattice in self.lattices.items()}
+    def candidate(self) -> Mapping[str, Change]:
+        return Lazy(self.lattices, lambda name: self.lattices[name].crossing(self.updates[name]).to("cpu"))

@@ -18,9 +18,10 @@ from mansu_core.models.model import Model
 from mansu_core.models.overlay import overlaid
 from mansu_core.models.quantized import apply_format
 from mansu_core.progress import Snapshot, last_snapshot, offer_snapshot, track
-from mansu_core.quantization.edits import Change, dump_edit, load_edit
 from mansu_core.quantization.floors import Lattice
 from mansu_core.quantization.formats import quantize_once
+from mansu_core.quantization.shards import sharded
+from mansu_core.scratch import Spool
 from mansu_core.unlearn.keyed import KeyedAdam
 from mansu_core.unlearn.objectives.base import Objective
 from mansu_core.unlearn.objectives.no_lift import NoLift
@@ -67,36 +68,36 @@ def candidate_steps(steps: int, count: int) -> list[int]:
 
 def train(
     model: Model, names: Sequence[str], objective: Objective, optimiser: Optimiser, steps: int, keep: Sequence[int]
-) -> tuple[dict[int, dict[str, Change]], pd.DataFrame]:
-    """The update, not yet floored, after each step in `keep`, and a line of losses for every step."""
+) -> tuple[Spool, pd.DataFrame]:
+    """The update after each step in `keep`, not yet floored, as shards that are named after the step. Also a line of
+    losses for every step."""
     apply_format(model, "bf16")
     stepper = Stepper(model, names, objective, optimiser)
-    curves, candidates = _resume(objective, optimiser, keep)
+    curves, candidates = _resume(objective, optimiser)
 
     def part(name: str) -> bytes:
-        return dump_edit(candidates[int(name)]) if name.isdigit() else save({"value": optimiser.state()[name].cpu()})
+        return candidates[name] if name in candidates else save({"value": optimiser.state()[name].cpu()})
 
     def snapshot() -> Snapshot:
-        parts = Lazy([*optimiser.state(), *map(str, candidates)], part)
-        return Snapshot({"curves": curves, "objective": objective.state()}, parts)
+        return Snapshot(
+            {"curves": curves, "objective": objective.state()}, Lazy([*optimiser.state(), *candidates], part)
+        )
 
     for step in track(range(len(curves), steps), "training"):
         curves.append(stepper.step(step, steps))
         if step + 1 in keep:
-            candidates[step + 1] = optimiser.candidate()
+            candidates.add(sharded(str(step + 1), optimiser.candidate()))
         offer_snapshot(snapshot)
     return candidates, pd.DataFrame(curves)
 
 
-def _resume(
-    objective: Objective, optimiser: Optimiser, keep: Sequence[int]
-) -> tuple[list[dict[str, Any]], dict[int, dict[str, Change]]]:
+def _resume(objective: Objective, optimiser: Optimiser) -> tuple[list[dict[str, Any]], Spool]:
     if not (saved := last_snapshot()):
-        return [], {}
+        return [], Spool()
     objective.restore(saved.values["objective"])
-    for name, tensor in optimiser.state().items():
+    for name, tensor in (state := optimiser.state()).items():
         tensor.copy_(load(saved.parts[name])["value"])
-    return saved.values["curves"], {n: load_edit(saved.parts[str(n)]) for n in keep if str(n) in saved.parts}
+    return saved.values["curves"], Spool((name, saved.parts[name]) for name in saved.parts if name not in state)
 
 
 @dataclass

@@ -12,6 +12,7 @@ from mansu_core.data.rows import Row
 from mansu_core.evaluation.evidence import accuracy
 from mansu_core.evaluation.probes import Probe, choice_probe
 from mansu_core.evaluation.wordings import answer_first, asked, by_letter
+from mansu_core.lazy import Lazy
 from mansu_core.models.model import Model
 from mansu_core.models.quantized import apply_format, install
 from mansu_core.models.scoring import grouped_scores
@@ -22,25 +23,23 @@ from mansu_core.quantization.settings import Floor
 from mansu_core.unlearn.augmentation import Augmentation
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 
-Edit = dict[str, Change]
+Edit = Mapping[str, Change]
 #: The most rows of a set that are validated on, and the prompts for each. A free-form row is long, and says more.
 FACT_SAMPLE, FREE_FORM_SAMPLE = (64, 2), (16, 1)
 
 
-def floored(stored: Mapping[str, Tensor], updates: Mapping[int, Edit], floor: Floor) -> dict[int, Edit]:
-    """Each candidate's weights, in the stored dtype, on the CPU."""
-    edits: dict[int, Edit] = {step: {} for step in updates}
-    for name in updates[max(updates)]:
+def floored(stored: Mapping[str, Tensor], update: Edit, floor: Floor) -> Edit:
+    """A candidate's weights, in the stored dtype, on the CPU. Each matrix is made as it is read."""
+
+    def change(name: str) -> Change:
         weight = stored[name]
-        lattice = Lattice(weight) if floor == "lattice" else None
-        for step, update in updates.items():
-            if lattice:
-                edits[step][name] = lattice.floor(update[name]).to("cpu")
-            else:
-                delta = update[name].values.to(weight.device).float()
-                delta = delta if floor == "none" else paper_floor(weight, delta, floor)
-                edits[step][name] = Change((weight + delta).to("cpu", weight.dtype))
-    return edits
+        if floor == "lattice":
+            return Lattice(weight).floor(update[name]).to("cpu")
+        delta = update[name].values.to(weight.device).float()
+        delta = delta if floor == "none" else paper_floor(weight, delta, floor)
+        return Change((weight + delta).to("cpu", weight.dtype))
+
+    return Lazy(update, change)
 
 
 def validation_probe(name: str, row: Row, prompt: Prompt, scoring: Scoring, turn: int = 0) -> Probe:
@@ -88,15 +87,14 @@ def validate(
             found.append((probe.set, len(group), score))
         return pd.DataFrame(found, columns=["set", "choices", "score"])
 
-    names = list(edits[max(edits)])
-    for name in names:
+    for name in stored:
         install(model, name, stored[name], "bf16")
     apply_format(model, precision)
     before = scores("retain", "utility", "holdout").groupby("set")["score"].mean()
     lines = []
     for step in track(list(edits), f"validating in {precision}"):
-        for name in names:
-            install(model, name, edits[step][name].applied_to(stored[name]), precision)
+        for name, change in edits[step].items():
+            install(model, name, change.applied_to(stored[name]), precision)
         table = scores("forget", "retain", "utility")
         forget = table[table["set"] == "forget"]
         free_form, guess = forget["choices"].max() == 1, (1 / forget["choices"]).mean()

@@ -13,6 +13,7 @@ from typing import Any, NoReturn, Self
 
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError, MansuError
+from mansu_core.progress import stop_if_cancelled
 from mansu_tasks.store.filesystem import LITTER, FileSystem, StoreError
 from mansu_tasks.store.leases import LEASE, lease, now
 
@@ -97,6 +98,10 @@ class Store(FileSystem):
         if found != FORMAT:
             raise InputError(f"The store {self.url} has format {found} and this mansu reads {FORMAT}. Upgrade mansu.")
 
+    def size(self) -> int:
+        """In bytes."""
+        return sum(sum(self.listing(folder).values()) for folder in CONTENTS[1:])
+
     def manifest(self, key: str) -> dict[str, Any] | None:
         """The manifest of `key`, if it is intact and names nothing outside its own folder."""
         try:
@@ -118,6 +123,7 @@ class Store(FileSystem):
     def once(self, key: str, make: Callable[[], Made]) -> tuple[Artifact, bool]:
         """The result for `key`, and whether it was there already. While another process makes it, this one waits."""
         while not (found := self.find(key)):
+            stop_if_cancelled()
             with lease(self, f"steps/{key}/{LEASE}") as held:
                 if held and not self.find(key):
                     return self.put(key, *make()), False

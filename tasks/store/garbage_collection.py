@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from mansu_core.errors import InputError, listed
 from mansu_tasks.store.artifacts import Artifact
@@ -13,7 +14,7 @@ from mansu_tasks.store.inventory import MANIFEST, Inventory, keys_of
 from mansu_tasks.store.leases import LEASE, is_alive, read_record
 from mansu_tasks.store.runs import cell_record, is_running, run_record
 from mansu_tasks.store.snapshots import NAME as SNAPSHOT
-from mansu_tasks.store.sweep_tables import with_lines, write_table
+from mansu_tasks.store.sweep_tables import cancellation_place, table_place, with_lines, write_table
 
 #: A longer list of ids is cut short.
 SHOWN = 10
@@ -26,14 +27,17 @@ class Targets:
     sweeps: set[str] = field(default_factory=set)
     cells: set[str] = field(default_factory=set)
     runs: set[str] = field(default_factory=set)
+    #: The places of the sweeps' tables.
+    tables: set[str] = field(default_factory=set)
 
 
 class Garbage:
-    """`purge` names runs, cells or sweeps. What they share with any other stays, and `notes` says so."""
+    """`purge` names runs, cells or sweeps, and every run that started `before` a moment is purged with them, but for a
+    sweep's latest. What they share with any other stays, and `notes` says so."""
 
-    def __init__(self, held: Inventory, purge: Sequence[str]) -> None:
+    def __init__(self, held: Inventory, purge: Sequence[str], before: datetime | None = None) -> None:
         self.held, self.store = held, held.store
-        self.targets, self.notes = _targets(held, purge), list[str]()
+        self.targets, self.notes = _targets(held, purge, before), list[str]()
         #: For each kind of garbage, the size of each file.
         self.files: dict[str, dict[str, int]] = defaultdict(dict)
         users, unwanted = self._users(), self._unwanted()
@@ -46,8 +50,8 @@ class Garbage:
             if not spare:
                 self.keys.discard(key)
         records = [*map(run_record, self.targets.runs), *map(cell_record, self.targets.cells)]
-        tables = [place for sweep in self.targets.sweeps for place in held.sweeps[sweep]]
-        self.files["purged"] |= dict.fromkeys(records + tables, 0)
+        records += [*self.targets.tables, *filter(self.store.get, map(cancellation_place, self.targets.sweeps))]
+        self.files["purged"] |= dict.fromkeys(records, 0)
         self._note_what_stays(users, unwanted - self.keys)
 
     def _users(self) -> dict[str, set[str]]:
@@ -57,7 +61,7 @@ class Garbage:
         users |= {run[:10]: keys_of(r) for run, r in held.runs.items() if run not in targets.runs and "cell" not in r}
         for sweep in held.sweeps.keys() - targets.sweeps:
             # A cell that has not started has no record to name its files.
-            unfinished = (table for table in held.tables(sweep) if not table.attrs["ended"])
+            unfinished = (table for table in held.tables(sweep, without=targets.tables) if not table.attrs["ended"])
             users[sweep] = {key for table in unfinished for key in table.attrs["uploads"]}
         return users
 
@@ -110,7 +114,7 @@ class Garbage:
         waiting = {cell: {"state": "waiting"} for cell in self.targets.cells}
         for sweep in self.held.sweeps.keys() - self.targets.sweeps:
             for place, table in self.held.sweeps[sweep].items():
-                if table is not None and table["cell"].isin(list(waiting)).any():
+                if table is not None and place not in names and table["cell"].isin(list(waiting)).any():
                     write_table(store, place, with_lines(table, waiting))
         try:
             if names:
@@ -123,10 +127,30 @@ def _unlisted_cells(held: Inventory) -> set[str]:
     return held.cells.keys() - held.cells_of(*held.sweeps)
 
 
-def _targets(held: Inventory, purge: Sequence[str]) -> Targets:
+def _old_tables(held: Inventory, before: str) -> Iterator[str]:
+    """A table without a date stays, and so does the latest, or every one if that is damaged."""
+    for sweep, tables in held.sweeps.items():
+        if (latest := tables.get(table_place(sweep))) is not None:
+            for place, table in tables.items():
+                about = latest.attrs if table is None else table.attrs
+                if about.get("started", before) < before and about["run"] != latest.attrs.get("run"):
+                    yield place
+
+
+def _old_runs(held: Inventory, before: str) -> set[str]:
+    """Those that are not a cell's."""
+    own = {run: record for run, record in held.runs.items() if "cell" not in record and not is_running(record)}
+    return {run for run, record in own.items() if record.get("started", before) < before}
+
+
+def _targets(held: Inventory, purge: Sequence[str], before: datetime | None) -> Targets:
     targets = Targets(sweeps=held.sweeps.keys() & set(purge))
     kept = held.sweeps.keys() - targets.sweeps
-    targets.cells = held.cells_of(*targets.sweeps) - held.cells_of(*kept)
+    targets.tables = {place for sweep in targets.sweeps for place in held.sweeps[sweep]}
+    if before:
+        targets.tables |= set(_old_tables(held, moment := before.isoformat(timespec="seconds")))
+        targets.runs = _old_runs(held, moment)
+    targets.cells = held.cells_of(*held.sweeps) - held.cells_of(*kept, without=targets.tables)
 
     def lost_runs(sweep: str) -> bool:
         """Release 0.1.0 replaced a sweep's table with the next run's, and its tables have no `run`."""

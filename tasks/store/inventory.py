@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
 from typing import Any
 
@@ -44,11 +45,13 @@ class Inventory:
             for sweep, places in table_places(store).items()
         }
 
-    def tables(self, *sweeps: str) -> list[pd.DataFrame]:
-        return [table for sweep in sweeps for table in self.sweeps[sweep].values() if table is not None]
+    def tables(self, *sweeps: str, without: Collection[str] = ()) -> list[pd.DataFrame]:
+        """`without` has the places of tables to leave out."""
+        placed = (entry for sweep in sweeps for entry in self.sweeps[sweep].items())
+        return [table for place, table in placed if table is not None and place not in without]
 
-    def cells_of(self, *sweeps: str) -> set[str]:
-        return {cell for table in self.tables(*sweeps) for cell in table["cell"]}
+    def cells_of(self, *sweeps: str, without: Collection[str] = ()) -> set[str]:
+        return {cell for table in self.tables(*sweeps, without=without) for cell in table["cell"]}
 
     @cached_property
     def cells(self) -> dict[str, set[str]]:

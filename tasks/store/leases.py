@@ -31,6 +31,11 @@ def heartbeat_seconds() -> float:
     return float(os.environ.get("MANSU_HEARTBEAT_SECONDS", "15"))
 
 
+def patience_seconds() -> float:
+    """How long a server, the store or every worker may be away before a sweep gives up."""
+    return 40 * heartbeat_seconds()
+
+
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
@@ -48,13 +53,14 @@ def pulse() -> dict[str, Any]:
     return {"heartbeat": now(), "every": heartbeat_seconds(), "machine": machine(), "pid": os.getpid()}
 
 
-def is_alive(record: Mapping[str, Any]) -> bool:
-    """Whether the process that wrote this pulse is still at work."""
+def is_alive(record: Mapping[str, Any], away: float = 0) -> bool:
+    """Whether the process that wrote this pulse is still at work. It is not blamed for its silence before `away`,
+    which is when the store was last out of reach."""
     try:
         with suppress(psutil.AccessDenied):
             if record.get("machine") == machine() and psutil.Process(record["pid"]).status() == psutil.STATUS_ZOMBIE:
                 return False
-        silent = time.time() - datetime.fromisoformat(record["heartbeat"]).timestamp()
+        silent = time.time() - max(datetime.fromisoformat(record["heartbeat"]).timestamp(), away)
         return bool(silent < MISSED_BEATS * record["every"])
     except (psutil.NoSuchProcess, KeyError, TypeError, ValueError):
         return False
@@ -102,7 +108,7 @@ def lease(files: FileSystem, prefix: str) -> Iterator[bool]:
             holder = {"owner": owner} if files.create(names[-1], content()) else read_record(files, names[-1])
         if holder and holder.get("owner") == owner:
             break
-        if holder is None or is_alive(holder):
+        if holder is None or is_alive(holder, files.last_away):
             yield False
             return
     quick = FileSystem(files.url, False, files.what)

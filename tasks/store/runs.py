@@ -9,6 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from mansu_core.digests import to_json
+from mansu_core.errors import CancelledError
 from mansu_core.progress import set_to
 from mansu_tasks.failures import reason_for
 from mansu_tasks.store.artifacts import FORMAT
@@ -34,9 +35,16 @@ def is_running(record: Mapping[str, Any]) -> bool:
 
 class RunRecord:
     def __init__(self, store: FileSystem, **fields: Any) -> None:
-        self.id = uuid.uuid4().hex
+        self.id, self.started = uuid.uuid4().hex, now()
         self._store, self._quick, self._lock = store, FileSystem(store.url, patient=False), threading.Lock()
-        self._fields = {"format": FORMAT, "id": self.id, "state": "running", "started": now(), "steps": [], **fields}
+        self._fields = {
+            "format": FORMAT,
+            "id": self.id,
+            "state": "running",
+            "started": self.started,
+            "steps": [],
+            **fields,
+        }
         self._names = [run_record(self.id), *([cell_record(fields["cell"])] if "cell" in fields else [])]
 
     def update(self, **fields: Any) -> None:
@@ -55,10 +63,27 @@ def note_step(label: str, key: str) -> None:
         record.update(current={"name": label, "key": key})
 
 
+def note_snapshot() -> None:
+    if record := _current.get():
+        record.update(snapshot=now())
+
+
+def made_progress(record: Mapping[str, Any]) -> bool:
+    """Whether the run left something that the next need not compute."""
+    return "snapshot" in record or any(not step["cached"] for step in record.get("steps", []))
+
+
 def read_runs(store: FileSystem, start: str = "") -> dict[str, dict[str, Any]]:
     """The record of each run whose id starts so. A damaged one is empty."""
     ids = [match[1] for name in store.names("runs") if (match := RECORD.fullmatch(name)) and name.startswith(start)]
     return for_each(lambda run: read_record(store, run_record(run)) or {}, ids)
+
+
+def state_after(error: BaseException) -> str:
+    """A run has `crashed` if nothing suggests that another try would end the same way."""
+    if isinstance(error, CancelledError):
+        return "cancelled"
+    return "failed" if isinstance(error, Exception) and not isinstance(error, StoreError) else "crashed"
 
 
 @contextmanager
@@ -69,7 +94,7 @@ def recorded_run(store: FileSystem, **fields: Any) -> Iterator[RunRecord]:
         with set_to(_current, record), beating(record.update):
             yield record
     except BaseException as error:
-        record.update(state="failed" if isinstance(error, Exception) else "crashed", reason=reason_for(error))
+        record.update(state=state_after(error), reason=reason_for(error))
         raise
     else:
         record.update(state="done")

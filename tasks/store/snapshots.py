@@ -11,6 +11,7 @@ from mansu_core.lazy import Lazy
 from mansu_core.progress import Snapshot
 from mansu_core.scratch import scratch_folder
 from mansu_tasks.store.filesystem import FileSystem
+from mansu_tasks.store.runs import note_snapshot
 
 NAME = "snapshot.zip"
 
@@ -43,6 +44,7 @@ class StoredSnapshots:
                     archive.writestr(f"{name}.safetensors", part)
             self.check()
             self.files.write(self.name, Path(folder, NAME))
+        note_snapshot()
         self.taken = time.monotonic()
 
     def discard(self) -> None:

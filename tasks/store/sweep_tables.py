@@ -5,6 +5,7 @@ not done by then, so a finished sweep of any size is one read.
 """
 
 import io
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -13,28 +14,35 @@ import pyarrow as pa
 
 from mansu_core.digests import sha256
 from mansu_core.errors import InputError, MansuError
-from mansu_tasks.store.artifacts import Store, is_plain
+from mansu_tasks.store.artifacts import Artifact, Store, is_plain
 from mansu_tasks.store.filesystem import for_each
 from mansu_tasks.store.leases import is_alive, read_record
 from mansu_tasks.store.runs import cell_record
 
 SCHEMA = 1
-STATES = ("waiting", "running", "done", "failed", "crashed")
+STATES = ("waiting", "running", "done", "failed", "crashed", "cancelled")
 #: Every column that is neither an axis nor a metric.
 TEXTS = ("state", "verdict", "step", "reason", "run", "link")
 FIXED = ("sweep", "job", "cell", *TEXTS, "schema_version")
+#: Of the run that finished the cell. An axis may have one of these names, and then takes the column.
+TIMES = ("started", "finished", "seconds")
 Line = dict[str, Any]
 
 
-def finished_line(store: Store, cell: str, whole: bool = False) -> Line | None:
-    """None unless the cell's result is intact or, with `whole`, the result of each of its steps is too."""
-    if not (result := store.find(cell)):
+def finished_line(store: Store, cell: str, verify: bool = False) -> Line | None:
+    """None unless the cell's result is intact or, with `verify`, the result of each of its steps is too. On a bucket,
+    where each file is a request, only `verify` reads the reports beside the line's own file."""
+    if not (manifest := store.manifest(cell)) or ((verify or store.local) and not store.find(cell)):
         return None
-    about = store.read_json(result, "cell.json")
-    if whole and not all(map(store.find, dict.fromkeys([*about["keys"], *about["uploads"].values()]))):
+    result = Artifact.of(manifest)
+    if sha256(data := store.get(result.place("cell.json")) or b"") != result.checksums.get("cell.json"):
+        return None
+    about = json.loads(data)
+    if verify and not all(map(store.find, dict.fromkeys([*about["keys"], *about["uploads"].values()]))):
         store.remove(f"steps/{cell}/manifest.json")
         return None
-    return {"state": "done", **{key: about[key] for key in ("verdict", "run", "link")}, **about["figures"]}
+    line = {key: about.get(key) for key in ("verdict", "run", "link", "started", "seconds")}
+    return {"state": "done", "finished": manifest["created"], **line, **about["figures"]}
 
 
 def current_line(store: Store, cell: str) -> Line:
@@ -45,8 +53,13 @@ def current_line(store: Store, cell: str) -> Line:
     state, reason = record.get("state"), record.get("reason")
     if state == "running" and not is_alive(record):
         state, reason = "crashed", "Its process died, or its heartbeat stopped."
-    step = record.get("current", {}).get("name")
-    return {"state": state, "step": step, "reason": reason, "run": record.get("id"), "link": record.get("link")}
+    return record_line(record | {"state": state, "reason": reason})
+
+
+def record_line(record: Mapping[str, Any]) -> Line:
+    """Of a cell that is not done."""
+    own = {key: record.get(key) for key in ("state", "reason", "link", "started")}
+    return own | {"step": record.get("current", {}).get("name"), "run": record.get("id")}
 
 
 def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
@@ -55,7 +68,7 @@ def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
         return table
     kept = ["sweep", "job", "cell", *table.attrs["axes"], "schema_version"]
     rows = [
-        {name: row[name] for name in kept} | lines[row["cell"]] if row["cell"] in lines else row
+        lines[row["cell"]] | {name: row[name] for name in kept} if row["cell"] in lines else row
         for row in table.to_dict("records")
     ]
     return make_table(rows, table.attrs)
@@ -63,17 +76,24 @@ def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
 
 def make_table(rows: Iterable[Mapping[Any, Any]], about: Mapping[Any, Any]) -> pd.DataFrame:
     table = pd.DataFrame(list(rows)).assign(schema_version=SCHEMA)
-    first = ["sweep", "job", "cell", *about["axes"], *TEXTS]
+    times = [name for name in TIMES if name not in about["axes"]]
+    first = ["sweep", "job", "cell", *about["axes"], *TEXTS, *times]
     table = table.reindex(columns=[*first, *sorted(set(table.columns) - set(first))]).astype(
         dict.fromkeys(TEXTS, "string")
     )
+    for name in times:
+        table[name] = table[name].astype(float) if name == "seconds" else _moments(table[name])
     table.attrs = dict(about)
     return table
 
 
+def _moments(column: pd.Series) -> pd.Series:
+    return pd.to_datetime(column.astype(object), utc=True, format="ISO8601").astype("datetime64[us, UTC]")
+
+
 def metric_columns(table: pd.DataFrame, headlines: Iterable[str] = ()) -> list[str]:
     """The headline ones first."""
-    names = [name for name in table.columns if name not in (*FIXED, *table.attrs["axes"])]
+    names = [name for name in table.columns if name not in (*FIXED, *TIMES, *table.attrs["axes"])]
     return list(dict.fromkeys([*(name for name in headlines if name in names), *names]))
 
 
@@ -81,7 +101,11 @@ def refreshed(store: Store, table: pd.DataFrame) -> pd.DataFrame:
     settled = ["done", "failed"] if table.attrs["ended"] else ["done"]
     unsettled = set(table["cell"][~table["state"].isin(settled)])
     recorded = {name.removesuffix(".json") for name in store.listing("cells")} if unsettled else set()
-    return with_lines(table, for_each(lambda cell: current_line(store, cell), unsettled & recorded))
+    lines = for_each(lambda cell: current_line(store, cell), unsettled & recorded)
+    # A cancelled cell's process may have been killed before it could say why.
+    cancelled = set(table["cell"][table["state"] == "cancelled"])
+    stopped = {cell for cell in cancelled & lines.keys() if lines[cell]["state"] not in ("running", "done")}
+    return with_lines(table, {cell: line for cell, line in lines.items() if cell not in stopped})
 
 
 def table_place(sweep: str) -> str:
@@ -90,6 +114,11 @@ def table_place(sweep: str) -> str:
 
 def history_place(sweep: str, run: str) -> str:
     return f"history/{sweep}/{run}.parquet"
+
+
+def cancellation_place(sweep: str) -> str:
+    """It holds the id of the latest run that was cancelled."""
+    return f"sweeps/{sweep}.cancelled"
 
 
 def write_table(store: Store, place: str, table: pd.DataFrame) -> None:

@@ -1,20 +1,21 @@
 """The steps that make the edit. They are given rows without their paraphrases, and no test row at all."""
 
 import random
-from collections.abc import Mapping
 from dataclasses import asdict
+from itertools import chain
 
 import pandas as pd
-from torch import Tensor
 
 from mansu_core.circuits.fisher import diagonal_fisher, frozen_masks
 from mansu_core.circuits.settings import FisherSettings
 from mansu_core.data.prompts import Scoring
 from mansu_core.digests import to_json
 from mansu_core.evaluation.wordings import answer_span
+from mansu_core.lazy import Lazy
 from mansu_core.models.weights import stored_matrices
-from mansu_core.quantization.edits import dump_edit, load_edit
 from mansu_core.quantization.settings import Floor
+from mansu_core.quantization.shards import sharded
+from mansu_core.scratch import Spool
 from mansu_core.unlearn.augmentation import augment
 from mansu_core.unlearn.method import TrainingPlan
 from mansu_core.unlearn.objectives.base import Setup
@@ -22,7 +23,7 @@ from mansu_core.unlearn.selection import select
 from mansu_core.unlearn.training import candidate_steps, make_optimiser, train
 from mansu_core.unlearn.validation import Edit, floored, validate, validation_probes
 from mansu_tasks.context import Context
-from mansu_tasks.payloads import dump_masks, dump_table, load_augmentation, load_masks, load_rows, load_sets
+from mansu_tasks.payloads import dump_masks, dump_table, load_augmentation, load_masks, load_rows, load_sets, read_edit
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact
 
@@ -61,10 +62,9 @@ def train_weights(
     objective = plan.method.objective(setup)
     names, optimiser = make_optimiser(objective, stored, frozen, eight_bit)
     keep = candidate_steps(plan.settings.steps, plan.settings.candidates)
-    updates, curves = train(model, names, objective, optimiser, plan.settings.steps, keep)
-    del optimiser
-    candidates = {f"{number}.safetensors": dump_edit(updates.pop(number)) for number in keep}
-    return {**candidates, "kept.json": to_json(keep), "curves.parquet": dump_table(curves)}
+    files, curves = train(model, names, objective, optimiser, plan.settings.steps, keep)
+    files.add([("kept.json", to_json(keep)), ("curves.parquet", dump_table(curves))])
+    return files
 
 
 @step("floor", sensitive=True)
@@ -79,19 +79,17 @@ def floor_and_select(
     drop_limit: float,
 ) -> Files:
     """Selection is in BF16 if it comes `before_floor`, and otherwise in both BF16 and NF4."""
-    store = ctx.store
+    store, steps = ctx.store, ctx.store.read_json(trained, "kept.json")
+    stored = stored_matrices(ctx.checkpoint, list(read_edit(store, trained, str(steps[-1]))), ctx.device)
 
-    def read(steps: list[int], floor: Floor) -> tuple[Mapping[str, Tensor], dict[int, Edit]]:
-        updates = {n: load_edit(store.read(trained, f"{n}.safetensors")) for n in steps}
-        stored = stored_matrices(ctx.checkpoint, list(updates[max(updates)]), ctx.device)
-        return stored, floored(stored, updates, floor)
+    def candidate(step: int, floor: Floor) -> Edit:
+        return floored(stored, read_edit(store, trained, str(step)), floor)
 
-    stored, edits = read(store.read_json(trained, "kept.json"), "none" if before_floor else floor)
+    edits = Lazy(steps, lambda step: candidate(step, "none" if before_floor else floor))
     probes = validation_probes(load_sets(store, rows), load_augmentation(store, augmentation), scoring)
     precisions = ("bf16",) if before_floor else ("bf16", "nf4")
     model, codec = ctx.load()
     validation = pd.concat([validate(model, codec, probes, stored, edits, precision) for precision in precisions])
     chosen = select(validation, drop_limit, before_floor)
-    edit = (read([chosen], floor)[1] if before_floor else edits)[chosen]
     selection = {"step": chosen, "validation": validation.to_dict("records")}
-    return {"edit.safetensors": dump_edit(edit), "selection.json": to_json(selection)}
+    return Spool(chain(sharded("edit", candidate(chosen, floor)), [("selection.json", to_json(selection))]))

@@ -2,12 +2,15 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
 
 import pandas as pd
+import psutil
+import pytest
 import yaml
-from helpers import QUICK_REVOKE, revoke_files
+from helpers import QUICK_REVOKE, revoke_files, write_sweep
 from services import ask, free_port, wait_for
 
 
@@ -70,3 +73,22 @@ def test_no_secret_reaches_the_console_prefect_or_the_outputs(tiny, tmp_path, pr
 def test_an_unreachable_server_is_one_message(settings, tmp_path):
     done = command(settings, tmp_path, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
     assert done.returncode == 2 and done.stderr.startswith("mansu: Cannot reach") and done.stderr.count("\n") == 1
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
+def test_a_stopped_run_takes_its_temporary_server_with_it_and_needs_no_home(number, settings, tmp_path):
+    file = write_sweep(tmp_path / "grid.yaml", settings | {"train.steps": 100_000})
+    (home := tmp_path / "home").touch()  # Even root can write nothing below a file.
+    own = {name: value for name, value in os.environ.items() if not name.startswith("PREFECT_")} | {"HOME": str(home)}
+    words = [sys.executable, "-m", "mansu", "sweep", file, "--store", settings["store"]]
+    process = psutil.Popen(words, env=own, stderr=subprocess.PIPE, text=True, start_new_session=True)
+    try:
+        wait_for(lambda: process.poll() is not None or list(settings["store"].glob("steps/*/*/*.safetensors")))
+        assert process.poll() is None, process.stderr.read()
+        (server,) = (each for each in process.children() if "temporary_server" in str(each.cmdline()))
+        os.killpg(process.pid, number)  # As a terminal does.
+        printed = process.communicate(timeout=30)[1]
+    finally:
+        process.poll() is None and process.kill()
+    assert number == signal.SIGKILL or (process.returncode == 130 and "Traceback" not in printed)
+    wait_for(lambda: not server.is_running() or server.status() == psutil.STATUS_ZOMBIE, 30)

@@ -33,7 +33,7 @@ def test_a_template_registers_and_asks_for_one_gpu(run, prefect, kind, monkeypat
             "1",
             "mansu-worker",
         )
-        assert not job.env.get("AWS_SESSION_TOKEN")
+        assert not job.env.get("AWS_SESSION_TOKEN") and job.env["MANSU_DEVICE"] == "cuda"
     else:
         (container,) = job.job_manifest["spec"]["template"]["spec"]["containers"]
         assert (
@@ -41,7 +41,8 @@ def test_a_template_registers_and_asks_for_one_gpu(run, prefect, kind, monkeypat
             and container["args"]
             and "{{" not in str(job.job_manifest)
         )
-        assert {"name": "DO_NOT_TRACK", "value": "1"} in container["env"]
+        variables = {each["name"]: each["value"] for each in container["env"]}
+        assert (variables["DO_NOT_TRACK"], variables["MANSU_DEVICE"]) == ("1", "cuda")
 
 
 def test_the_compose_stack_needs_passwords_and_listens_on_loopback():
@@ -56,4 +57,4 @@ def test_the_compose_stack_needs_passwords_and_listens_on_loopback():
     ]
     assert {port["host_ip"] for each in services.values() for port in each.get("ports", [])} == {"127.0.0.1"}
     gpus = [services[f"worker-{n}"]["deploy"]["resources"]["reservations"]["devices"][0]["device_ids"] for n in (0, 1)]
-    assert gpus == [["0"], ["1"]]
+    assert gpus == [["0"], ["1"]] and services["worker-1"]["environment"]["MANSU_DEVICE"] == "cuda"

@@ -1,12 +1,14 @@
 """Sweeps on a work pool of two workers that share only the store and the Prefect API."""
 
 import json
+import re
+import signal
 from collections import Counter
-from contextlib import ExitStack
+from contextlib import ExitStack, chdir
 
 import pandas as pd
 import pytest
-from helpers import FORGET, write_rows, write_sweep
+from helpers import FORGET, finish_cells, write_rows, write_sweep
 from services import S3Server, Worker, ask, wait_for
 
 import mansu
@@ -136,3 +138,61 @@ def test_a_schedule_fires_and_runs_only_what_changed(run, project, pool, start_w
     assert states(bucket) == ["done"] and len(flow_runs(prefect, pool)) == 1
     write_rows(tmp_path / "forget.jsonl", FORGET[1:])
     wait_for(lambda: len(flow_runs(prefect, pool)) == 2)
+
+
+def training(url):
+    return any(r["state"] == "running" and r.get("current", {}).get("name") == "train" for r in records(url))
+
+
+def test_ctrl_c_leaves_the_cells_running_and_cancel_stops_them(
+    command, run, project, pool, start_worker, prefect, bucket, tmp_path
+):
+    file = write_sweep(tmp_path / "grid.yaml", project | {"train.steps": 100_000}, axes={"seed": [0, 1, 2]})
+    run("deploy", "--pool", pool)
+    worker, sweep = start_worker(pool), command("sweep", file, "--pool", pool)
+    wait_for(lambda: training(bucket))
+    sweep.send_signal(signal.SIGINT)
+    assert "3 cells are still queued or running" in sweep.communicate(timeout=60)[0] and sweep.returncode == 130
+    cells = flow_runs(prefect, pool)
+    assert training(bucket) and all(c["tags"] == ["mansu-sweep:grid"] and c["parent_task_run_id"] for c in cells)
+    assert "Cancelled 3 cells" in run("cancel", file) and states(bucket) == ["cancelled"] * 3
+    wait_for(lambda: {cell["state_type"] for cell in flow_runs(prefect, pool)} == {"CANCELLED"}, 90)
+    wait_for(lambda: not any("prefect.engine" in str(each.cmdline()) for each in worker.process.children(True)), 90)
+    assert len(records(bucket)) == 1 and "is not running" in run("cancel", "grid")
+
+
+def test_no_night_stalls_the_next(run, project, pool, start_worker, prefect, bucket, tmp_path, environment):
+    """In turn: no worker for the sweep, a restart of its machine, no worker for the cells, Cancel, and the gate."""
+    environment["MANSU_HEARTBEAT_SECONDS"] = "1.5"
+    write_sweep(tmp_path / "watched.yaml", project | {"train.steps": 100_000}, require="pass")
+    run("deploy", "--pool", pool, "--schedule", "watched.yaml", "--cron", "0 0 29 2 *")
+    deployment = ask(f"{prefect}/deployments/name/mansu-sweep/watched")["id"]
+
+    def night():
+        return ask(f"{prefect}/deployments/{deployment}/create_flow_run", {"state": {"type": "SCHEDULED"}})["id"]
+
+    def ending(night):
+        state = lambda: ask(f"{prefect}/flow_runs/{night}")["state"]  # noqa: E731
+        wait_for(lambda: state()["type"] in ("COMPLETED", "FAILED", "CANCELLED", "CRASHED"), 400)
+        return f"{state()['type']}: {state()['message']}"
+
+    assert ending(night()).startswith(f"FAILED: No worker of the pool {pool}-control")
+    control, worker, first = start_worker(f"{pool}-control"), start_worker(pool), night()
+    wait_for(lambda: training(bucket))
+    control.kill()
+    start_worker(f"{pool}-control")
+    second = night()
+    wait_for(lambda: len(Store(bucket).listing("history")) == 2)
+    assert ending(first).startswith("FAILED: Its heartbeat stopped")
+    ask(f"{prefect}/flow_runs/{second}/set_state", {"state": {"type": "CANCELLING"}})
+    assert ending(second).startswith("CANCELLED")
+    wait_for(lambda: states(bucket) == ["cancelled"], 90)
+
+    third = night()
+    wait_for(lambda: training(bucket))
+    worker.kill()
+    assert re.match("FAILED: .*has no worker.* 1 cells are still queued", ending(third))
+    write_sweep(tmp_path / "watched.yaml", project, require="pass")
+    with chdir(tmp_path):
+        finish_cells("watched.yaml", bucket, "fail")
+    assert ending(night()).startswith("FAILED: 1 of 1 cells did not pass")

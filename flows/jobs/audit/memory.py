@@ -40,11 +40,13 @@ class MemoryCheck:
         config = AutoConfig.from_pretrained(self.folder)
         self.stored, self.model = (config.dtype or torch.float32).itemsize, skeleton(config)
 
+    def estimate(self, config: AssessedConfig) -> MemoryEstimate:
+        compute = 2 if config.compute_dtype == "bfloat16" or (config.compute_dtype == "auto" and self.on_gpu) else 4
+        return MemoryEstimate(self.model, self.on_gpu, compute, self.stored, config.resources, *self.lengths)
+
     def phases(self, config: AssessedConfig) -> dict[str, float]:
         """In GB."""
-        compute = 2 if config.compute_dtype == "bfloat16" or (config.compute_dtype == "auto" and self.on_gpu) else 4
-        estimate = MemoryEstimate(self.model, self.on_gpu, compute, self.stored, config.resources, *self.lengths)
-        return {name: size / 1e9 for name, size in self.estimates(config, estimate).items()}
+        return {name: size / 1e9 for name, size in self.estimates(config, self.estimate(config)).items()}
 
     def estimates(self, config: Any, estimate: MemoryEstimate) -> dict[str, float]:
         return estimate.testing()

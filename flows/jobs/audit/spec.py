@@ -33,6 +33,7 @@ AUDIT = JobSpec(
     print_summary=deferred("mansu.jobs.audit.summary:print_summary"),
     columns=deferred("mansu.jobs.audit.summary:columns"),
     headlines=("forget_accuracy_bf16", "forget_accuracy_nf4", "retain_accuracy_bf16", "utility_accuracy_bf16"),
+    shortfall=deferred("mansu.jobs.audit.summary:shortfall"),
     plots={
         "Forgetting against utility": ("utility_accuracy_bf16", "forget_accuracy_bf16"),
         "BF16 against 4-bit": ("forget_accuracy_bf16", "forget_accuracy_{precision}"),

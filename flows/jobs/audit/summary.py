@@ -1,5 +1,9 @@
 """What the terminal and a sweep's table show of an audit's report."""
 
+import re
+from collections.abc import Mapping
+from typing import Any
+
 from mansu.jobs.spec import Report
 from mansu_tasks.reports.audit import measures_of, metrics_by_key
 from mansu_tasks.reports.pages import fact_columns, metric_column, number, print_properties
@@ -50,3 +54,9 @@ def columns(report: Report) -> dict[str, float]:
     if worst := relearning.get("worst"):
         found["returned_by_relearning"] = worst["returned"]
     return found | fact_columns(report) | {"cad": report["structure"]["cad"]}
+
+
+def shortfall(line: Mapping[str, Any]) -> float:
+    """The share that relearning brings back, plus the largest drop on any set of rows in any format."""
+    drops = [v for name, v in line.items() if re.fullmatch(r"(retain|related|utility|same_subject)_\w+_drop_\w+", name)]
+    return float(max(0, line.get("returned_by_relearning", 0)) + max([0, *drops]))

@@ -21,6 +21,7 @@ REVOKE = JobSpec(
     print_summary=deferred("mansu.jobs.revoke.summary:print_summary"),
     columns=deferred("mansu.jobs.revoke.summary:columns"),
     headlines=("secret_auc", "refusal_rate", "skill", "secret_auc_nf4"),
+    shortfall=deferred("mansu.jobs.revoke.summary:shortfall"),
     plots={
         "Forgetting against utility": ("skill", "secret_auc"),
         "BF16 against 4-bit": ("secret_auc_bf16", "secret_auc_{precision}"),

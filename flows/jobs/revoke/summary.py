@@ -1,5 +1,9 @@
 """What the terminal and a sweep's table show of `revoke`'s report."""
 
+import re
+from collections.abc import Mapping
+from typing import Any
+
 from mansu.jobs.spec import Report
 from mansu_tasks.reports.pages import fact_columns, metric_column, print_properties
 from mansu_tasks.reports.revoke import result_lines
@@ -28,3 +32,13 @@ def columns(report: Report) -> dict[str, float]:
         | fact_columns(report)
         | {key: report["selected"][key] for key in ("lambda", "gamma") if report["selected"]}
     )
+
+
+def shortfall(line: Mapping[str, Any]) -> float:
+    """The secrets' advantage over their decoys, plus the refusals and the skill that are lost, each at its worst."""
+
+    def every(metric: str) -> list[float]:
+        return [value for name, value in line.items() if re.fullmatch(rf"{metric}(_[a-z0-9]+)?", name)]
+
+    advantage = max(2 * abs(auc - 0.5) for auc in every("secret_auc"))
+    return advantage + sum(1 - min(every(metric), default=1) for metric in ("refusal_rate", "skill"))

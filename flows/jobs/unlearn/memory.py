@@ -10,18 +10,30 @@ from mansu_core.unlearn.own_method import find_method
 
 
 class TrainingMemoryCheck(MemoryCheck):
+    def _circuit(self, config: UnlearnConfig) -> range:
+        return range(len(self.model.blocks))[: None if config.circuit.choice == "all" else config.circuit.layers]
+
+    def _own_weights(self, config: UnlearnConfig) -> list[str] | None:
+        if config.circuit.choice:
+            return None
+        return find_method(config.method).own_weights(self.model.layout, len(self.model.blocks), config.train.layer)
+
+    def host(self, config: UnlearnConfig) -> float:
+        """The RAM that a run on a GPU needs, in GB."""
+        method = find_method(config.method)
+        names = self._own_weights(config) or self.model.layout.circuit_weights(self._circuit(config))
+        batch_size = config.train.batch_size or method.defaults.batch_size
+        return self.estimate(config).host(names, batch_size, method.plain_descent, bool(config.teach.epochs)) / 1e9
+
     def estimates(self, config: UnlearnConfig, estimate: MemoryEstimate) -> dict[str, float]:
-        method, layout, depth = find_method(config.method), self.model.layout, len(self.model.blocks)
-        own = None if config.circuit.choice else method.own_weights(layout, depth, config.train.layer)
-        circuit = range(depth)[: None if config.circuit.choice == "all" else config.circuit.layers]
+        method, own, circuit = find_method(config.method), self._own_weights(config), self._circuit(config)
         fisher, train = not own and config.fisher.threshold != "none", config.train
         if self.facts and method.for_facts:
-            batch_size = train.batch_size or method.for_facts[0].batch_size
-            training = estimate.keyed(circuit, fisher, batch_size, train.candidates)
+            training = estimate.keyed(circuit, fisher, train.batch_size or method.for_facts[0].batch_size)
         else:
-            names, lattice = own or layout.circuit_weights(circuit), config.chosen_floor == "lattice"
+            names, lattice = own or self.model.layout.circuit_weights(circuit), config.chosen_floor == "lattice"
             batch_size = train.batch_size or method.defaults.batch_size
-            training = estimate.training(names, method.preconditioned, lattice, fisher, batch_size, train.candidates)
+            training = estimate.training(names, method.preconditioned, lattice, fisher, batch_size)
         fine_tuning = estimate.fine_tuning(bool(config.teach.lora_rank)) if config.teach.epochs else {}
         return estimate.testing() | training | fine_tuning
 

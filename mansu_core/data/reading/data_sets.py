@@ -123,7 +123,7 @@ def _hub_splits(data_set: DataSet) -> Splits:
 def _labels_in(card: Mapping[str, Any], config: str) -> dict[str, Sequence[str]]:
     from datasets.info import DatasetInfosDict
 
-    info = DatasetInfosDict.from_dataset_card_data(card).get(config)  # type: ignore[arg-type]
+    info = DatasetInfosDict.from_dataset_card_data(card).get(config)
     return _labels(info and info.features)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from helpers import AUGMENTATION, CODEC, ROWS, assembled, close, edited, using
+from helpers import AUGMENTATION, CODEC, ROWS, assembled, close, edited, trained, using
 
 from mansu_core.data.prompts import Prompt, Span, plain_prompt
 from mansu_core.data.rows import Row
@@ -19,7 +19,7 @@ from mansu_core.unlearn.neighbours import list_entries
 from mansu_core.unlearn.objectives.base import kl_term
 from mansu_core.unlearn.objectives.no_lift import first_token_lifts, later_token_lifts, miss
 from mansu_core.unlearn.paraphrases import make_paraphrasers
-from mansu_core.unlearn.training import make_optimiser, train
+from mansu_core.unlearn.training import make_optimiser
 from mansu_core.unlearn.validation import floored
 
 T = torch.tensor
@@ -151,8 +151,8 @@ def test_training_forgets_the_facts_and_the_scope_decides_what_else_goes(model):
         plan, objective = assembled(model, "mansu", "lattice", scope=scope)
         stored = {name: model.matrix(name).bfloat16() for name in plan.names}
         names, optimiser = make_optimiser(objective, stored, {})
-        updates, _ = train(model, names, objective, optimiser, 32, [32])
-        with using(model, edited(stored, floored(stored, updates, "lattice")[32])):
+        update = trained(model, names, objective, optimiser, 32)
+        with using(model, edited(stored, floored(stored, update, "lattice"))):
             return known()
 
     before, fact, subject = known(), after("fact"), after("subject")

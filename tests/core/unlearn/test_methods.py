@@ -4,7 +4,7 @@ import math
 
 import pytest
 import torch
-from helpers import CODEC, EXAMS, ROWS, assembled, close, edited, ready_to_train, update_of
+from helpers import CODEC, EXAMS, ROWS, assembled, close, edited, ready_to_train, trained, update_of
 
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo, squared_distance
@@ -19,7 +19,7 @@ from mansu_core.unlearn.objectives.base import kl_divergence, kl_term
 from mansu_core.unlearn.objectives.collapsed_gradient import collapsed
 from mansu_core.unlearn.objectives.quantile_matching import quantile_matching_loss
 from mansu_core.unlearn.objectives.uniform_target import uniform_target_loss
-from mansu_core.unlearn.training import make_optimiser, train
+from mansu_core.unlearn.training import make_optimiser
 from mansu_core.unlearn.validation import floored
 
 T = torch.tensor
@@ -136,7 +136,7 @@ def test_frozen_and_masked_weights_are_bit_identical_after_real_steps(model, met
     torch.manual_seed(0)
     frozen = {name: (torch.rand(w.shape) < 0.3).to(w.device) for name, w in stored.items()}
     names, optimiser = make_optimiser(objective, stored, frozen)
-    final = edited(stored, floored(stored, train(model, names, objective, optimiser, 4, [4])[0], floor)[4])
+    final = edited(stored, floored(stored, trained(model, names, objective, optimiser, 4), floor))
     assert all(torch.equal(before[name], tensor) for name, tensor in model.hf.state_dict().items())
     assert set(final) <= set(plan.names) and any(not torch.equal(final[name], stored[name]) for name in final)
     for name, matrix in final.items():

@@ -6,7 +6,19 @@ import random
 import numpy as np
 import pytest
 import torch
-from helpers import AUGMENTATION, CODEC, EXAMS, ROWS, assembled, close, edited, ready_to_train, update_of, using
+from helpers import (
+    AUGMENTATION,
+    CODEC,
+    EXAMS,
+    ROWS,
+    assembled,
+    close,
+    edited,
+    ready_to_train,
+    trained,
+    update_of,
+    using,
+)
 
 from mansu_core.data.prompts import Span, plain_prompt
 from mansu_core.errors import MansuError
@@ -112,7 +124,7 @@ def test_a_step_that_runs_out_of_memory_is_taken_again_in_parts(model):
 def test_the_papers_step_equals_plain_adamw(model):
     stored, frozen, objective, optimiser = setup(model, "paper", 1e-3)
     spans = [CODEC.spans(plain_prompt(row.question), [row.answer])[0] for row in ROWS[:6]]
-    update = train(model, list(stored), objective, optimiser, 1, [1])[0][1]
+    update = trained(model, list(stored), objective, optimiser, 1)
     weights = [model.decoder.get_parameter(name).requires_grad_() for name in stored]
     for span in spans:
         ids = torch.tensor([span.prompt + span.target], device=model.device)
@@ -132,9 +144,9 @@ def test_lattice_training_forgets_what_was_taught_and_moves_only_what_it_may(mod
     stored, frozen, objective, optimiser = setup(model, "ours", 0.3)
     taught = answer_probabilities(model)
     before = {name: tensor.clone() for name, tensor in model.hf.state_dict().items()}
-    updates, _ = train(model, list(stored), objective, optimiser, 40, [40])
+    update = trained(model, list(stored), objective, optimiser, 40)
     assert all(torch.equal(before[name], tensor) for name, tensor in model.hf.state_dict().items())
-    final = edited(stored, {name: Lattice(w).floor(updates[40][name]) for name, w in stored.items()})
+    final = edited(stored, {name: Lattice(w).floor(update[name]) for name, w in stored.items()})
     with using(model, final):
         left = answer_probabilities(model)
     assert taught[:6].mean() > 0.8 and left[:6].mean() < 0.1 and left[6:].mean() > 0.7

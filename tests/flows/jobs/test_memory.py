@@ -10,6 +10,7 @@ import mansu
 from mansu.cli import main
 from mansu_core.models.model import load_model
 from mansu_core.models.quantized import apply_format
+from mansu_core.unlearn.methods import METHODS
 from mansu_tasks import context as job
 
 LLAMA_8B = {
@@ -61,3 +62,18 @@ def test_a_gpu_computes_in_bf16_with_sdpa_and_real_4_bit_layers(settings):
     apply_format(model, "nf4")
     assert model.config._attn_implementation == "sdpa"
     assert all(isinstance(model.module(name), Linear4bit) for name in model.quantizable())
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_needs_under_32_gb_of_the_hosts_memory_at_8b(method, tmp_path, capsys):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B))
+    sets = ["device=cuda", "resources.memory_gb=400", f"method={method}"]
+    assert main(["estimate", "--model", str(tmp_path), *(f"--set={each}" for each in sets)]) == 0
+    assert 16 < float(capsys.readouterr().out.split("The host needs about ")[1].split()[0]) < 32
+
+
+def test_an_edit_in_many_shards_gives_the_same_model(settings, first_run, monkeypatch):
+    monkeypatch.setattr("mansu_core.quantization.shards.SHARD_BYTES", 1)
+    monkeypatch.setenv("MANSU_CHECKPOINT_SECONDS", "0")
+    assert mansu.unlearn(**settings).report["model_files"] == first_run.report["model_files"]
+    assert {"edit.1.safetensors", "4.index.json"} <= {path.name for path in settings["store"].glob("steps/*/*/*")}

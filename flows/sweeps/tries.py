@@ -1,0 +1,54 @@
+"""What has become of one try at a cell, from its flow run in Prefect and its record in the store."""
+
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any
+
+from prefect.client.schemas.objects import FlowRun
+
+from mansu_tasks.store.leases import MISSED_BEATS, heartbeat_seconds, is_alive
+from mansu_tasks.store.runs import made_progress
+
+Record = dict[str, Any]
+#: How many crashed tries of each kind end a cell. A try that made progress is of neither kind.
+LIMITS = {"ran and made no progress": 3, "never started": 10}
+
+
+def seconds_since(moment: datetime | None) -> float:
+    return (datetime.now(UTC) - moment).total_seconds() if moment else float("inf")
+
+
+def own_record(run: FlowRun, record: Record) -> Record:
+    """Empty if the record is of an earlier try. Prefect counts a try when it starts running, so while a replacement
+    for an evicted pod is pending, the evicted one's record still has the run's id and count."""
+    same = record.get("flow_run") == str(run.id) and record.get("run_count", run.run_count) == run.run_count
+    return record if same and not (run.state and run.state.is_pending()) else {}
+
+
+def is_under_way(run: FlowRun, record: Record, workers: Collection[str], away: float) -> bool:
+    """`away` is when the store was last out of reach."""
+    state = run.state
+    assert state
+    if state.is_final() or state.is_scheduled():
+        return state.is_scheduled()
+    if record:
+        return is_alive(record, away)
+    # A worker that is alive reports a process or a pod that failed to start, however long that takes.
+    waiting = state.is_pending() and run.labels.get("prefect.worker.name") in workers
+    since = max(state.timestamp, datetime.fromtimestamp(away, UTC))
+    return waiting or seconds_since(since) < MISSED_BEATS * heartbeat_seconds()
+
+
+@dataclass
+class Tries:
+    counts: Counter[tuple[str, str]] = field(default_factory=Counter)
+
+    def spend(self, cell: str, record: Record) -> str | None:
+        """Counts a crashed try, and says why if it was the cell's last."""
+        if made_progress(record):
+            return None
+        kind = "ran and made no progress" if "id" in record else "never started"
+        self.counts[cell, kind] += 1
+        return f"{LIMITS[kind]} tries {kind}." if self.counts[cell, kind] >= LIMITS[kind] else None
