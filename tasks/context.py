@@ -14,7 +14,7 @@ from mansu_core.models.model import Model, load_model
 from mansu_core.models.settings import Resources
 from mansu_tasks.store.artifacts import Artifact, Store
 
-M_MMAP_THRESHOLD = -3
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 #: A block of each earlier step's model that has not been freed.
 _in_memory: WeakSet[Any] = WeakSet()
 
@@ -63,8 +63,9 @@ class Context:
             # Or what earlier steps freed stays resident, in pieces too small for this one to use.
             ctypes.CDLL(None).malloc_trim(0)
             if self.device == "cpu" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
-                # glibc would raise this as it goes, and its heap would then keep up to 2 GB of freed tensors.
+                # glibc would raise these as it goes, and its heap would then keep up to 2 GB of freed tensors.
                 ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)
+                ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**26)
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
         _in_memory.add(model.blocks[0])
         model.micro_batch = self.resources.micro_batch

@@ -10,6 +10,7 @@ import urllib.request
 from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import httpx
 import psutil
 import s3fs
 
@@ -24,9 +25,11 @@ def free_port():
 
 
 def ask(url, body=None):
-    data = None if body is None else json.dumps(body).encode()
-    with urllib.request.urlopen(urllib.request.Request(url, data, {"Content-Type": "application/json"})) as response:
-        return json.load(response)
+    """Prefect answers 503 while its SQLite database is locked."""
+    request = httpx.Request("GET" if body is None else "POST", url, json=body)
+    with httpx.Client(timeout=60) as client:
+        (response,) = wait_for(lambda: [each for each in [client.send(request)] if each.status_code != 503], 120)
+    return response.raise_for_status().json()
 
 
 def answers(url):

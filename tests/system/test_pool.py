@@ -7,6 +7,7 @@ from collections import Counter
 from contextlib import ExitStack, chdir
 
 import pandas as pd
+import psutil
 import pytest
 from helpers import FORGET, finish_cells, write_rows, write_sweep
 from services import S3Server, Worker, ask, wait_for
@@ -149,15 +150,17 @@ def test_ctrl_c_leaves_the_cells_running_and_cancel_stops_them(
 ):
     file = write_sweep(tmp_path / "grid.yaml", project | {"train.steps": 100_000}, axes={"seed": [0, 1, 2]})
     run("deploy", "--pool", pool)
-    worker, sweep = start_worker(pool), command("sweep", file, "--pool", pool)
+    start_worker(pool)
+    sweep = command("sweep", file, "--pool", pool)
     wait_for(lambda: training(bucket))
+    process = psutil.Process(records(bucket)[0]["pid"])
     sweep.send_signal(signal.SIGINT)
     assert "3 cells are still queued or running" in sweep.communicate(timeout=60)[0] and sweep.returncode == 130
     cells = flow_runs(prefect, pool)
     assert training(bucket) and all(c["tags"] == ["mansu-sweep:grid"] and c["parent_task_run_id"] for c in cells)
     assert "Cancelled 3 cells" in run("cancel", file) and states(bucket) == ["cancelled"] * 3
     wait_for(lambda: {cell["state_type"] for cell in flow_runs(prefect, pool)} == {"CANCELLED"}, 90)
-    wait_for(lambda: not any("prefect.engine" in str(each.cmdline()) for each in worker.process.children(True)), 90)
+    assert not psutil.wait_procs([process], 90)[1]
     assert len(records(bucket)) == 1 and "is not running" in run("cancel", "grid")
 
 
