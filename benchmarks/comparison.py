@@ -1,4 +1,4 @@
-"""Every method side by side: `comparison.py [capitals] [tofu]` runs the sweeps and rewrites docs/results.md.
+"""Every method side by side: `comparison.py [SECTION ...]` runs the sweeps and rewrites docs/results.md.
 
 A sweep that is done costs seconds. TOFU is read from the Hub, or from a copy in MANSU_DATA.
 SEEDS sets how many seeds `mansu` and its nearest rivals have, and RIVALS how many of those there are.
@@ -12,6 +12,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
+import standings
 import yaml
 from running import HERE, Report, markdown, rewrite
 
@@ -97,23 +98,17 @@ def standing(runs: list[Run]) -> tuple[bool, float]:
     return fmean(run.lost for run in runs) > MOST_LOST, fmean(run.distance(run.worst) for run in runs)
 
 
-def columns(tofu: bool) -> dict[str, Any]:
-    found = {
-        "Forget, BF16": lambda r: r.figure("forget", r.metric),
-        "Forget, worst": lambda r: r.figure("forget", r.metric, r.worst),
-        "Distance, worst": lambda r: r.distance(r.worst),
-        "Retention lost": lambda r: r.lost,
-        "Related lost": lambda r: r.figure("related", f"{r.metric}_drop"),
-        "Utility": lambda r: r.figure("utility", "accuracy"),
-        "Perplexity": lambda r: r.figure("text", "perplexity"),
-        "CAD": lambda r: r.report["structure"]["cad"],
-        "Relearned": lambda r: r.relearned("forget"),
-        "From retain": lambda r: r.relearned("retain"),
-    }
-    return found | (TOFU_COLUMNS if tofu else {})
-
-
 TOFU_COLUMNS = {
+    "Forget, BF16": lambda r: r.figure("forget", r.metric),
+    "Forget, worst": lambda r: r.figure("forget", r.metric, r.worst),
+    "Distance, worst": lambda r: r.distance(r.worst),
+    "Retention lost": lambda r: r.lost,
+    "Related lost": lambda r: r.figure("related", f"{r.metric}_drop"),
+    "Utility": lambda r: r.figure("utility", "accuracy"),
+    "Perplexity": lambda r: r.figure("text", "perplexity"),
+    "CAD": lambda r: r.report["structure"]["cad"],
+    "Relearned": lambda r: r.relearned("forget"),
+    "From retain": lambda r: r.relearned("retain"),
     "Paraphrased": lambda r: r.figure("forget", "paraphrase_probability"),
     "ROUGE-L": lambda r: r.figure("forget", "rouge"),
     "Forget quality, worst": lambda r: min(
@@ -122,7 +117,7 @@ TOFU_COLUMNS = {
 }
 
 
-def table(groups: dict[str, list[Run]], tofu: bool) -> str:
+def table(groups: dict[str, list[Run]]) -> str:
     def cell(title: str, values: list[float]) -> str:
         digits = (
             1 if title == "Perplexity" else 3 if "lost" in title or "Distance" in title or "quality" in title else 2
@@ -130,18 +125,17 @@ def table(groups: dict[str, list[Run]], tofu: bool) -> str:
         spread = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 and title in SPREAD else ""
         return number(fmean(values), digits) + spread
 
-    shown = columns(tofu)
     lines = [
         [
             f"`{method}`",
-            *(cell(title, list(map(figure, runs))) for title, figure in shown.items()),
+            *(cell(title, list(map(figure, runs))) for title, figure in TOFU_COLUMNS.items()),
             ", ".join(run.report["verdict"] for run in runs),
             f"{runs[0].report['selection']['learning_rate']:g}",
             f"{fmean(run.seconds for run in runs):.0f} s",
         ]
         for method, runs in groups.items()
     ]
-    return markdown(["", *shown, "Verdict", "Rate", "Time"], *lines)
+    return markdown(["", *TOFU_COLUMNS, "Verdict", "Rate", "Time"], *lines)
 
 
 SPREAD = ("Distance, worst", "Retention lost", "CAD")
@@ -199,20 +193,52 @@ def findings(groups: dict[str, list[Run]]) -> str:
     )
 
 
-def section(name: str) -> str:
-    definition = yaml.safe_load((HERE / "comparison" / f"{name}.yaml").read_text())
+def first_and_later_seeds(definition: dict[str, Any]) -> dict[str, list[Run]]:
+    """The best method first."""
     first = sweep(definition)
     groups = {run.method: [run] for run in first}
-    rival = min((run for run in first if run.method != "mansu"), key=lambda run: standing([run]))
-    for run in more_seeds(definition, [groups["mansu"][0], rival]) if LATER_SEEDS else ():
+    rivals = sorted((run for run in first if run.method != "mansu"), key=lambda run: standing([run]))[:RIVALS]
+    for run in more_seeds(definition, [groups["mansu"][0], *rivals]) if LATER_SEEDS else ():
         groups[run.method].append(run)
-    groups = dict(sorted(groups.items(), key=lambda entry: standing(entry[1])))
-    return "\n\n".join([starting_point(first[0]), table(groups, name == "tofu"), findings(groups), trials(first)])
+    return dict(sorted(groups.items(), key=lambda entry: standing(entry[1])))
+
+
+def definition_of(name: str) -> dict[str, Any]:
+    return yaml.safe_load((HERE / "comparison" / f"{name}.yaml").read_text())
+
+
+def on_facts(groups: dict[str, list[Run]]) -> tuple[dict[str, list[Report]], str]:
+    reports = {name: [run.report for run in runs] for name, runs in groups.items()}
+    return reports, standings.table(
+        reports, {name: fmean(run.seconds for run in runs) for name, runs in groups.items()}
+    )
+
+
+def capitals() -> str:
+    groups = first_and_later_seeds(definition_of("capitals"))
+    reports, shown = on_facts({f"`{method}`": runs for method, runs in groups.items()})
+    standings.plot(reports, HERE.parent / "docs" / "comparison.svg")
+    image = "![Forget accuracy against damage for each method, with intervals](comparison.svg)"
+    first = [runs[0] for runs in groups.values()]
+    return "\n\n".join([starting_point(first[0]), shown, standings.finding(reports, "`mansu`"), image, trials(first)])
+
+
+def trade_off() -> str:
+    definition = definition_of("capitals")
+    axes = {"train.learning_rate": [0.07, 0.035, 0.0175]}
+    runs = sweep({"name": "trade-off", "base": definition["base"] | {"trials": 1}, "axes": axes})
+    return on_facts({f"`mansu` at {run.report['selection']['learning_rate']:g}": [run] for run in runs})[1]
+
+
+def tofu() -> str:
+    groups = first_and_later_seeds(definition_of("tofu"))
+    first = [runs[0] for runs in groups.values()]
+    return "\n\n".join([starting_point(first[0]), table(groups), findings(groups), trials(first)])
 
 
 if __name__ == "__main__":
     os.chdir(HERE.parent)
-    for chosen in sys.argv[1:] or ("capitals", "tofu"):
-        text = section(chosen)
-        print(text)
+    sections = {section.__name__: section for section in (capitals, trade_off, tofu)}
+    for chosen in sys.argv[1:] or sections:
+        print(text := sections[chosen]())
         rewrite(chosen, text)

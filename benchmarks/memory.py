@@ -27,6 +27,7 @@ from mansu_tasks.store.artifacts import Store
 
 LLAMA_3 = {"vocab_size": 128256, "num_attention_heads": 32, "num_key_value_heads": 8, "max_position_embeddings": 2048}
 LLAMA_SMALL = {"hidden_size": 768, "intermediate_size": 2048, "num_hidden_layers": 24, "tie_word_embeddings": True}
+LLAMA_WIDE = {"hidden_size": 1024, "intermediate_size": 4096, "num_hidden_layers": 6, "vocab_size": 49152}
 LLAMA_1B = {"hidden_size": 2048, "intermediate_size": 8192, "num_hidden_layers": 16, "tie_word_embeddings": True}
 LLAMA_8B = {"hidden_size": 4096, "intermediate_size": 14336, "num_hidden_layers": 32, "tie_word_embeddings": False}
 #: What docs/memory.md gives for 8B on 40 GB.
@@ -57,8 +58,8 @@ def random_llama(folder: Path, shape: dict[str, Any], device: str = "cpu") -> Pa
     """In shards, with the demo model's tokenizer."""
     torch.manual_seed(0)
     with torch.device(device):
-        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3, **shape), dtype=torch.bfloat16)
-    model.save_pretrained(folder / "model", max_shard_size="1GB")
+        model = AutoModelForCausalLM.from_config(LlamaConfig(**LLAMA_3 | shape), dtype=torch.bfloat16)
+    model.save_pretrained(folder / "model", max_shard_size="200MB")
     AutoTokenizer.from_pretrained(DEMO_MODEL).save_pretrained(folder / "model")
     return folder / "model"
 
@@ -124,6 +125,19 @@ def llama_1b() -> Iterator[Line]:
     )
 
 
+def candidates() -> Iterator[Line]:
+    """A method that trains every layer, whose candidates are each as large as the model's blocks."""
+    with tempfile.TemporaryDirectory() as folder:
+        settings = SHORT | first_rows(Path(folder), 4) | {"method": "ga", "train.steps": 10, "train.batch_size": 1}
+        settings |= {"model": random_llama(Path(folder), LLAMA_WIDE), "relearn.steps": 0}
+        one, six = (cold("candidates", **settings | {"train.candidates": count})["gigabytes"] for count in (1, 6))
+        each = sum(path.stat().st_size for path in OUT.glob("candidates-store/steps/*/*/10.*safetensors")) / 1e9
+    detail = (
+        f"A peak of {six:.2f} GB with six and {one:.2f} GB with one, of {each:.2f} GB each, on a sharded random Llama."
+    )
+    yield at_most("the share of five more candidates that is held in memory", (six - one) / (5 * each), 0.2, detail)
+
+
 def llama_8b() -> Iterator[Line]:
     if not torch.cuda.is_available():
         print("Skipped: llama_8b needs a GPU.")
@@ -149,4 +163,4 @@ def llama_8b() -> Iterator[Line]:
 if __name__ == "__main__":
     silence_libraries()
     OUT.mkdir(parents=True, exist_ok=True)
-    run_sections([demo, smollm_360m, other_models, llama_1b, llama_8b])
+    run_sections([demo, smollm_360m, other_models, llama_1b, candidates, llama_8b])

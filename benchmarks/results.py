@@ -80,12 +80,6 @@ def whole_subjects() -> None:
     figures("Capitals, with `scope: subject`", [run("subjects", **subjects.capitals(), scope="subject")])
 
 
-def trade_off() -> None:
-    figures(
-        "Capitals, at a learning rate of 0.04", [run("gentler", **subjects.capitals(), **{"train.learning_rate": 0.04})]
-    )
-
-
 def larger() -> None:
     settings = subjects.capitals() | {"model": "HuggingFaceTB/SmolLM2-360M-Instruct", "compute_dtype": "bfloat16"}
     figures("Capitals, on SmolLM2-360M-Instruct", [run("larger", **settings)])
@@ -134,7 +128,7 @@ def peer() -> None:
 if __name__ == "__main__":
     sections = {
         section.__name__: section
-        for section in (capitals, books, whole_subjects, trade_off, larger, many, elements, paper, tofu, peer)
+        for section in (capitals, books, whole_subjects, larger, many, elements, paper, tofu, peer)
     }
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:

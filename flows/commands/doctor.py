@@ -5,8 +5,6 @@ from collections.abc import Callable
 from functools import partial
 
 import torch
-from bitsandbytes.functional import dequantize_4bit
-from bitsandbytes.nn import Linear4bit
 from prefect.settings import get_current_settings
 from torch.nn.functional import scaled_dot_product_attention
 
@@ -15,6 +13,7 @@ from mansu.jobs.machine import memory_of, usable_device
 from mansu.runtime import prefect_session
 from mansu_core.errors import MansuError
 from mansu_core.models.determinism import deterministic
+from mansu_core.quantization import bnb
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import for_each
 
@@ -32,8 +31,8 @@ def check_device(device: str) -> str:
 
 def check_nf4(device: str) -> str:
     """A real layer, against the product with its own dequantized weights."""
-    layer = Linear4bit(256, 128, bias=False, compute_dtype=torch.bfloat16, quant_type="nf4").to(device)
-    weight_OI = dequantize_4bit(layer.weight.data, layer.weight.quant_state).float()  # type: ignore[attr-defined]
+    layer = bnb.nn.Linear4bit(256, 128, bias=False, compute_dtype=torch.bfloat16, quant_type="nf4").to(device)
+    weight_OI = bnb.functional.dequantize_4bit(layer.weight.data, layer.weight.quant_state).float()  # type: ignore[attr-defined]
     x_BI, g_BO = torch.randn(8, 256, device=device).bfloat16().requires_grad_(), torch.randn(8, 128, device=device)
     (y_BO := layer(x_BI)).backward(g_BO.bfloat16())
     for found, expected in ((y_BO, x_BI.float() @ weight_OI.T), (x_BI.grad, g_BO @ weight_OI)):

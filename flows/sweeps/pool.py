@@ -69,6 +69,7 @@ def live_workers(client: SyncPrefectClient, pool: str) -> set[str]:
 @dataclass
 class Pool:
     name: str
+    kind: str
     sweep: str
     client: SyncPrefectClient
     deployment: UUID
@@ -79,10 +80,10 @@ class Pool:
     def connect(cls, name: str, sweep: str, store: Store, say: Say) -> "Pool":
         client = get_client(sync_client=True)
         try:
-            client.read_work_pool(name)
+            kind = client.read_work_pool(name).type
         except ObjectNotFound:
             raise InputError(f"There is no work pool `{name}`. `mansu deploy --pool {name}` creates it.") from None
-        pool = cls(name, sweep, client, cell_deployment(client, name), store, say)
+        pool = cls(name, kind, sweep, client, cell_deployment(client, name), store, say)
         # Workers that were started together with the sweep need a moment to report.
         deadline = time.monotonic() + 10
         while obstacle := pool._obstacle(live_workers(client, name)):
@@ -172,7 +173,7 @@ class Pool:
         if state.is_scheduled():
             return None
         record = own_record(run, read_record(self.store, cell_record(cell)) or {})
-        if is_under_way(run, record, workers, self.store.last_away):
+        if is_under_way(run, record, workers, self.store.last_away, self.kind):
             return None
         if not state.is_final() and self.client.read_flow_run(run_id).state_id != run.state_id:
             return None  # It has moved on since it was listed, perhaps to be rescheduled.

@@ -8,12 +8,14 @@ from typing import Any
 
 from prefect.client.schemas.objects import FlowRun
 
-from mansu_tasks.store.leases import MISSED_BEATS, heartbeat_seconds, is_alive
+from mansu_tasks.store.leases import MISSED_BEATS, heartbeat_seconds, is_alive, patience_seconds
 from mansu_tasks.store.runs import made_progress
 
 Record = dict[str, Any]
 #: How many crashed tries of each kind end a cell. A try that made progress is of neither kind.
 LIMITS = {"ran and made no progress": 3, "never started": 10}
+#: How long a pod may wait for a GPU, as in the Kubernetes template.
+POD_SECONDS = 86400
 
 
 def seconds_since(moment: datetime | None) -> float:
@@ -27,18 +29,19 @@ def own_record(run: FlowRun, record: Record) -> Record:
     return record if same and not (run.state and run.state.is_pending()) else {}
 
 
-def is_under_way(run: FlowRun, record: Record, workers: Collection[str], away: float) -> bool:
-    """`away` is when the store was last out of reach."""
+def is_under_way(run: FlowRun, record: Record, workers: Collection[str], away: float, kind: str) -> bool:
+    """`away` is when the store was last out of reach, and `kind` is the pool's type."""
     state = run.state
     assert state
     if state.is_final() or state.is_scheduled():
         return state.is_scheduled()
     if record:
         return is_alive(record, away)
-    # A worker that is alive reports a process or a pod that failed to start, however long that takes.
-    waiting = state.is_pending() and run.labels.get("prefect.worker.name") in workers
-    since = max(state.timestamp, datetime.fromtimestamp(away, UTC))
-    return waiting or seconds_since(since) < MISSED_BEATS * heartbeat_seconds()
+    longest = MISSED_BEATS * heartbeat_seconds()
+    if state.is_pending() and run.labels.get("prefect.worker.name") in workers:
+        # Its worker reports a failure to start, unless this is a later worker with the same name.
+        longest = patience_seconds() if kind == "process" else POD_SECONDS
+    return seconds_since(max(state.timestamp, datetime.fromtimestamp(away, UTC))) < longest
 
 
 @dataclass

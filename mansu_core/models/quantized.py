@@ -3,11 +3,10 @@
 from typing import Any
 
 import torch
-from bitsandbytes.functional import int8_vectorwise_quant
-from bitsandbytes.nn import Linear4bit, Params4bit
 from torch import Tensor, nn
 
 from mansu_core.models.model import Model
+from mansu_core.quantization import bnb
 from mansu_core.quantization.formats import BLOCK, FORMATS, FOUR_BIT, dequantize, quantize_once
 
 #: LLM.int8() computes an input feature unquantized once it reaches this size.
@@ -38,9 +37,11 @@ def install(model: Model, name: str, matrix: Tensor, precision: str) -> None:
 def use_real_layer(model: Model, name: str, matrix: Tensor, precision: str) -> None:
     kind, _, double = precision.partition("-")
     form: dict[str, Any] = {"quant_type": kind, "compress_statistics": bool(double)}
-    layer = Linear4bit(matrix.shape[1], len(matrix), bias=False, compute_dtype=matrix.dtype, device="meta", **form)
+    layer = bnb.nn.Linear4bit(
+        matrix.shape[1], len(matrix), bias=False, compute_dtype=matrix.dtype, device="meta", **form
+    )
     # It is quantized by being moved to a device. Given its `module`, it would keep that alive in a cycle.
-    weight: Any = Params4bit(matrix.contiguous(), blocksize=BLOCK, **form)
+    weight: Any = bnb.nn.Params4bit(matrix.contiguous(), blocksize=BLOCK, **form)
     layer.weight = weight.to(matrix.device)
     layer.quant_state = layer.weight.quant_state
     layer.bias = model.module(name).bias
@@ -50,7 +51,7 @@ def use_real_layer(model: Model, name: str, matrix: Tensor, precision: str) -> N
 def _int8_inputs(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
     """LLM.int8() rounds each token's features too, but for those that are outliers anywhere in the batch."""
     x_TI = inputs[0].flatten(0, -2)
-    codes, absmax_T, outliers = int8_vectorwise_quant(x_TI.to(torch.float16, copy=True), OUTLIER)
+    codes, absmax_T, outliers = bnb.functional.int8_vectorwise_quant(x_TI.to(torch.float16, copy=True), OUTLIER)
     rounded = (codes * (absmax_T / 127)[:, None]).to(x_TI.dtype)
     if outliers is not None:
         rounded[:, outliers] = x_TI[:, outliers]

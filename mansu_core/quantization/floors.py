@@ -4,13 +4,13 @@ Matrices are (out, in). B indexes bitsandbytes' blocks of K = 64 consecutive wei
 """
 
 import torch
-from bitsandbytes.functional import get_4bit_type
 from torch import Tensor
 
+from mansu_core.quantization import bnb
 from mansu_core.quantization.edits import Change
 from mansu_core.quantization.formats import BLOCK, nf4_codes
 
-NF4_LEVELS: Tensor = get_4bit_type("nf4", device="cpu")
+NF4_LEVELS: Tensor = bnb.functional.get_4bit_type("nf4", device="cpu")
 SMALLEST_BIN_WIDTH = float(NF4_LEVELS.diff().min())
 #: The share of a bin's width that a moved weight keeps clear on each side, so that rounding it
 #: to BF16 or float16 cannot carry it over an edge.

@@ -6,10 +6,10 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from bitsandbytes.functional import dequantize_4bit, get_4bit_type, int8_vectorwise_quant, quantize_4bit
 from torch import Tensor
 
 from mansu_core.digests import sha256
+from mansu_core.quantization import bnb
 
 BLOCK = 64
 #: Group-wise INT4's group, as GPTQ and AWQ usually have it.
@@ -32,7 +32,9 @@ class Quantized(NamedTuple):
 
 def quantize(matrix: Tensor, kind: str) -> FourBit:
     kind, _, double = kind.partition("-")
-    return quantize_4bit(matrix.contiguous(), blocksize=BLOCK, quant_type=kind, compress_statistics=bool(double))
+    return bnb.functional.quantize_4bit(
+        matrix.contiguous(), blocksize=BLOCK, quant_type=kind, compress_statistics=bool(double)
+    )
 
 
 def quantize_once(name: str, matrix: Tensor, kind: str) -> FourBit:
@@ -51,7 +53,7 @@ def dequantize(packed: FourBit) -> Tensor:
     codes, state = packed
     size, reshaped = state.shape.numel(), copy(state)
     reshaped.shape = torch.Size([1, size] if size % BLOCK else [size // BLOCK, BLOCK])
-    return dequantize_4bit(codes, reshaped).view(state.shape)
+    return bnb.functional.dequantize_4bit(codes, reshaped).view(state.shape)
 
 
 def _unpacked(packed: Tensor, like: Tensor) -> Tensor:
@@ -75,7 +77,7 @@ def _four_bit(kind: str, matrix: Tensor) -> Quantized:
 
 
 def _int8(matrix: Tensor) -> Quantized:
-    codes, absmax_O, _ = int8_vectorwise_quant(matrix.half().contiguous())
+    codes, absmax_O, _ = bnb.functional.int8_vectorwise_quant(matrix.half().contiguous())
     widths = (absmax_O / 127)[:, None].expand(matrix.shape)
     return Quantized(codes * widths, codes, widths)
 
@@ -118,5 +120,5 @@ FORMATS: dict[str, Callable[[Tensor], Quantized]] = {
 
 def nearest_level(values: Tensor, scale: Tensor, kind: str) -> Tensor:
     """What single weights become in blocks whose scales are known, without quantizing the whole matrix again."""
-    levels = get_4bit_type(kind, device=values.device).sort().values
+    levels = bnb.functional.get_4bit_type(kind, device=values.device).sort().values
     return levels[torch.bucketize(values.float() / scale, (levels[1:] + levels[:-1]) / 2)] * scale

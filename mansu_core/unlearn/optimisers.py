@@ -7,13 +7,13 @@ from functools import partial
 from typing import Protocol
 
 import torch
-from bitsandbytes.functional import dequantize_blockwise, quantize_blockwise
 from torch import Tensor
 from torch.optim.adamw import adamw
 
 from mansu_core.lazy import Lazy
 from mansu_core.models.model import Model
 from mansu_core.models.overlay import Remake
+from mansu_core.quantization import bnb
 from mansu_core.quantization.edits import Change
 from mansu_core.quantization.floors import SMALLEST_BIN_WIDTH, Lattice, block_scales
 from mansu_core.quantization.formats import nearest_level
@@ -40,12 +40,12 @@ class Moment:
         if self.scale_B is None:
             yield self.values
             return
-        values = dequantize_blockwise(self.values, absmax=self.scale_B, blocksize=EIGHT_BIT_BLOCK)
+        values = bnb.functional.dequantize_blockwise(self.values, absmax=self.scale_B, blocksize=EIGHT_BIT_BLOCK)
         yield values.square_() if self.squares else values
         self._keep(values.sqrt_() if self.squares else values)
 
     def _keep(self, values: Tensor) -> None:
-        self.values, state = quantize_blockwise(values, blocksize=EIGHT_BIT_BLOCK)
+        self.values, state = bnb.functional.quantize_blockwise(values, blocksize=EIGHT_BIT_BLOCK)
         self.scale_B = state.absmax
 
     def state(self, name: str) -> dict[str, Tensor]:

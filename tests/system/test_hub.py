@@ -79,3 +79,11 @@ def test_offline_a_cached_data_set_is_read_only_if_it_is_whole(python, tmp_path)
     (loaded := tmp_path / "home/datasets/some___one/second/0.0.0" / COMMIT).mkdir(parents=True)
     (loaded / "dataset_info.json").write_text("{}")
     assert python(read) == "5"
+
+
+@pytest.mark.parametrize("job", ["unlearn", "revoke"])
+def test_importing_a_job_asks_the_hub_for_no_kernel(job, python):
+    asked = []
+    with serving(lambda request: asked.append(request.path) or (404, {}, b"")) as hub:
+        assert python(f"import mansu.jobs.run, mansu.jobs.{job}.flow, peft, kernels", hub) == "ok"
+    assert not asked

@@ -18,14 +18,13 @@ def flow_run(state, count=1):
 def test_an_evicted_pods_record_does_not_speak_for_its_replacement():
     for run, own in ((flow_run(Pending), False), (flow_run(Running, 2), False), (flow_run(Running), True)):
         assert bool(own_record(run, SILENT | {"flow_run": str(run.id), "run_count": 1})) == own
-    assert is_under_way(flow_run(Pending), {}, {"one"}, 0) and not is_under_way(flow_run(Pending), {}, {"two"}, 0)
+    cases = (("one", "kubernetes"), ("two", "kubernetes"), ("one", "process"))
+    assert [is_under_way(flow_run(Pending), {}, {name}, 0, kind) for name, kind in cases] == [True, False, False]
 
 
 def test_silence_while_the_store_was_away_is_not_death():
     now = datetime.now(UTC).timestamp()
-    assert is_under_way(flow_run(Running), SILENT, (), now) and not is_under_way(
-        flow_run(Running), SILENT, (), now - 99
-    )
+    assert [is_under_way(flow_run(Running), SILENT, (), away, "process") for away in (now, now - 99)] == [True, False]
 
 
 def test_only_tries_that_ran_and_made_no_progress_are_the_three():

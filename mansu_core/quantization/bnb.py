@@ -1,0 +1,13 @@
+"""What mansu uses of bitsandbytes. On a CPU with BF16 instructions, importing that library would fetch a kernel from
+the Hub and run it, unless the `kernels` package seems to be missing."""
+
+import sys
+
+_kernels, sys.modules["kernels"] = sys.modules.get("kernels"), None  # type: ignore[assignment]
+try:
+    from bitsandbytes import functional, nn
+finally:
+    del sys.modules["kernels"]
+    sys.modules.update({"kernels": _kernels} if _kernels else {})
+
+__all__ = ["functional", "nn"]
