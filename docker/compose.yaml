@@ -39,7 +39,7 @@ services:
   s3:
     image: chrislusf/seaweedfs:4.18
     restart: unless-stopped
-    # Only its S3 port asks for the keys, so the others stay inside the container.
+    # Only the S3 gateway asks for the keys, so the master, the volumes and the filer listen inside the container alone.
     command: >-
       server -dir=/data -s3 -s3.port=9000 -s3.ip.bind=0.0.0.0 -s3.port.iceberg=0 -ip=127.0.0.1 -ip.bind=127.0.0.1
       -master.peers=none -master.telemetry=false -volume.max=0

@@ -25,7 +25,6 @@ os.environ |= {
 import numpy as np
 import pandas as pd
 import torch
-from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from helpers import (
     QUICK_REVOKE,
     SOUNDS,
@@ -45,6 +44,7 @@ from mansu.jobs.run import make_context
 from mansu.loading import build_config
 from mansu_core.digests import sha256
 from mansu_core.progress import set_to
+from mansu_core.quantization import bnb
 from mansu_core.unlearn.methods import METHODS
 from mansu_tasks import step
 from mansu_tasks.store.artifacts import Store
@@ -68,7 +68,10 @@ def arithmetic(folder):
         matrix.exp(),
         matrix.double() @ matrix.T.double(),
     ]
-    values += [dequantize_4bit(*quantize_4bit(matrix, quant_type=kind)) for kind in ("nf4", "fp4")]
+    values += [
+        bnb.functional.dequantize_4bit(*bnb.functional.quantize_4bit(matrix, quant_type=kind))
+        for kind in ("nf4", "fp4")
+    ]
     wide = matrix.double().numpy()
     table = pd.DataFrame({"value": np.exp(wide @ wide[0])})
     return sha256(b"".join(v.detach().numpy().tobytes() for v in values) + table.to_parquet())

@@ -8,7 +8,6 @@ from pathlib import Path
 import pandas as pd
 import torch
 import yaml
-from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import (
@@ -28,6 +27,7 @@ from mansu_core.finetune.settings import LoraSettings
 from mansu_core.finetune.tunable import make_tunable, new_adapter
 from mansu_core.models.overlay import overlaid
 from mansu_core.models.quantized import apply_format
+from mansu_core.quantization import bnb
 from mansu_core.quantization.floors import Lattice
 from mansu_core.quantization.shards import unsharded
 from mansu_core.unlearn.augmentation import Augmentation
@@ -253,7 +253,7 @@ def lora(model, dropout=0.0):
 
 
 def round_trip(matrix, kind="nf4"):
-    return dequantize_4bit(*quantize_4bit(matrix.float(), quant_type=kind))
+    return bnb.functional.dequantize_4bit(*bnb.functional.quantize_4bit(matrix.float(), quant_type=kind))
 
 
 def random_edit(weight, size):

@@ -34,8 +34,8 @@ def check_nf4(device: str) -> str:
     layer = bnb.nn.Linear4bit(256, 128, bias=False, compute_dtype=torch.bfloat16, quant_type="nf4").to(device)
     weight_OI = bnb.functional.dequantize_4bit(layer.weight.data, layer.weight.quant_state).float()  # type: ignore[attr-defined]
     x_BI, g_BO = torch.randn(8, 256, device=device).bfloat16().requires_grad_(), torch.randn(8, 128, device=device)
-    (y_BO := layer(x_BI)).backward(g_BO.bfloat16())
-    for found, expected in ((y_BO, x_BI.float() @ weight_OI.T), (x_BI.grad, g_BO @ weight_OI)):
+    (gradient_BI,) = torch.autograd.grad(y_BO := layer(x_BI), x_BI, g_BO.bfloat16())
+    for found, expected in ((y_BO, x_BI.float() @ weight_OI.T), (gradient_BI, g_BO @ weight_OI)):
         if not (found - expected).norm() < ROUNDING * expected.norm():
             raise MansuError("An NF4 layer gives wrong numbers. Reinstall bitsandbytes, in a build for this torch.")
     return "A forward and a backward pass agree with the dequantized weights."
