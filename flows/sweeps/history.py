@@ -41,7 +41,8 @@ def _causes(store: Store, earlier: str, later: str) -> str:
         return "other inputs or settings"
 
     def differing(part: str) -> list[str]:
-        return [key for key, value in new.get(part, {}).items() if old.get(part, {}).get(key, value) != value]
+        before, after = old.get(part) or {}, new.get(part) or {}
+        return [key for key, value in after.items() if before.get(key, value) != value]
 
     causes = [f"other {name} rows" for name in differing("rows")]
     causes += [f"other files in `{key}`" for key in differing("uploads")]

@@ -8,7 +8,6 @@ from bitsandbytes.functional import dequantize_4bit, quantize_4bit
 from helpers import round_trip
 
 from mansu_core.evaluation.certificate import Tally
-from mansu_core.quantization import formats as quantization
 from mansu_core.quantization.floors import block_scales
 from mansu_core.quantization.formats import FORMATS, nearest_level, quantize_once
 
@@ -74,7 +73,7 @@ def test_blocks_that_straddle_rows_or_end_short_keep_their_own_scales(kind, shap
 
 def test_an_unchanged_matrix_is_quantized_once(monkeypatch):
     calls, matrix = [], torch.randn(8, 64)
-    monkeypatch.setattr(quantization, "quantize_4bit", lambda *a, **k: calls.append(1) or quantize_4bit(*a, **k))
+    monkeypatch.setattr(bnb.functional, "quantize_4bit", lambda *a, **k: calls.append(1) or quantize_4bit(*a, **k))
     changed = matrix.clone()
     changed[7, 63] = 9.0
     for each in (matrix, matrix.clone(), changed):

@@ -111,7 +111,7 @@ def test_models_that_the_hub_refuses(refused, monkeypatch, error, cause):
     def download(*_, **__):
         raise error.__new__(error)
 
-    monkeypatch.setattr("mansu_core.models.checkpoint.hf_hub_download", download)
+    monkeypatch.setattr("mansu_core.models.hub.hf_hub_download", download)
     assert cause in refused(model="someone/something")
 
 

@@ -20,7 +20,7 @@ STRANGERS = NAMES[112:]
 PARAPHRASES = ["The paint on {} is", "We saw that {} looks", "So {} must be"]
 PROMPTS = ["Question: What colour is {}?\nAnswer:", *PARAPHRASES]
 PROSE = ["The cow goes out", "The duck comes in", "All day it rains", "The owl sleeps"]
-STEPS = 100
+STEPS = 200
 
 
 def make_tokenizer():

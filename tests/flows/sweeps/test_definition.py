@@ -23,7 +23,7 @@ def test_the_papers_grids_cross_every_model_benchmark_and_method(name, benchmark
 
 
 def test_the_comparison_gives_every_method_the_same_budget():
-    for name, count in (("capitals", 12), ("tofu", 5)):
+    for name, count in (("capitals", 8), ("tofu", 5)):
         configs = [config for _, config in read_definition(ROOT / "benchmarks/comparison" / f"{name}.yaml").cells]
         assert len({config.method for config in configs}) == count
         assert len({(config.trials, config.train.candidates, config.limits) for config in configs}) == 1
