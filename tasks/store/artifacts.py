@@ -64,7 +64,8 @@ class Store(FileSystem):
         try:
             if create and quick.get("store.json") is None:
                 self.check_vacant(quick.names(""))
-                quick.create("store.json", to_json({"format": FORMAT}))
+                # The server has answered. One that has just started can be slow over its first conditional write.
+                self.create("store.json", to_json({"format": FORMAT}))
             self.check_format(quick.get("store.json"))
         except StoreError as error:
             raise InputError(str(error)) from None
