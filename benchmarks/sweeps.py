@@ -55,9 +55,9 @@ def measure(folder: Path, base: dict[str, object], files: dict[str, bytes], size
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name, S3Server(Path(name) / "s3_server") as s3_server:
+    with tempfile.TemporaryDirectory() as name, S3Server(Path(name) / "s3") as server:
         folder = Path(name)
-        os.environ.update(s3_server.variables)
+        os.environ.update(server.variables)
         rows = {
             name: write_rows(folder / f"{name}.jsonl", each) for name, each in (("forget", FORGET), ("retain", RETAIN))
         }
