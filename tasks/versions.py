@@ -9,7 +9,7 @@ from importlib.metadata import version
 #: Those whose release can change a step's result.
 LIBRARIES = ("torch", "transformers", "tokenizers", "bitsandbytes", "peft", "gguf", "rouge-score", "numpy", "scipy")
 VERSIONS = {
-    "attack": 3,
+    "attack": 4,
     "attribution": 2,
     "baseline": 1,
     "cad": 3,
@@ -24,8 +24,8 @@ VERSIONS = {
     "harness": 2,
     "import": 1,
     "muse": 3,
-    "probe": 4,
-    "probe-merged": 4,
+    "probe": 5,
+    "probe-merged": 5,
     "relearn": 4,
     "report": 9,
     "revoke-report": 7,
@@ -33,7 +33,7 @@ VERSIONS = {
     "score-merged": 3,
     "select": 2,
     "sidecar": 2,
-    "survey": 2,
+    "survey": 3,
     "train": 8,
     "wordings": 4,
 }
