@@ -23,6 +23,7 @@ from mansu_tasks.store.filesystem import StoreError
 P = ParamSpec("P")
 T = TypeVar("T")
 POLL_SECONDS = 2
+CANCELLED = "It was cancelled in Prefect. Finished steps are kept."
 
 
 def every_page(read: Callable[..., Sequence[T]], *arguments: Any, **filters: Any) -> list[T]:
@@ -90,7 +91,7 @@ def watching(asked: Callable[[], bool] = lambda: False) -> Iterator[None]:
             yield
     except TerminationSignal:
         if is_cancelled(run):
-            raise CancelledError("It was cancelled in Prefect. Finished steps are kept.") from None
+            raise CancelledError(CANCELLED) from None
         raise
     finally:
         ended.set()

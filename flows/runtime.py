@@ -30,19 +30,18 @@ def quiet_defaults() -> None:
     # Prefect would take an empty address for a server's, and fail to send it every event.
     if os.environ.get("PREFECT_API_URL") == "":
         del os.environ["PREFECT_API_URL"]
-    if not _is_writable(os.path.expanduser(os.environ.get("PREFECT_HOME") or "~/.prefect")):
-        atexit.register((kept := ExitStack()).close)
-        home = kept.enter_context(scratch_folder())
+    home = Path(os.path.expanduser(os.environ.get("PREFECT_HOME") or "~/.prefect")).absolute()
+    if not _is_writable(home):
         # A profile there may still name the user's server.
-        profiles = Path(os.environ.get("PREFECT_HOME") or "~/.prefect", "profiles.toml").expanduser()
-        if os.path.isfile(profiles):
+        if os.path.isfile(profiles := home / "profiles.toml"):
             os.environ.setdefault("PREFECT_PROFILES_PATH", str(profiles))
-        os.environ["PREFECT_HOME"] = str(home)
+        atexit.register((kept := ExitStack()).close)
+        os.environ["PREFECT_HOME"] = str(kept.enter_context(scratch_folder()))
 
 
-def _is_writable(folder: str) -> bool:
+def _is_writable(folder: Path) -> bool:
     """Or could be made."""
-    nearest = next(each for each in (Path(folder).absolute(), *Path(folder).absolute().parents) if os.path.exists(each))
+    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))
     return nearest.is_dir() and os.access(nearest, os.W_OK)
 
 

@@ -10,7 +10,7 @@ from prefect.runtime import flow_run
 from transformers.utils import logging as transformers_logging
 
 from mansu.config import JobConfig
-from mansu.flow_runs import cancellable, post_table, watching
+from mansu.flow_runs import CANCELLED, cancellable, post_table, watching
 from mansu.jobs.machine import choose_device, memory_of
 from mansu.jobs.output import files_in, write_report
 from mansu.jobs.spec import JobSpec, Report, StepListener, Work
@@ -93,7 +93,7 @@ def run_flow(
     try:
         return cast(Report, job(work.config.model_dump(mode="json")))
     except CancelledRun:
-        raise CancelledError("It was cancelled in Prefect. Finished steps are kept.") from None
+        raise CancelledError(CANCELLED) from None
     except WithheldError as error:
         # What the caller's own listener raised goes back to the caller as it was.
         raise (listeners_errors[0] if listeners_errors else error) from None

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from mansu.sweeps.planning import by_labels
-from mansu_tasks.store.sweep_tables import Line
+from mansu_tasks.store.sweep_tables import line_outcome
 
 EVENT = "mansu.cell.regressed"
 #: The states of a cell that has had its turn.
@@ -19,16 +19,12 @@ def outcome(table: pd.DataFrame) -> tuple[int, str]:
     return 0, ""
 
 
-def _passes(line: Line) -> bool:
-    return line["state"] == "done" and line["verdict"] == "pass"
-
-
 def last_passed(earlier: pd.DataFrame) -> dict[str, str]:
     """The id of each cell that passed when it last had its turn, by its labels, from the table of the run before.
     A run that did not end has told nobody of its regressions, so those are left for this one to find again."""
     passed = dict(earlier.attrs.get("passed", {}))
     for labels, line in by_labels(earlier).items():
-        if _passes(line):
+        if line_outcome(line) == "pass":
             passed[labels] = line["cell"]
         elif earlier.attrs["ended"] and line["state"] in TRIED and not earlier.attrs.get("cancelled"):
             passed.pop(labels, None)
@@ -40,8 +36,8 @@ def regressions(table: pd.DataFrame) -> list[dict[str, str]]:
     sweep, passed = table.attrs["name"], table.attrs["passed"]
     return [
         {"sweep": sweep, "labels": labels, "cell": line["cell"], "earlier_cell": passed[labels]}
-        | {"now": line["verdict"] if line["state"] == "done" else line["state"]}
+        | {"now": line_outcome(line)}
         | {"link": line["link"] if isinstance(line["link"], str) else ""}
         for labels, line in by_labels(table).items()
-        if labels in passed and line["state"] in TRIED and not _passes(line)
+        if labels in passed and line["state"] in TRIED and line_outcome(line) != "pass"
     ]

@@ -5,29 +5,26 @@ from typing import Any
 
 import pandas as pd
 
-from mansu.sweeps.planning import by_labels
+from mansu.sweeps.planning import by_labels, cell_name
 from mansu_core.errors import listed
 from mansu_tasks.store.artifacts import Store
-from mansu_tasks.store.sweep_tables import Line
+from mansu_tasks.store.sweep_tables import line_outcome
 
 
 def changes(store: Store, earlier: pd.DataFrame, later: pd.DataFrame) -> Iterator[str]:
     """A line for each cell that is new, has gone, or has another id or outcome."""
     before, after = by_labels(earlier), by_labels(later)
     for labels, line in after.items():
-        name, old = f"{line['cell'][:10]} {labels}".strip(), before.get(labels)
+        name, old = cell_name(labels, line), before.get(labels)
         if not old:
-            yield f"{name}: new, {_outcome(line)}"
+            yield f"{name}: new, {line_outcome(line)}"
         elif old["cell"] != line["cell"]:
-            yield f"{name}: {_outcome(old)} → {_outcome(line)}, with {_causes(store, old['cell'], line['cell'])}"
-        elif _outcome(old) != _outcome(line):
-            yield f"{name}: {_outcome(old)} → {_outcome(line)}"
+            causes = _causes(store, old["cell"], line["cell"])
+            yield f"{name}: {line_outcome(old)} → {line_outcome(line)}, with {causes}"
+        elif line_outcome(old) != line_outcome(line):
+            yield f"{name}: {line_outcome(old)} → {line_outcome(line)}"
     for labels in (labels for labels in before if labels not in after):
-        yield f"{before[labels]['cell'][:10]} {labels}".strip() + ": no longer in the sweep"
-
-
-def _outcome(line: Line) -> str:
-    return str(line["verdict"] if line["state"] == "done" else line["state"])
+        yield f"{cell_name(labels, before[labels])}: no longer in the sweep"
 
 
 def _described(store: Store, cell: str) -> dict[str, Any] | None:

@@ -55,7 +55,11 @@ class Sweep:
     table: pd.DataFrame
 
     def names(self) -> dict[str, str]:
-        return {row["cell"]: f"{row['cell'][:10]} {labels}".strip() for labels, row in by_labels(self.table).items()}
+        return {row["cell"]: cell_name(labels, row) for labels, row in by_labels(self.table).items()}
+
+
+def cell_name(labels: str, line: Line) -> str:
+    return f"{line['cell'][:10]} {labels}".strip()
 
 
 def by_labels(table: pd.DataFrame) -> dict[str, Line]:

@@ -33,7 +33,7 @@ from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import StoreError
 from mansu_tasks.store.leases import patience_seconds, read_record
 from mansu_tasks.store.runs import cell_record
-from mansu_tasks.store.sweep_tables import Line, finished_line, record_line
+from mansu_tasks.store.sweep_tables import DIED, Line, finished_line, record_line
 from mansu_tasks.versions import release
 
 RESUME = "Finished steps are kept: run the sweep again to go on."
@@ -181,10 +181,7 @@ class Pool:
             record |= {"state": "cancelled", "reason": None}
         elif record.get("state") not in ("failed", "cancelled"):
             told = state.message or "Its flow run ended without a result."
-            record |= {
-                "state": "crashed",
-                "reason": told if state.is_final() else "Its process died, or its heartbeat stopped.",
-            }
+            record |= {"state": "crashed", "reason": told if state.is_final() else DIED}
         record["link"] = link_to(run_id)
         line = finished_line(self.store, cell) or self._settle(cell, record)
         if not state.is_final():

@@ -26,6 +26,7 @@ TEXTS = ("state", "verdict", "step", "reason", "run", "link")
 FIXED = ("sweep", "job", "cell", *TEXTS, "schema_version")
 #: Of the run that finished the cell. An axis may have one of these names, and then takes the column.
 TIMES = ("started", "finished", "seconds")
+DIED = "Its process died, or its heartbeat stopped."
 Line = dict[str, Any]
 
 
@@ -52,7 +53,7 @@ def current_line(store: Store, cell: str) -> Line:
         return finished_line(store, cell) or {"state": "waiting"}
     state, reason = record.get("state"), record.get("reason")
     if state == "running" and not is_alive(record):
-        state, reason = "crashed", "Its process died, or its heartbeat stopped."
+        state, reason = "crashed", DIED
     return record_line(record | {"state": state, "reason": reason})
 
 
@@ -60,6 +61,11 @@ def record_line(record: Mapping[str, Any]) -> Line:
     """Of a cell that is not done."""
     own = {key: record.get(key) for key in ("state", "reason", "link", "started")}
     return own | {"step": record.get("current", {}).get("name"), "run": record.get("id")}
+
+
+def line_outcome(line: Line) -> str:
+    """Its verdict, or its state if it has none yet."""
+    return str(line["verdict"] if line["state"] == "done" else line["state"])
 
 
 def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
