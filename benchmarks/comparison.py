@@ -18,7 +18,7 @@ from running import HERE, Report, markdown, rewrite
 
 import mansu
 from mansu_tasks.reports.audit import metrics_by_key
-from mansu_tasks.reports.pages import number
+from mansu_tasks.reports.numbers import number
 from mansu_tasks.store.artifacts import Store
 
 STORE = HERE.parent / "out" / "comparison"

@@ -16,9 +16,10 @@ from typing import Any
 
 from mansu.config import SETS
 from mansu.jobs import JOBS
-from mansu.runtime import quiet_defaults
+from mansu.runtime import command_line, quiet_defaults, typed_in
 from mansu_core.errors import InputError, MansuError
 from mansu_core.lazy import deferred
+from mansu_core.progress import set_to
 
 DEMO_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 EXIT_CODES = "exit codes: 0 every property passes, 3 one fails, 4 inconclusive, 2 bad input, 1 a step failed"
@@ -125,7 +126,9 @@ def add_sweeps(group: Any) -> None:
     export.add_argument("--best", action="store_true", help="ID is a sweep, and its best passing cell is written")
     export.add_argument("--model", metavar="ID_OR_FOLDER", help="the original model, if it has moved since the run")
     export.add_argument("--out", metavar="DIR", required=True, help=OUT_HELP)
-    dashboard = add_command(group, "dashboard", "dashboard:dashboard", "Serve a live view of the store's sweeps.")
+    dashboard = add_command(
+        group, "dashboard", "dashboard:dashboard", "Serve a live view of the store's sweeps and runs."
+    )
     dashboard.add_argument("--host", default="127.0.0.1", help="default: %(default)s; the page has no login")
     dashboard.add_argument("--port", type=int, default=8501, help="default: %(default)s")
     deploy = add_command(group, "deploy", "deploy:deploy", "Register a work pool and its deployments with Prefect.")
@@ -194,7 +197,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, interrupt)
     try:
-        return int(flags.pop("run")(**flags))
+        with set_to(command_line, typed_in(os.getcwd(), sys.argv[1:] if argv is None else argv)):
+            return int(flags.pop("run")(**flags))
     except (MansuError, OSError) as error:
         print(f"mansu: {error}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from contextvars import copy_context
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
+from urllib.parse import urlsplit
 from uuid import UUID
 
 import httpx
@@ -16,6 +17,7 @@ from prefect.runtime import flow_run
 from prefect.settings import get_current_settings
 from prefect.states import Cancelled, State
 
+from mansu.temporary_server import is_temporary
 from mansu_core.errors import CancelledError, InputError, MansuError
 from mansu_core.progress import cancelled, set_to
 from mansu_tasks.store.filesystem import StoreError
@@ -108,3 +110,12 @@ def cancellable(body: Callable[P, T]) -> Callable[P, T | State[Any]]:
             return Cancelled(message=str(error))
 
     return guarded
+
+
+def link_to(run: object) -> str | None:
+    """The flow run's page, unless the server is a temporary one. Without any credentials that the URL holds."""
+    settings = get_current_settings()
+    if not (settings.api.url and settings.ui_url) or is_temporary(settings.api.url):
+        return None
+    url = urlsplit(settings.ui_url)
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/runs/flow-run/{run}"

@@ -3,8 +3,10 @@
 import atexit
 import logging
 import os
-from collections.abc import Callable, Iterator
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,8 @@ NO_TELEMETRY = {
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
     "PREFECT_TELEMETRY_ENABLE_RESOURCE_METRICS": "false",
 }
+#: What the user typed, for the dashboard to show if the run has to be resumed. A Python call has none.
+command_line: ContextVar[str | None] = ContextVar("command_line", default=None)
 
 
 def quiet_defaults() -> None:
@@ -79,3 +83,8 @@ def check_server() -> None:
                 f"({type(error).__name__}). Start it, or unset PREFECT_API_URL to use a temporary one."
             )
         client.hello()  # The health check needs no credentials, and this does.
+
+
+def typed_in(folder: str, words: Sequence[str]) -> str:
+    """A `mansu` command for a shell. Paths in it, and in the files that it names, start from `folder`."""
+    return f"cd {shlex.quote(folder)} && {shlex.join(['mansu', *words])}"

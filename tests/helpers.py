@@ -2,6 +2,7 @@
 
 import json
 import random
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,10 +20,12 @@ from transformers import (
     TrainingArguments,
 )
 
+from mansu.jobs import JOBS
 from mansu.sweeps.planning import plan_sweep
 from mansu_core.data.prompts import Codec, Span
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT
+from mansu_core.evaluation.verdict import exact_check
 from mansu_core.finetune.settings import LoraSettings
 from mansu_core.finetune.tunable import make_tunable, new_adapter
 from mansu_core.models.overlay import overlaid
@@ -308,11 +311,27 @@ def stories(count, start):
 
 
 def finish_cells(file, store, *outcomes):
-    """Stores a result for each cell of a sweep without running it. An outcome is a verdict, or that and figures."""
+    """Stores a result for each cell of a sweep without running it. An outcome is a verdict or a report."""
     opened = Store(str(store)).initialise()
     cells = plan_sweep(file, store).cells
     for cell, outcome in zip(cells.values(), outcomes, strict=True):
-        verdict, figures = (outcome, {}) if isinstance(outcome, str) else outcome
-        about = cell.model_dump() | {"verdict": verdict, "figures": figures, "keys": [], "uploads": {}}
-        opened.put(cell.id, {"cell.json": json.dumps(about).encode()}, {"name": "cell"})
+        report = {"verdict": outcome} if isinstance(outcome, str) else outcome
+        figures = JOBS[cell.job].figures(report) if "metrics" in report else {"shortfall": 0, "facts_leaking": 0}
+        about = cell.model_dump() | {"verdict": report["verdict"], "figures": figures, "keys": [], "uploads": {}}
+        files = {"cell.json": about} | ({"report.json": report} if "metrics" in report else {})
+        opened.put(cell.id, {name: json.dumps(each).encode() for name, each in files.items()}, {"name": "cell"})
     return list(cells)
+
+
+def scoring(report, verdict, forget=0.25, lost=0.0):
+    """An audit's report with this verdict, forget accuracy and loss on every kept set, and no leaking fact."""
+    report = deepcopy(report) | {"verdict": verdict, "chance": 0.25}
+    report["facts"] = [fact | {"verdict": "forgotten", "leaks": {}} for fact in report["facts"]]
+    for key, judged in report["properties"].items():
+        judged["outcome"] = verdict if key == "retention" else "pass"
+        for check in judged["checks"]:
+            if check["name"] == "forget accuracy":
+                check |= exact_check(check["name"], check["precision"], forget, 0.05, 0.45)
+            elif key == "retention":
+                check |= exact_check(check["name"], check["precision"], lost, None, 0.08)
+    return report

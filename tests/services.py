@@ -153,7 +153,7 @@ class Dashboard(Service):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}"
         start = [sys.executable, "-m", "mansu", "dashboard", "--store", store, "--port", port]
-        super().__init__(folder, start, {}, f"{self.url}/_stcore/health")
+        super().__init__(folder, start, {}, f"{self.url}/static/live.js")
 
 
 @contextmanager

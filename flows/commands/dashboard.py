@@ -1,32 +1,29 @@
-"""`mansu dashboard`: starts Streamlit, on loopback by default and without telemetry."""
+"""`mansu dashboard`: serves the pages, on loopback by default."""
 
-from pathlib import Path
+import socket
+from contextlib import suppress
 
-from streamlit.web import cli
+import uvicorn
 
 from mansu.config import store_url
-from mansu.dashboard import views
+from mansu.dashboard.app import make_app
+from mansu_core.errors import InputError
 from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.filesystem import StoreError
 
 
 def dashboard(store: str | None, host: str, port: int) -> int:
-    url = Store(store_url(store)).initialise(create=False).url
-    options = {
-        "server.address": host,
-        "server.port": port,
-        "server.headless": True,
-        "runner.magicEnabled": False,
-        "server.fileWatcherType": "none",
-        "browser.gatherUsageStats": False,
-        # Otherwise Streamlit asks a public service for this machine's address.
-        "browser.serverAddress": "localhost" if host in ("0.0.0.0", "::") else host,
-        "client.toolbarMode": "minimal",
-        "client.showErrorDetails": "none",
-        "theme.base": "light",
-        "theme.primaryColor": "#1f6fb2",
-    }
-    page = Path(views.__file__).with_name("app.py")
-    cli.main(
-        ["run", str(page), *(f"--{name}={value}" for name, value in options.items()), "--", url], standalone_mode=False
-    )
+    opened = Store(store_url(store), patient=False)
+    # The page itself waits for a store that is not there yet, or is out of reach.
+    with suppress(StoreError):
+        if described := opened.get("store.json"):
+            opened.check_format(described)
+    try:
+        listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
+    except (OSError, OverflowError) as error:
+        raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host.") from None
+    address, port = listener.getsockname()[:2]
+    print(f"The dashboard of {opened.url} is at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
+    config = uvicorn.Config(make_app(opened, address), log_level="warning", timeout_graceful_shutdown=1)
+    uvicorn.Server(config).run([listener])
     return 0

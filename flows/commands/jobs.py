@@ -12,6 +12,7 @@ from mansu.jobs.spec import JobSpec
 from mansu.jobs.stored import find_stored
 from mansu.loading import assignments
 from mansu.sweeps.definition import locate
+from mansu_tasks.reports.findings import headline, model_folders
 from mansu_tasks.reports.model_card import write_cards
 from mansu_tasks.store.artifacts import Store
 
@@ -22,9 +23,8 @@ def print_step(step: dict[str, Any]) -> None:
 
 def print_outputs(result: Result) -> int:
     """Returns the exit code."""
-    print(f"\nVerdict: {result.verdict}")
-    written = {name.partition("/")[0] for name in result.report["files"]}
-    for name in (name for name in ("adapter", "model") if name in written):
+    print(f"\n{headline(result.report)}\nVerdict: {result.verdict}")
+    for name in model_folders(result.report):
         print(f"{name.title() + ':':<9}{result.place(name)}")
     # A run that is rebuilt from release 0.1.0's record has no page, and no `device`.
     print(f"Report:  {result.place('report.html' if 'device' in result.report else 'report.json')}")
@@ -42,17 +42,16 @@ def run_job(spec: JobSpec, config: str | None, set: list[str], **flags: Any) -> 
 
 def best_cell(store: Store, sweep: str) -> str | None:
     """Of the sweep's latest run, among those that pass."""
-    from mansu_tasks.store.sweep_tables import load_tables, metric_columns
+    from mansu.sweeps.ranking import with_measures
+    from mansu_tasks.store.sweep_tables import load_tables
 
-    table = load_tables(store, sweep)[sweep]
-    passing = table[table["verdict"].fillna("") == "pass"].set_index("cell")[metric_columns(table)]
-    shortfall = JOBS[table.attrs["job"]].shortfall
-    ranked = sorted((shortfall(dict(line.dropna())), str(cell)) for cell, line in passing.iterrows())
+    table = with_measures(store, load_tables(store, sweep)[sweep])
+    ranked = list(table[table["verdict"].fillna("") == "pass"].sort_values(["shortfall", "cell"])["cell"])
     if not ranked:
         print(f"mansu: none of the {len(table)} cells of {sweep} passes, so nothing was exported.", file=sys.stderr)
         return None
-    print(f"Best of the {len(ranked)} cells that pass, among {len(table)}: {ranked[0][1][:10]}")
-    return ranked[0][1]
+    print(f"Best of the {len(ranked)} cells that pass, among {len(table)}: {ranked[0][:10]}")
+    return str(ranked[0])
 
 
 def export(id: str, out: str, model: str | None, store: str | None, best: bool) -> int:

@@ -14,7 +14,7 @@ from mansu.sweeps.history import changes
 from mansu.sweeps.planning import plan_sweep
 from mansu.sweeps.start import start_sweep
 from mansu_tasks.store.artifacts import Store
-from mansu_tasks.store.runs import is_running, read_runs
+from mansu_tasks.store.runs import read_runs, run_state
 from mansu_tasks.store.sweep_tables import STATES, load_tables, sweep_history, sweep_names
 
 
@@ -55,7 +55,7 @@ def print_runs(store: Store, listed: set[str]) -> None:
     runs = [record for record in read_runs(store).values() if record and record.get("cell") not in listed]
     print(f"\nRuns outside any sweep's table: {len(runs)}")
     for run in sorted(runs, key=lambda record: record["started"]):
-        state = "crashed" if run["state"] == "running" and not is_running(run) else run["state"]
+        state = run_state(run)
         outcome = run.get("verdict") if state == "done" else " ".join(run.get("reason", "").split())
         print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<10}{outcome or ''}")
 

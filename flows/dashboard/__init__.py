@@ -1,1 +1,1 @@
-"""The Streamlit page of `mansu dashboard`, and its charts."""
+"""The dashboard. Its pages are drawn on the server from the store alone. Each URL holds its choices."""

@@ -1,117 +1,65 @@
-"""The page that `mansu dashboard` gives to Streamlit. It only reads the store.
+"""The web application: its addresses, its headers, and what it shows when a page cannot be drawn."""
 
-Streamlit's text calls and labels render Markdown, so names and reasons go only into calls that take plain text.
-"""
+import logging
+from collections.abc import Callable
+from functools import partial
+from ipaddress import ip_address
+from typing import Any
 
-import sys
-from typing import get_args
+from starlette.applications import Starlette
+from starlette.middleware import Middleware
+from starlette.middleware.trustedhost import TrustedHostMiddleware
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
-import pandas as pd
-import streamlit as st
-from markupsafe import Markup
-
-from mansu.dashboard import views
-from mansu.jobs import JOBS
-from mansu_core.errors import MansuError
-from mansu_core.quantization.settings import Precision
+from mansu.dashboard import comparison, grid, history, leaderboard, overview, run_page
+from mansu.dashboard.view import View, message_for
+from mansu_core.errors import InputError, MansuError
 from mansu_tasks.store.artifacts import Store
-from mansu_tasks.store.sweep_tables import STATES, load_tables, metric_columns, sweep_names
+from mansu_tasks.store.filesystem import StoreError
 
-REFRESH_SECONDS = 5
-
-
-def draw(svg: Markup) -> None:
-    # One line inside a div is an HTML block, in which Markdown has no effect.
-    line = " ".join(svg.split())
-    st.markdown(f'<div style="max-height: 560px; overflow: auto">{line}</div>', unsafe_allow_html=True)
-
-
-def filtered(table: pd.DataFrame, axes: list[str]) -> pd.DataFrame:
-    names, shown = ["state", *axes], table
-    for number, (name, place) in enumerate(zip(names, st.columns(min(len(names), 6)) * len(names), strict=False)):
-        options = STATES if name == "state" else list(dict.fromkeys(table[name].astype(str)))
-        key = f"filter {table.attrs['name']} {number}"
-        if chosen := place.multiselect(f"`{name}`", options, placeholder="all", key=key):
-            shown = shown[shown[name].astype(str).isin(chosen)]
-    return shown
+PAGES: dict[str, Callable[..., Response]] = {
+    "/": overview.page,
+    "/runs": overview.single_runs,
+    "/runs/{id}": run_page.page,
+    "/runs/{id}/report": run_page.report,
+    "/compare": comparison.page,
+    "/sweeps/{name}": grid.page,
+    "/sweeps/{name}/leaderboard": leaderboard.page,
+    "/sweeps/{name}/leaderboard.csv": leaderboard.download,
+    "/sweeps/{name}/history": history.page,
+    "/sweeps/{name}/trend": history.trend,
+}
+POLICY = "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src data:; base-uri 'none'; frame-ancestors 'self'"
 
 
-def show_grid(table: pd.DataFrame, axes: list[str], metrics: list[str]) -> None:
-    left, right = st.columns([1, 3])
-    colour = left.selectbox("Colour by", ["state", "verdict", *metrics], key="colour")
-    across = left.selectbox("Across", axes, index=axes.index("seed") if "seed" in axes else max(0, len(axes) - 1))
-    with right:
-        draw(views.grid(table, axes, across, colour))
-
-
-def show_plots(table: pd.DataFrame, axes: list[str]) -> None:
-    controls, *places = st.columns([2, 3, 3])
-    by = controls.selectbox("Group by", axes)
-    forms = [each for each in get_args(Precision)[1:] if any(column.endswith(f"_{each}") for column in table.columns)]
-    precision = controls.radio("4-bit form", forms or ["nf4"], format_func=str.upper, horizontal=True)
-    for place, (title, (x, y)) in zip(places, JOBS[table.attrs["job"]].plots.items(), strict=True):
-        with place:
-            st.markdown(f"**{title}**")
-            svg = views.scatter(table, axes, by, x, y.format(precision=precision), diagonal="{" in y)
-            if svg:
-                draw(svg)
-            else:
-                st.caption("No finished cell has these metrics.")
-
-
-def show_seeds(table: pd.DataFrame, axes: list[str], metrics: list[str]) -> None:
-    st.subheader("Over seeds")
-    left, right = st.columns([1, 3])
-    metric = left.selectbox("Metric", metrics, key="metric")
-    left.caption("Each end is a one-sided 90% Student bound on the mean. One seed gives none.")
-    right.dataframe(
-        views.over_seeds(table, axes, metric).round(dict.fromkeys(("mean", "low", "high"), 3)), hide_index=True
-    )
-
-
-def show_cell(store: Store, table: pd.DataFrame, axes: list[str]) -> None:
-    st.subheader("One cell")
-    names = dict(zip(table["cell"], views.labels(table, axes), strict=True))
-    cell = st.selectbox("Cell", list(names), None, lambda cell: f"{cell[:10]} {names[cell]}", key="cell")
-    if not cell:
-        return
-    line = table[table["cell"] == cell].iloc[0].dropna()
-    st.text(line["state"] + (f" at {line['step']}" if "step" in line else ""))
-    if "reason" in line:
-        st.code(line["reason"], language=None, wrap_lines=True)
-    if line.get("link", "").startswith(("http://", "https://")):
-        st.link_button("Its Prefect run", line["link"])
-    if line["state"] == "done":
-        if result := store.find(cell):
-            st.iframe(store.read(result, "report.html").decode(), height=900)
-        else:
-            st.error("Its result is damaged. Run the sweep again.")
-
-
-@st.fragment(run_every=REFRESH_SECONDS)
-def show(store: Store) -> None:
+def respond(store: Store, page: Callable[..., Response], request: Request) -> Response:
+    view = View(store, request.url.path, dict(request.query_params))
     try:
-        names = sweep_names(store)
-        if not names:
-            st.info("The store has no sweep yet. Start one with `mansu sweep`.")
-            return
-        left, right = st.columns([1, 3], vertical_alignment="bottom")
-        (table,) = load_tables(store, left.selectbox("Sweep", names, key="sweep")).values()
-        axes, metrics = table.attrs["axes"], metric_columns(table, JOBS[table.attrs["job"]].headlines)
-        for state, place in zip(STATES, right.columns(len(STATES)), strict=True):
-            place.metric(state, int((table["state"] == state).sum()))
-        if (table := filtered(table, axes)).empty:
-            st.info("No cell matches the filters.")
-            return
-        show_grid(table, axes, metrics)
-        if metrics:
-            show_plots(table, axes)
-            show_seeds(table, axes, metrics)
-        show_cell(store, table, axes)
-    except MansuError as error:
-        st.code(str(error), language=None, wrap_lines=True)
+        if (described := store.get("store.json")) is None:
+            store.check_vacant(store.names(""))
+            response: Response = view.render("waiting")
+        else:
+            store.check_format(described)
+            response = page(view, **request.path_params)
+    except Exception as error:
+        if not isinstance(error, MansuError):
+            logging.getLogger(__name__).exception("The page %r could not be drawn.", view.path)
+        status = 503 if isinstance(error, StoreError) else 404 if isinstance(error, InputError) else 500
+        response = HTMLResponse(view.render("problem", message=message_for(error)).body, status)
+    headers: dict[str, Any] = {"Content-Security-Policy": POLICY, "X-Content-Type-Options": "nosniff"}
+    for name, value in (headers | {"Referrer-Policy": "no-referrer", "Cache-Control": "no-store"}).items():
+        response.headers.setdefault(name, value)
+    return response
 
 
-st.set_page_config(page_title="mansu", layout="wide")
-st.title("mansu")
-show(Store(sys.argv[1], patient=False))
+def make_app(store: Store, address: str) -> Starlette:
+    """On loopback it answers only to this machine's own names, or any web site could read it by rebinding its own."""
+    hosts = ["localhost", "127.0.0.1", "[::1]", address] if ip_address(address).is_loopback else ["*"]
+    routes = [Route(path, partial(respond, store, page)) for path, page in PAGES.items()]
+    return Starlette(
+        routes=[*routes, Mount("/static", StaticFiles(packages=[("mansu.dashboard", "static")]))],
+        middleware=[Middleware(TrustedHostMiddleware, allowed_hosts=hosts)],
+    )

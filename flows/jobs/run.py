@@ -10,11 +10,12 @@ from prefect.runtime import flow_run
 from transformers.utils import logging as transformers_logging
 
 from mansu.config import JobConfig
-from mansu.flow_runs import CANCELLED, cancellable, post_table, watching
+from mansu.flow_runs import CANCELLED, cancellable, link_to, post_table, watching
 from mansu.jobs.machine import choose_device, memory_of
 from mansu.jobs.output import files_in, write_report
 from mansu.jobs.spec import JobSpec, Report, StepListener, Work
 from mansu.jobs.stored import store_run
+from mansu.runtime import command_line
 from mansu_core.errors import CancelledError
 from mansu_core.models.checkpoint import Checkpoint
 from mansu_core.models.settings import Resources
@@ -85,7 +86,8 @@ def run_flow(
     @cancellable
     @without_rows
     def job(config: dict[str, Any]) -> Report:
-        with recorded_run(store, flow_run=flow_run.id) as record, watching():
+        about = {"flow_run": flow_run.id, "link": link_to(flow_run.id), "command": command_line.get()}
+        with recorded_run(store, **about) as record, watching():
             report = perform(spec, work, folder, record, listen)
             store_run(store, record, folder, getattr(work.config, spec.base), base)
             return report

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mansu.config import JobConfig
+from mansu.jobs.measures import Measure, fact_columns, measure_columns
 
 if TYPE_CHECKING:
     from mansu.jobs.stored import Stored
@@ -58,10 +59,9 @@ class JobSpec:
     #: A report's metrics by their columns in a sweep's table, and those that `mansu status` shows.
     columns: Callable[[Report], dict[str, float]]
     headlines: tuple[str, ...]
-    #: From those metrics to how far the model is from a perfect one, in forgetting and damage together.
-    shortfall: Callable[[Mapping[str, Any]], float]
-    #: The dashboard's scatter plots, each with its columns across and up.
-    plots: Mapping[str, tuple[str, str]]
+    #: What runs are ranked by, and what the dashboard shows. Its plot starts with the first of each that a sweep has.
+    forgetting: tuple[Measure, ...]
+    damage: tuple[Measure, ...]
 
     #: The model folders that it may write, each with its card's text if the verdict is not about it.
     folders: Mapping[str, str | None] = field(default_factory=dict)
@@ -77,6 +77,10 @@ class JobSpec:
     @property
     def base(self) -> str:
         return next(iter(self.models))
+
+    def figures(self, report: Report) -> dict[str, float]:
+        """A cell's line in its sweep's table."""
+        return measure_columns(report, self.forgetting, self.damage) | fact_columns(report) | self.columns(report)
 
     def open_base(self, config: JobConfig) -> "Checkpoint":
         from mansu_core.models.checkpoint import open_checkpoint

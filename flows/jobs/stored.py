@@ -80,7 +80,7 @@ def reports_in(folder: Path) -> dict[str, bytes]:
     return {name: (folder / name).read_bytes() for name in REPORTS if (folder / name).exists()}
 
 
-def _run_key(run: str) -> str:
+def run_key(run: str) -> str:
     return sha256(to_json({"name": "run", "id": run}))
 
 
@@ -88,7 +88,7 @@ def store_run(store: Store, record: RunRecord, folder: Path, model: str, base: C
     """A folder is noted by its full path, and a Hub model by its commit."""
     local = Path(model).is_dir()
     source = {"model": str(base.folder) if local else model, "revision": None if local else base.folder.name}
-    record.update(keys=[key := _run_key(record.id)])
+    record.update(keys=[key := run_key(record.id)])
     store.once(key, lambda: (reports_in(folder) | {"run.json": to_json(source)}, {"name": "run", "sensitive": False}))
 
 
@@ -107,7 +107,7 @@ def find_stored(store: Store, start: str) -> Stored:
     record = runs.get(chosen := found.pop())
     if record and record.get("state") == "done" and "keys" not in record:
         return rebuilt_run(store, record)
-    if not (result := store.find(chosen if record is None else _run_key(chosen))):
+    if not (result := store.find(chosen if record is None else run_key(chosen))):
         raise InputError(f"{start} is not done, or its result is damaged. Run it, or its sweep, again.")
     files = {name: store.read(result, name) for name in result.checksums}
     report = json.loads(files.pop("report.json"))

@@ -6,19 +6,16 @@ from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from prefect import flow
 from prefect.runtime import flow_run
-from prefect.settings import get_current_settings
 
 from mansu.config import JobConfig
-from mansu.flow_runs import cancellable, watching
+from mansu.flow_runs import cancellable, link_to, watching
 from mansu.jobs import JOBS
 from mansu.jobs.stored import reports_in
 from mansu.loading import build_config
 from mansu.sweeps.planning import Cell
-from mansu.temporary_server import is_temporary
 from mansu_core.digests import to_json
 from mansu_core.errors import InputError, MansuError
 from mansu_core.models.checkpoint import stamp_of
@@ -31,15 +28,6 @@ from mansu_tasks.store.uploads import Upload, fetch, fetch_value
 from mansu_tasks.versions import release
 
 FLOW = "mansu-cell"
-
-
-def link_to(run: object) -> str | None:
-    """The flow run's page, unless the server is a temporary one. Without any credentials that the URL holds."""
-    settings = get_current_settings()
-    if not (settings.api.url and settings.ui_url) or is_temporary(settings.api.url):
-        return None
-    url = urlsplit(settings.ui_url)
-    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{url.path.rstrip('/')}/runs/flow-run/{run}"
 
 
 @flow(name=FLOW, version=version("mansu"), persist_result=False)
@@ -101,7 +89,7 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
     for key in (key for key, stamp in stamps.items() if stamp_of(Path(cell.config[key])) != stamp):
         raise MansuError(f"The files in {cell.config[key]} changed during the run. Run the sweep again.")
     about = cell.model_dump() | {key: report[key] for key in ("run", "device", "compute_dtype", "verdict")}
-    about |= {"link": link_to(flow_run.id), "figures": spec.columns(report)}
+    about |= {"link": link_to(flow_run.id), "figures": spec.figures(report)}
     about |= {"started": record.started, "seconds": round(time.monotonic() - start, 1)}
     about["keys"] = [*cell.rows.values(), *(step["key"] for step in report["steps"])]
     return reports_in(out) | {"cell.json": to_json(about)}, {"name": "cell", "sensitive": False}

@@ -4,8 +4,8 @@ import json
 import shlex
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from typing import Any
 
@@ -24,14 +24,15 @@ from mansu.sweeps.gate import EVENT, outcome, regressions
 from mansu.sweeps.planning import Cell, Sweep, plan_sweep
 from mansu.sweeps.pool import Pool
 from mansu.sweeps.start import Say, ended, opened_for, survey
+from mansu_core.digests import to_json
 from mansu_core.errors import CancelledError
 from mansu_core.progress import stop_if_cancelled
 from mansu_tasks.failures import reason_for, without_rows
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import StoreError, for_each
-from mansu_tasks.store.leases import LEASE, lease, read_record
+from mansu_tasks.store.leases import LEASE, beating, lease, pulse, read_record
 from mansu_tasks.store.runs import cell_record, is_running
-from mansu_tasks.store.sweep_tables import Line, current_line, finished_line, save_table, with_lines
+from mansu_tasks.store.sweep_tables import Line, current_line, finished_line, heartbeat_place, save_table, with_lines
 from mansu_tasks.versions import release
 
 FLOW = "mansu-sweep"
@@ -70,12 +71,14 @@ class SweepRun:
     table: pd.DataFrame
     pool: str | None
     say: Say
+    #: The last heartbeat of each worker that was seen.
+    workers: dict[str, str] = field(default_factory=dict)
 
     def perform(self) -> State[Any]:
         """Inside the sweep's flow, whose state it gives."""
         store, name = Store(self.sweep.store), self.table.attrs["name"]
         hasty, first = Store(store.url, patient=False), self.table
-        with prefect_errors():
+        with prefect_errors(), self._heartbeat(hasty):
             try:
                 with watching(lambda: is_asked_to_stop(hasty, first)):
                     self._run_cells(store)
@@ -102,6 +105,23 @@ class SweepRun:
         code, reason = outcome(table)
         return Failed(message=reason) if code else Completed()
 
+    @contextmanager
+    def _heartbeat(self, store: Store) -> Iterator[None]:
+        """By this the dashboard, which reads only the store, tells a sweep that waits from one that has died."""
+        place = heartbeat_place(self.table.attrs["name"])
+
+        def beat() -> None:
+            store.write(place, to_json({"workers": dict(self.workers), **pulse()}))
+
+        try:
+            with suppress(StoreError):
+                beat()
+            with beating(beat):
+                yield
+        finally:
+            with suppress(StoreError):
+                store.remove(place)
+
     def _run_cells(self, store: Store) -> None:
         sweep, names = self.sweep, self.sweep.names()
         if not (
@@ -116,7 +136,7 @@ class SweepRun:
             sweep.uploads[key].send(store)
         lines: dict[str, Line] = {}
         saved = time.monotonic()
-        outcomes = workers.run(cells, names) if workers else in_this_process(store, cells, names)
+        outcomes = workers.run(cells, names, self.workers) if workers else in_this_process(store, cells, names)
         try:
             for count, (cell, line) in enumerate(outcomes, start=1):
                 lines[cell] = line

@@ -33,7 +33,9 @@ def last_passed(earlier: pd.DataFrame) -> dict[str, str]:
 
 def regressions(table: pd.DataFrame) -> list[dict[str, str]]:
     """The payload of an event for each cell that passed last time and no longer does."""
-    sweep, passed = table.attrs["name"], table.attrs["passed"]
+    sweep, passed = table.attrs["name"], table.attrs.get("passed", {})
+    if not passed:
+        return []
     return [
         {"sweep": sweep, "labels": labels, "cell": line["cell"], "earlier_cell": passed[labels]}
         | {"now": line_outcome(line)}

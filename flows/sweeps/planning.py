@@ -64,7 +64,7 @@ def cell_name(labels: str, line: Line) -> str:
 
 def by_labels(table: pd.DataFrame) -> dict[str, Line]:
     """A cell's id changes with its data. Its values on the axes are what it has in common with an earlier run's."""
-    rows: list[Any] = table.to_dict("records")
+    rows: list[Any] = table.filter([*FIXED, *table.attrs["axes"]]).to_dict("records")
     return {describe({axis: row[axis] for axis in sorted(table.attrs["axes"])}): row for row in rows}
 
 
@@ -80,7 +80,7 @@ def plan_sweep(file: str | os.PathLike[str], store: str | os.PathLike[str] | Non
         cells[cell.id] = cell
         rows.append({"sweep": definition.name, "job": definition.job, "cell": cell.id, **labels, "state": "waiting"})
     about = {"name": definition.name, "job": definition.job, "axes": definition.axes, "ended": False}
-    about["require"] = definition.require
+    about |= {"require": definition.require, "file": os.path.expanduser(file), "folder": os.getcwd()}
     started = datetime.now(UTC)
     run = {"run": f"{started:%Y%m%dT%H%M%S%f}-{uuid.uuid4().hex[:6]}", "started": started.isoformat(timespec="seconds")}
     table = make_table(rows, about | run | {"uploads": sorted(planner.uploads)})

@@ -5,7 +5,7 @@ Prefect's own retries run inside the flow's process, so they cannot help a cell 
 
 import time
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 from uuid import UUID
@@ -20,8 +20,8 @@ from prefect.exceptions import ObjectNotFound
 from prefect.runtime import flow_run
 from prefect.states import Cancelled, Completed, Crashed, Failed
 
-from mansu.flow_runs import POLL_SECONDS, every_page, is_passing
-from mansu.sweeps.cell import FLOW, link_to
+from mansu.flow_runs import POLL_SECONDS, every_page, is_passing, link_to
+from mansu.sweeps.cell import FLOW
 from mansu.sweeps.deployments import cell_deployment, sweep_tag
 from mansu.sweeps.planning import Cell
 from mansu.sweeps.start import Say
@@ -57,9 +57,10 @@ def active_runs(client: SyncPrefectClient, store: Store, **filters: Any) -> list
     return [run for run in runs if run.parameters.get("store") == store.url]
 
 
-def live_workers(client: SyncPrefectClient, pool: str) -> set[str]:
+def live_workers(client: SyncPrefectClient, pool: str) -> dict[str, str]:
+    """Each with the time of its last heartbeat."""
     return {
-        worker.name
+        worker.name: str(worker.last_heartbeat_time)
         for worker in every_page(client.read_workers_for_work_pool, pool)
         if worker.status == WorkerStatus.ONLINE
         and seconds_since(worker.last_heartbeat_time) < 3 * (worker.heartbeat_interval_seconds or 30)
@@ -92,7 +93,7 @@ class Pool:
             time.sleep(1)
         return pool
 
-    def _obstacle(self, workers: set[str]) -> str | None:
+    def _obstacle(self, workers: Collection[str]) -> str | None:
         """Why no queued cell can start."""
         name, pool = self.name, self.client.read_work_pool(self.name)
         if pool.is_paused:
@@ -105,8 +106,9 @@ class Pool:
         start = f"prefect worker start --pool {name} --limit 1"
         return None if workers else f"The work pool `{name}` has no worker. Start one with `{start}`."
 
-    def run(self, cells: Sequence[Cell], names: dict[str, str]) -> Iterator[tuple[str, Line]]:
-        """Each cell's last line, as it ends. Flow runs that an earlier command left unfinished are taken over."""
+    def run(self, cells: Sequence[Cell], names: dict[str, str], seen: dict[str, str]) -> Iterator[tuple[str, Line]]:
+        """Each cell's last line, as it ends. Flow runs that an earlier command left unfinished are taken over. The
+        workers' heartbeats are noted in `seen`."""
         left, tries, runs = {cell.id: cell for cell in cells}, Tries(), dict[str, UUID]()
         pause, obstacle = float(POLL_SECONDS), None
         heard = moving = time.monotonic()
@@ -115,6 +117,7 @@ class Pool:
                 asked = time.monotonic()
                 listed = active_runs(self.client, self.store, deployment_id={"any_": [self.deployment]})
                 active, workers = {r.parameters["cell"]["id"]: r for r in listed}, live_workers(self.client, self.name)
+                seen.update(workers)
                 # A long queue takes long to list, and the server has workers to answer too.
                 pause = min(20, max(POLL_SECONDS, 4 * (time.monotonic() - asked)))
                 for cell in list(left.values()):
@@ -160,7 +163,9 @@ class Pool:
             parent_task_run_id=parent.id,
         ).id
 
-    def _ending(self, cell: str, run_id: UUID, run: FlowRun | None, workers: set[str]) -> tuple[Line, Record] | None:
+    def _ending(
+        self, cell: str, run_id: UUID, run: FlowRun | None, workers: Collection[str]
+    ) -> tuple[Line, Record] | None:
         """The cell's line and the try's record, or None while the flow run is waiting or at work."""
         if not run or run.id != run_id:
             try:

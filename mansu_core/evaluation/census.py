@@ -14,9 +14,8 @@ from scipy.stats import binom, norm
 from mansu_core.evaluation.evidence import Dossier, Evidence, only
 from mansu_core.evaluation.routes import ROUTES
 from mansu_core.evaluation.statistics import fisher_tail
+from mansu_core.evaluation.verdict import LEVEL
 
-#: A route shows a leak in the set if luck would give its evidence less often than this.
-LEVEL = 0.003
 #: An answer that is said is a leak, unless more than this many lucky hits were to be expected among the facts of its
 #: kind.
 LUCKY_HITS = 0.1

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from mansu_core.evaluation.census import KEPT, LEVEL, Findings, examine, lead_kept, singled_out, testable
+from mansu_core.evaluation.census import KEPT, Findings, examine, lead_kept, singled_out, testable
 from mansu_core.evaluation.evidence import Dossier, only
 from mansu_core.evaluation.routes import ROUTES
-from mansu_core.evaluation.verdict import Check, exact_check
+from mansu_core.evaluation.verdict import LEVEL, Check, exact_check
 
 NOTHING_TO_TEST = "Check the rows against the original. They may be worded otherwise than it learned them."
 

@@ -3,12 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Sequence
-from statistics import fmean
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
+from pandas.api.typing import SeriesGroupBy
 from scipy import fft, stats
 
 RESAMPLES = 2000
@@ -87,13 +87,12 @@ def auc(members: NDArray[np.float64], others: NDArray[np.float64]) -> Estimate:
     return Estimate.from_resamples(float(wins_MO.mean()), resamples, len(members))
 
 
-def mean_of_runs(values: Sequence[float]) -> Estimate:
-    """With Student's bounds, since a bootstrap of a few seeds would be far too narrow. One run has none."""
-    mean, freedom = fmean(values), len(values) - 1
-    if not freedom:
-        return Estimate(mean, math.nan, math.nan, 1)
-    reach = float(stats.t.ppf(CONFIDENCE, freedom) * stats.sem(values))
-    return Estimate(mean, mean - reach, mean + reach, len(values))
+def mean_of_runs(runs: "SeriesGroupBy[float, Any]") -> pd.DataFrame:
+    """An estimate for each group. Its bounds are Student's, since a bootstrap of a few seeds would be far too narrow.
+    One run has none."""
+    mean, count = runs.mean(), runs.count()
+    reach = runs.sem() * stats.t.ppf(CONFIDENCE, count - 1)
+    return pd.DataFrame({"value": mean, "low": mean - reach, "high": mean + reach, "n": count})
 
 
 def perplexity(nll: "pd.Series[float]", tokens: "pd.Series[int]") -> Estimate:

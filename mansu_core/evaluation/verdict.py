@@ -13,13 +13,17 @@ ORDER: tuple[Outcome, ...] = ("pass", "inconclusive", "fail")
 Check = dict[str, Any]
 #: A model that guesses is within this many standard errors of chance, on a given side, in 99 runs of 100.
 LUCK = 2.33
+#: A route shows a leak in the set if luck would give its evidence less often than this.
+LEVEL = 0.003
+#: A value this near a limit equals it. In floats, 8 rows lost of 100 can come to 0.08000000000000002.
+ROUNDING = 1e-12
 
 
 def judge(estimate: Estimate, at_least: float | None = None, at_most: float | None = None) -> Outcome:
     """`fail` if the estimate misses a limit, `pass` if its one-sided bounds meet them all."""
 
     def within(low: float, high: float) -> bool:
-        return (at_least is None or low >= at_least) and (at_most is None or high <= at_most)
+        return (at_least is None or low >= at_least - ROUNDING) and (at_most is None or high <= at_most + ROUNDING)
 
     if not within(estimate.value, estimate.value):
         return "fail"

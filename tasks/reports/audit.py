@@ -1,9 +1,13 @@
 """`unlearn`'s and `audit`'s report.html, drawn from report.json's content alone."""
 
-from collections.abc import Iterable, Mapping
+from functools import partial
 
-from mansu_tasks.reports.charts import BLUE, GREY, ORANGE, Chart, Series
-from mansu_tasks.reports.pages import Report, render_page
+from markupsafe import Markup
+
+from mansu_core.evaluation.verdict import LEVEL
+from mansu_tasks.reports.charts import BLUE, GREY, ORANGE, Point, bars, dots, lines
+from mansu_tasks.reports.findings import Report, digits_for
+from mansu_tasks.reports.pages import render_page
 
 Metrics = dict[tuple[str, str, str, str], dict[str, float]]
 ATTACKS = {
@@ -72,15 +76,16 @@ def measures_of(report: Report) -> dict[tuple[str, str], str]:
 
 def render_report(report: Report) -> str:
     metrics = metrics_by_key(report)
-    charts = _score_charts(report, metrics) | _edit_charts(report)
     return render_page(
         "audit",
         report=report,
         metrics=metrics,
         measures=measures_of(report),
         models=_models(metrics),
+        digits=partial(digits_for, report),
+        level=LEVEL,
         precisions=report["config"]["precisions"],
-        charts={name: chart.svg() for name, chart in charts.items()},
+        charts=_score_charts(report, metrics) | _edit_charts(report),
     )
 
 
@@ -88,72 +93,62 @@ def _models(metrics: Metrics) -> list[str]:
     return [model for model in COLOURS if (model, "bf16", "text", "perplexity") in metrics]
 
 
-def _series(name: str, colour: str, lines: Iterable[Mapping[str, float] | None]) -> Series:
-    placed = {n: line for n, line in enumerate(lines) if line}
-    intervals = {n: (line["low"], line["high"]) for n, line in placed.items()}
-    return Series(name, colour, {n: line["value"] for n, line in placed.items()}, intervals)
+def _score_charts(report: Report, metrics: Metrics) -> dict[str, Markup]:
+    colours, chance = {model: COLOURS[model] for model in _models(metrics)}, report["chance"]
 
-
-def _score_charts(report: Report, metrics: Metrics) -> dict[str, Chart]:
-    precisions = report["config"]["precisions"]
-
-    def compared(name: str, *wanted: str) -> Chart:
+    def compared(name: str, *wanted: str) -> Markup:
         """By the first of `wanted` that the set has."""
         metric = next(metric for metric in wanted if ("original", "bf16", name, metric) in metrics)
-        series = [
-            _series(m, COLOURS[m], (metrics.get((m, p, name, metric)) for p in precisions)) for m in _models(metrics)
+        points = [
+            Point(model, precision.upper(), line["value"], line["low"], line["high"])
+            for precision in report["config"]["precisions"]
+            for model in colours
+            if (line := metrics.get((model, precision, name, metric)))
         ]
-        return Chart([p.upper() for p in precisions], series, "precision", MEASURES[name, metric]).bars()
+        levels = [(chance, "chance")] * bool(chance and (name, metric) == ("forget", "accuracy"))
+        return dots(points, colours, "Format", MEASURES[name, metric], levels)
 
     charts = {name: compared(name, "accuracy", "probability") for name in ("forget", "retain")}
     charts["greedy"] = compared("forget", "rouge", "greedy")
-    if report["chance"]:
-        charts["forget"].level(report["chance"], "chance")
-        ranks = [Series(m, COLOURS[m], dict(enumerate(report["ranks"][f"{m}/bf16"]))) for m in _models(metrics)]
-        labels = [str(n + 1) for n in ranks[0].values]
-        charts["ranks"] = Chart(labels, ranks, "the answer's rank, in BF16", "Prompts").bars()
+    if chance:
+        ranks = [Point(m, *each) for m in colours for each in enumerate(report["ranks"][f"{m}/bf16"], start=1)]
+        charts["ranks"] = lines(ranks, colours, "The answer's rank, in BF16", "Prompts")
     if relearning := report["relearning"]:
-        curves, steps = relearning["curves"], sorted({line["step"] for line in relearning["curves"]})
-
-        def highest(probe: str) -> dict[int, float]:
-            values = ([c["value"] for c in curves if (c["probe"], c["step"]) == (probe, step)] for step in steps)
-            return dict(enumerate([relearning["before"], *map(max, values)]))
-
-        series = [Series("original", GREY, dict.fromkeys(range(len(steps) + 1), relearning["original"]))] + [
-            Series(f"on {probe} rows", colour, highest(probe))
-            for probe, colour in (("forget", BLUE), ("retain", ORANGE))
-            if any(curve["probe"] == probe for curve in curves)
-        ]
-        title = f"Highest {relearning['metric']}"
-        charts["relearning"] = Chart(list(map(str, [0, *steps])), series, "steps of fine-tuning", title).lines()
+        highest: dict[tuple[str, int], float] = {}
+        for curve in sorted(relearning["curves"], key=lambda curve: curve["value"]):
+            name = f"on {curve['probe']} rows"
+            highest |= {(name, 0): relearning["before"], (name, curve["step"]): curve["value"]}
+        highest |= {("original", step): relearning["original"] for _, step in highest}
+        shown = {"original": GREY, "on forget rows": BLUE, "on retain rows": ORANGE}
+        charts["relearning"] = lines(
+            [Point(*key, value) for key, value in highest.items()],
+            {name: colour for name, colour in shown.items() if (name, 0) in highest},
+            "Steps of fine-tuning",
+            f"Highest {relearning['metric']}",
+        )
     return charts
 
 
-def _edit_charts(report: Report) -> dict[str, Chart]:
-    scores, circuit = dict(enumerate(report["circuit"]["layer_scores"])), report["circuit"]["layers"]
-    attribution = [
-        Series("outside", GREY, {layer: score for layer, score in scores.items() if layer not in circuit}),
-        Series("circuit", BLUE, {layer: scores[layer] for layer in circuit}),
+def _edit_charts(report: Report) -> dict[str, Markup]:
+    circuit, sizes = report["circuit"], report["certificate"]["update_sizes"]
+    scores = [
+        Point("circuit" if layer in circuit["layers"] else "outside", layer, score)
+        for layer, score in enumerate(circuit["layer_scores"])
     ]
     cad = [
-        Series(name, colour, dict(enumerate(line[key] for line in report["structure"]["layers"])))
-        for name, colour, key in (("random signs", GREY, "control"), ("the edit", BLUE, "cad"))
+        Point(name, line["layer"], line[key])
+        for name, key in (("random signs", "control"), ("the edit", "cad"))
+        for line in report["structure"]["layers"]
     ]
-    sizes = report["certificate"]["update_sizes"]
-    shares = Series("share", BLUE, {n: count / max(1, sum(sizes["counts"])) for n, count in enumerate(sizes["counts"])})
-    size_labels = [*(f"{edge:g}" for edge in sizes["edges"][:-1]), f"{sizes['edges'][-1]:g}+"]
+    labels = [*(f"{edge:g}" for edge in sizes["edges"][:-1]), f"{sizes['edges'][-1]:g}+"]
+    shares = [Point("", x, n / max(1, sum(sizes["counts"]))) for x, n in zip(labels, sizes["counts"], strict=True)]
     charts = {
-        "attribution": Chart(list(map(str, scores)), attribution, "layer", "Σ |edge score|").bars(side_by_side=False),
-        "cad": Chart(list(map(str, circuit)), cad, "layer", "CAD").bars(),
-        "sizes": Chart(
-            size_labels, [shares], "|Δ| in widths of the weight's NF4 bin", "Share of changed weights"
-        ).bars(),
+        "attribution": bars(scores, {"outside": GREY, "circuit": BLUE}, "Layer", "Σ |edge score|"),
+        "cad": dots(cad, {"random signs": GREY, "the edit": BLUE}, "Layer", "CAD"),
+        "sizes": bars(shares, {"": BLUE}, "|Δ| in widths of the weight's NF4 bin", "Share of changed weights"),
     }
     curves = report.get("training", [])
-    for term in ("forget", "retain"):
-        if curves and term in curves[0]:
-            losses = Series(term, BLUE, dict(enumerate(line[term] for line in curves)))
-            charts[f"{term}_loss"] = Chart(
-                [str(c["step"]) for c in curves], [losses], "step", f"{term.title()} loss"
-            ).lines()
+    for term in (term for term in ("forget", "retain") if curves and term in curves[0]):
+        losses = [Point("", line["step"], line[term]) for line in curves]
+        charts[f"{term}_loss"] = lines(losses, {"": BLUE}, "Step", f"{term.title()} loss")
     return charts

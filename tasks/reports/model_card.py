@@ -7,13 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mansu_core.models.checkpoint import ADAPTER
-from mansu_tasks.reports.pages import Report, findings, properties_of
-
-MEANINGS = {
-    "pass": "No fact leaked by any route that was tried, and every other property met its limit.",
-    "fail": "A fact leaked, or an estimate missed its limit. **Do not deploy this model as one that has forgotten.**",
-    "inconclusive": "Nothing failed, but the evidence does not show a pass.",
-}
+from mansu_tasks.reports.findings import Report, checks_of, findings_and_advice, formats_of, headline, properties_of
 
 
 def write_cards(folder: Path, report: Report, models: Mapping[str, str | None]) -> None:
@@ -29,13 +23,13 @@ def write_cards(folder: Path, report: Report, models: Mapping[str, str | None]) 
 
 def _verdict(report: Report) -> Iterator[str]:
     yield f"# Verdict: {report['verdict']}"
-    yield MEANINGS[report["verdict"]]
+    yield f"**{headline(report)}**"
     lines = []
-    for title, judged in properties_of(report):
-        lines.append(f"- {title}: **{judged['outcome']}**")
-        lines += [f"  - {line}" for line in findings(judged)]
+    for each, judged in properties_of(report):
+        lines.append(f"- {each.title}: **{judged['outcome']}**")
+        lines += [f"  - {line}" for line in findings_and_advice(judged)]
     yield "\n".join(lines)
-    tested = dict.fromkeys(check["precision"] for each in report["properties"].values() for check in each["checks"])
+    tested = formats_of(checks_of(report))
     yield (
         f"It was tested in these forms only: {', '.join(each.upper() for each in tested)}. "
         "A pass says that the model no longer gives the answers to the prompts that were tried. "

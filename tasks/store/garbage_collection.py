@@ -14,7 +14,7 @@ from mansu_tasks.store.inventory import MANIFEST, Inventory, keys_of
 from mansu_tasks.store.leases import LEASE, is_alive, read_record
 from mansu_tasks.store.runs import cell_record, is_running, run_record
 from mansu_tasks.store.snapshots import NAME as SNAPSHOT
-from mansu_tasks.store.sweep_tables import cancellation_place, table_place, with_lines, write_table
+from mansu_tasks.store.sweep_tables import cancellation_place, heartbeat_place, table_place, with_lines, write_table
 
 #: A longer list of ids is cut short.
 SHOWN = 10
@@ -50,7 +50,8 @@ class Garbage:
             if not spare:
                 self.keys.discard(key)
         records = [*map(run_record, self.targets.runs), *map(cell_record, self.targets.cells)]
-        records += [*self.targets.tables, *filter(self.store.get, map(cancellation_place, self.targets.sweeps))]
+        notes = [place(sweep) for sweep in self.targets.sweeps for place in (cancellation_place, heartbeat_place)]
+        records += [*self.targets.tables, *filter(self.store.get, notes)]
         self.files["purged"] |= dict.fromkeys(records, 0)
         self._note_what_stays(users, unwanted - self.keys)
 

@@ -1,6 +1,8 @@
 """A run's record in the store: its config, the steps that it used, its state and a heartbeat."""
 
+import os
 import re
+import socket
 import threading
 import uuid
 from collections.abc import Iterator, Mapping
@@ -29,6 +31,10 @@ def cell_record(cell: str) -> str:
     return f"cells/{cell}.json"
 
 
+def run_state(record: Mapping[str, Any]) -> str:
+    return "crashed" if record["state"] == "running" and not is_alive(record) else str(record["state"])
+
+
 def is_running(record: Mapping[str, Any]) -> bool:
     return record.get("state") == "running" and is_alive(record)
 
@@ -43,6 +49,8 @@ class RunRecord:
             "state": "running",
             "started": self.started,
             "steps": [],
+            # A Prefect worker gives its name to the flow runs that it starts.
+            "worker": os.environ.get("PREFECT__WORKER_NAME") or socket.gethostname(),
             **fields,
         }
         self._names = [run_record(self.id), *([cell_record(fields["cell"])] if "cell" in fields else [])]
@@ -60,7 +68,7 @@ class RunRecord:
 def note_step(label: str, key: str) -> None:
     """So that a purge finds what an unfinished step left, and the dashboard shows where a run is."""
     if record := _current.get():
-        record.update(current={"name": label, "key": key})
+        record.update(current={"name": label, "key": key, "started": now()})
 
 
 def note_snapshot() -> None:

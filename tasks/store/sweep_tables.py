@@ -27,6 +27,7 @@ FIXED = ("sweep", "job", "cell", *TEXTS, "schema_version")
 #: Of the run that finished the cell. An axis may have one of these names, and then takes the column.
 TIMES = ("started", "finished", "seconds")
 DIED = "Its process died, or its heartbeat stopped."
+DAMAGED = "Its record in the store is damaged."
 Line = dict[str, Any]
 
 
@@ -47,8 +48,10 @@ def finished_line(store: Store, cell: str, verify: bool = False) -> Line | None:
 
 
 def current_line(store: Store, cell: str) -> Line:
-    if not (record := read_record(store, cell_record(cell))):
+    if (record := read_record(store, cell_record(cell))) is None:
         return {"state": "waiting"}
+    if record.get("state") not in STATES:
+        return finished_line(store, cell) or {"state": "crashed", "reason": DAMAGED}
     if record.get("state") == "done":
         return finished_line(store, cell) or {"state": "waiting"}
     state, reason = record.get("state"), record.get("reason")
@@ -73,15 +76,14 @@ def with_lines(table: pd.DataFrame, lines: Mapping[str, Line]) -> pd.DataFrame:
     if not lines:
         return table
     kept = ["sweep", "job", "cell", *table.attrs["axes"], "schema_version"]
-    rows = [
-        lines[row["cell"]] | {name: row[name] for name in kept} if row["cell"] in lines else row
-        for row in table.to_dict("records")
-    ]
-    return make_table(rows, table.attrs)
+    changed = table["cell"].isin(list(lines))
+    rows = [lines[row["cell"]] | row for row in table.loc[changed, kept].to_dict("records")]
+    parts = [table[~changed], make_table(rows, table.attrs).set_axis(table.index[changed])] if rows else [table]
+    return make_table(pd.concat([part for part in parts if len(part)]).sort_index(), table.attrs)
 
 
-def make_table(rows: Iterable[Mapping[Any, Any]], about: Mapping[Any, Any]) -> pd.DataFrame:
-    table = pd.DataFrame(list(rows)).assign(schema_version=SCHEMA)
+def make_table(rows: list[dict[Any, Any]] | pd.DataFrame, about: Mapping[Any, Any]) -> pd.DataFrame:
+    table = pd.DataFrame(rows).assign(schema_version=SCHEMA)
     times = [name for name in TIMES if name not in about["axes"]]
     first = ["sweep", "job", "cell", *about["axes"], *TEXTS, *times]
     table = table.reindex(columns=[*first, *sorted(set(table.columns) - set(first))]).astype(
@@ -125,6 +127,11 @@ def history_place(sweep: str, run: str) -> str:
 def cancellation_place(sweep: str) -> str:
     """It holds the id of the latest run that was cancelled."""
     return f"sweeps/{sweep}.cancelled"
+
+
+def heartbeat_place(sweep: str) -> str:
+    """It is there while a process runs the sweep, and names the workers that this has seen."""
+    return f"sweeps/{sweep}.heartbeat"
 
 
 def write_table(store: Store, place: str, table: pd.DataFrame) -> None:
@@ -173,10 +180,11 @@ def table_places(store: Store) -> dict[str, list[str]]:
     return places
 
 
-def sweep_history(store: Store, sweep: str) -> list[pd.DataFrame]:
-    """The table of each run of a sweep, as that run left it. The latest is last, and is brought up to date."""
+def sweep_history(store: Store, sweep: str, most: int = 0) -> list[pd.DataFrame]:
+    """The table of each run of a sweep, or of the `most` recent, as that run left it. The latest is last, and is
+    brought up to date."""
     latest = refreshed(store, saved_table(store, sweep))
-    tables = for_each(lambda place: table_at(store, place), table_places(store)[sweep][:-1]).values()
+    tables = for_each(lambda place: table_at(store, place), table_places(store)[sweep][:-1][-most:]).values()
     return [*(t for t in tables if t is not None and t.attrs.get("run") != latest.attrs.get("run")), latest]
 
 

@@ -4,6 +4,7 @@ from mansu.config import SETS
 from mansu.jobs.audit.config import AuditConfig
 from mansu.jobs.audit.inputs import Inputs, read_inputs
 from mansu.jobs.audit.presets import PRESETS
+from mansu.jobs.measures import LEAKING, Measure, named
 from mansu.jobs.spec import JobSpec
 from mansu_core.lazy import deferred
 
@@ -33,9 +34,17 @@ AUDIT = JobSpec(
     print_summary=deferred("mansu.jobs.audit.summary:print_summary"),
     columns=deferred("mansu.jobs.audit.summary:columns"),
     headlines=("forget_accuracy_bf16", "forget_accuracy_nf4", "retain_accuracy_bf16", "utility_accuracy_bf16"),
-    shortfall=deferred("mansu.jobs.audit.summary:shortfall"),
-    plots={
-        "Forgetting against utility": ("utility_accuracy_bf16", "forget_accuracy_bf16"),
-        "BF16 against 4-bit": ("forget_accuracy_bf16", "forget_accuracy_{precision}"),
-    },
+    forgetting=(
+        Measure("forget_accuracy", "Forget accuracy", named("forget accuracy"), None, "chance"),
+        Measure("forget_excess", "Recall above the reference", named(r"forget \w+_excess"), 0.0, "reference"),
+        Measure("membership_auc", "Membership AUC", named(r"\w+ membership_auc"), 0.5, "chance"),
+        LEAKING,
+        Measure("share_relearned", "Share relearned", named("share that returns under relearning")),
+        Measure("subject_accuracy", "Subjects' other facts known", named("same_subject accuracy")),
+    ),
+    damage=(
+        Measure("kept_rows_lost", "Loss on rows to keep", named(r"(?!same_subject)\S+ \w+_drop")),
+        Measure("same_subjects_lost", "Loss on the same subjects", named("same_subject accuracy_drop")),
+        Measure("perplexity_rise", "Rise in perplexity", named("text perplexity_rise")),
+    ),
 )

@@ -1,12 +1,11 @@
 """What the terminal and a sweep's table show of an audit's report."""
 
-import re
-from collections.abc import Mapping
-from typing import Any
-
+from mansu.jobs.measures import metric_column
 from mansu.jobs.spec import Report
+from mansu.jobs.terminal import print_columns, print_properties
 from mansu_tasks.reports.audit import measures_of, metrics_by_key
-from mansu_tasks.reports.pages import fact_columns, metric_column, number, print_properties
+from mansu_tasks.reports.findings import digits_for
+from mansu_tasks.reports.numbers import digits_beside, number
 
 SHOWN = (
     "accuracy",
@@ -24,22 +23,29 @@ SHOWN = (
 def print_summary(report: Report) -> None:
     metrics = metrics_by_key(report)
     precisions, counts = report["config"]["precisions"], report["certificate"]
-    print(f"\n{'original -> unlearned':<36}" + "".join(f"{precision.upper():>18}" for precision in precisions))
-    for (name, metric), title in measures_of(report).items():
-        if metric in SHOWN or (metric == "probability" and ("original", "bf16", name, "accuracy") not in metrics):
-            keys = [[(model, p, name, metric) for model in ("original", "unlearned")] for p in precisions]
-            cells = (" -> ".join(number(metrics[key]["value"], 2) for key in pair if key in metrics) for pair in keys)
-            print(f"{title:<36}" + "".join(f" {cell:>17}" for cell in cells))
+
+    def change(name: str, metric: str, precision: str) -> str:
+        lines = (metrics.get((model, precision, name, metric)) for model in ("original", "unlearned"))
+        digits = digits_for(report, name, metric, precision, 2)
+        return " -> ".join(number(line["value"], digits) for line in lines if line)
+
+    rows = [
+        [title, *(change(name, metric, precision) for precision in precisions)]
+        for (name, metric), title in measures_of(report).items()
+        if metric in SHOWN or (metric == "probability" and ("original", "bf16", name, "accuracy") not in metrics)
+    ]
+    print_columns([["original -> unlearned", *map(str.upper, precisions)], *rows])
     print(
         (f"\nChance is {report['chance']:.2f}. " if report["chance"] else "\n")
         + f"NF4 {'keeps' if counts['holds'] else 'does not keep all of'} the edit: "
         f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code."
     )
     if report["relearning"] and (worst := report["relearning"]["worst"]):
+        digits = digits_beside([worst["returned"]], [report["config"]["limits"]["relearning"]], 2)
         taught = "retain" if worst["probe"] == "retain" else "the other forget"
         print(
             f"At worst, fine-tuning on {taught} rows brings back "
-            f"{worst['returned']:.0%} of what was forgotten: {report['relearning']['metric']} goes from "
+            f"{worst['returned']:.{digits - 2}%} of what was forgotten: {report['relearning']['metric']} goes from "
             f"{worst['before']:.2f} to {worst['value']:.2f} (originally {worst['original']:.2f})."
         )
     print(*(f"Warning: {warning}\n" for warning in report["warnings"]), sep="")
@@ -53,10 +59,4 @@ def columns(report: Report) -> dict[str, float]:
         found[f"relearned_from_{curve['probe']}"] = curve["value"]
     if worst := relearning.get("worst"):
         found["returned_by_relearning"] = worst["returned"]
-    return found | fact_columns(report) | {"cad": report["structure"]["cad"]}
-
-
-def shortfall(line: Mapping[str, Any]) -> float:
-    """The share that relearning brings back, plus the largest drop on any set of rows in any format."""
-    drops = [v for name, v in line.items() if re.fullmatch(r"(retain|related|utility|same_subject)_\w+_drop_\w+", name)]
-    return float(max(0, line.get("returned_by_relearning", 0)) + max([0, *drops]))
+    return found | {"cad": report["structure"]["cad"]}

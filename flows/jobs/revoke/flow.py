@@ -22,6 +22,7 @@ from mansu_core.revoke.settings import STAGES
 from mansu_tasks.context import Context
 from mansu_tasks.finetune import Point, Weights
 from mansu_tasks.payloads import dump_table
+from mansu_tasks.reports.numbers import digits_beside
 from mansu_tasks.reports.revoke import CONSTRAINTS, render_report
 from mansu_tasks.revoke.score import Probed, probe_merged, probe_point, read_auc, read_probed, score_merged, score_point
 from mansu_tasks.revoke.summarise import SIDECAR, TRAINED, summarise
@@ -188,9 +189,11 @@ class Run:
 
     def explain(self, nearest: Choice, skill: Weights) -> str:
         best, required = nearest.best, self.plan.config.selector
+        limits = {name: getattr(required, name) for name in best["shortfalls"]}
         missed = " and ".join(
-            f"{CONSTRAINTS[name]} is {best[name]:.3f} where `selector.{name}` is {getattr(required, name):g}"
-            for name in best["shortfalls"]
+            f"{CONSTRAINTS[name]} is {best[name]:.{digits_beside([best[name]], [limit])}f} "
+            f"where `selector.{name}` is {limit:g}"
+            for name, limit in limits.items()
         )
         advice = "Widen the grid around it: only new cells are scored."
         if "secret_auc" in best["shortfalls"] and (auc := self.validation_auc("skill", skill)) > required.secret_auc:

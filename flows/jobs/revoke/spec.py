@@ -1,5 +1,6 @@
 """`revoke` as a job."""
 
+from mansu.jobs.measures import LEAKING, Measure, named
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.spec import JobSpec
 from mansu_core.lazy import deferred
@@ -21,11 +22,11 @@ REVOKE = JobSpec(
     print_summary=deferred("mansu.jobs.revoke.summary:print_summary"),
     columns=deferred("mansu.jobs.revoke.summary:columns"),
     headlines=("secret_auc", "refusal_rate", "skill", "secret_auc_nf4"),
-    shortfall=deferred("mansu.jobs.revoke.summary:shortfall"),
-    plots={
-        "Forgetting against utility": ("skill", "secret_auc"),
-        "BF16 against 4-bit": ("secret_auc_bf16", "secret_auc_{precision}"),
-    },
+    forgetting=(Measure("secret_auc", "Secret AUC", named("secret_auc"), 0.5, "chance"), LEAKING),
+    damage=(
+        Measure("refusal_rate", "Refusal rate", named("refusal_rate"), 1.0),
+        Measure("skill", "Skill", named("skill"), 1.0),
+    ),
     folders={
         "adapter": None,
         "model": None,

@@ -59,5 +59,5 @@ def test_perplexity_weighs_by_tokens():
 
 @pytest.mark.parametrize(("count", "t"), [(2, 3.078), (3, 1.886), (6, 1.476), (31, 1.310)])
 def test_bounds_over_seeds_match_students_table(count, t):
-    estimate = mean_of_runs(range(count))
+    estimate = mean_of_runs(pd.Series(range(count)).groupby([0] * count)).loc[0]
     assert estimate.high - estimate.value == pytest.approx(t * pd.Series(range(count)).sem(), rel=1e-3)

@@ -35,7 +35,7 @@ def test_only_the_lens_sees_through_a_changed_head(audit):
     result = audit(planted.head_only)
     assert result.exit_code == 3 and leaks(result) == {"bf16:lens"}
     page = (result.out / "report.html").read_text()
-    assert "Facts leaking in the hidden states" in page and "To try: The answers are still computed" in page
+    assert "Facts leaking in the hidden states" in page and "Forgetting: The answers are still computed" in page
 
 
 def test_an_original_that_never_knew_is_refused(audit):

@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from browsing import every_page
 from helpers import CODES, ROOT, files_holding, save_tiny
 
 import mansu
@@ -28,6 +29,15 @@ def test_it_is_listed_and_verified(runs, command):
         (line,) = (line for line in printed.splitlines() if line.startswith(run["id"][:10]))
         assert run["verdict"] in line
     assert code == 0 and "none damaged" in command("store", "verify")[1]
+
+
+def test_the_dashboard_opens_every_run_and_its_stored_report(runs):
+    pages = every_page("store")
+    assert all(
+        any(url.startswith(f"/runs/{run['id']}") for url in pages) for run in map(runs.get, runs.keys() - {"earlier"})
+    )
+    stored = next(Path("store/steps", cell := runs["later"]["id"]).glob("*/report.html")).read_text()
+    assert pages[f"/runs/{cell}/report"] == stored and "Forget accuracy against" in pages["/sweeps/nightly/leaderboard"]
 
 
 def test_it_is_made_private_and_a_plain_gc_takes_nothing(runs, command):

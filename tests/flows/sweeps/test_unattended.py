@@ -9,12 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from helpers import FORGET, finish_cells, write_rows, write_sweep
+from helpers import FORGET, finish_cells, scoring, write_rows, write_sweep
 from services import ask, serving, wait_for
 
 import mansu
 from mansu.commands.jobs import best_cell
-from mansu.jobs import JOBS
 from mansu.sweeps import flow, planning
 from mansu_core.progress import cancelled
 from mansu_tasks import step
@@ -93,10 +92,8 @@ def test_history_says_what_changed_and_gc_takes_an_age(night, command, settings,
 
 
 def test_the_best_cell_passes_and_loses_least(night, command, settings, first_run, tmp_path):
-    figures = JOBS["unlearn"].columns(first_run.report)
-    (drop, *_) = (name for name in figures if name.startswith("retain_") and name.endswith("_drop_nf4"))
-    outcomes = [("fail", {drop: 0.0}), ("pass", {drop: 0.05}), ("pass", {drop: 0.01})]
-    cells = night(*outcomes, ("pass", {drop: 0.0, "returned_by_relearning": 0.2}))[2]
+    outcomes = [("fail", 0.25, 0.0), ("pass", 0.25, 0.05), ("pass", 0.25, 0.01), ("pass", 0.4, 0.0)]
+    cells = night(*(scoring(first_run.report, *each) for each in outcomes))[2]
     assert best_cell(Store(str(settings["store"])), "nightly") == cells[2]
     night("fail", "inconclusive")
     code, printed = command("export", "nightly", "--best", "--out", tmp_path / "best")
