@@ -61,3 +61,4 @@ results: install
 	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/revoke.py
 	$(BIN)/python benchmarks/sweeps.py
+	$(BIN)/python benchmarks/dashboard.py

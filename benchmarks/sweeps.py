@@ -1,17 +1,17 @@
-"""What a finished sweep costs to look at and to resume, by its size. It needs weed and chromium on the PATH.
+"""What a finished sweep costs to look at and to resume, by its size. It needs weed on the PATH.
 
 One cell is really run, on a tiny model. Its result is then stored under every other cell's id.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import expect, sync_playwright
 from running import HERE, table
 
 import mansu
@@ -21,7 +21,7 @@ from mansu_tasks.store.filesystem import for_each
 
 sys.path.append(str(HERE.parent / "tests"))
 from helpers import FORGET, QUICK, RETAIN, save_tiny, write_rows, write_sweep
-from services import Dashboard, S3Server
+from services import S3Server
 
 SIZES = (250, 1000, 2000)
 
@@ -30,16 +30,6 @@ def timed(*arguments: object) -> float:
     start = time.perf_counter()
     subprocess.run([sys.executable, "-m", "mansu", *map(str, arguments)], check=True, capture_output=True)
     return time.perf_counter() - start
-
-
-def first_view(folder: Path, url: str, cells: int) -> float:
-    """From a fresh server's first request until the page has a tile for every cell."""
-    with Dashboard(folder, url) as dashboard, sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
-        start = time.perf_counter()
-        page.goto(dashboard.url)
-        expect(page.locator("svg[aria-label^='Cells by'] g")).to_have_count(cells, timeout=120_000)
-        return time.perf_counter() - start
 
 
 def measure(folder: Path, base: dict[str, object], files: dict[str, bytes], size: int) -> list[str]:
@@ -51,10 +41,12 @@ def measure(folder: Path, base: dict[str, object], files: dict[str, bytes], size
     store.initialise()
     for_each(lambda cell: store.put(cell, files, {"name": "cell"}), plan_sweep(file, url).cells)
     resume, status = timed("sweep", file, "--store", url), timed("status", "--store", url)
-    return [f"{size:,}", *(f"{seconds:.1f} s" for seconds in (status, first_view(folder / "page", url, size), resume))]
+    return [f"{size:,}", *(f"{seconds:.1f} s" for seconds in (status, resume))]
 
 
-if __name__ == "__main__":
+@contextmanager
+def one_cell_and_a_bucket() -> Iterator[tuple[Path, dict[str, object], dict[str, bytes]]]:
+    """A folder, the cell's settings and its result's files."""
     with tempfile.TemporaryDirectory() as name, S3Server(Path(name) / "s3") as server:
         folder = Path(name)
         os.environ.update(server.variables)
@@ -64,6 +56,9 @@ if __name__ == "__main__":
         base = {"model": save_tiny("llama", folder / "model"), **rows, **QUICK}
         local = Store(str(folder / "store"))
         result = local.find(mansu.sweep(write_sweep(folder / "one.yaml", base), store=local.url)["cell"][0])
-        files = {name: local.read(result, name) for name in result.checksums}
-        lines = [measure(folder, base, files, size) for size in SIZES]
-        table("A finished sweep on S3", ["Cells", "`mansu status`", "Dashboard's first view", "Resume"], *lines)
+        yield folder, base, {name: local.read(result, name) for name in result.checksums}
+
+
+if __name__ == "__main__":
+    with one_cell_and_a_bucket() as given:
+        table("A finished sweep on S3", ["Cells", "`mansu status`", "Resume"], *(measure(*given, n) for n in SIZES))

@@ -4,6 +4,7 @@ from itertools import groupby
 from typing import NamedTuple
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 from starlette.responses import Response
 
 from mansu.dashboard.progress import Progress
@@ -45,7 +46,10 @@ def page(view: View, name: str) -> Response:
     details = table["step"].fillna("").astype(str)
     if figure:
         details = details.where(table[figure].isna(), table[figure].map(_short))
-    columns = rows[table.index], labels(table, [across] if across else []), table["cell"], outcomes(table), details
+    # A name says enough alone, and a number needs its axis.
+    names = labels(table, [across] if across else [])
+    names = names if not across or is_numeric_dtype(table[across]) else table[across]
+    columns = rows[table.index], names, table["cell"], outcomes(table), details
     tiles = [(row, list(own)) for row, own in groupby(map(Tile, *columns), lambda tile: tile.row)]
     choices = {"figures": figures, "figure": figure, "across": across, "axes": {axis: axis for axis in axes}}
     choices["outcomes"] = {"": "all"} | {key: text for key, (_, text) in OUTCOMES.items()}

@@ -34,7 +34,8 @@ def page(view: View, id: str) -> Response:
             if (check := each.worst(found))
         ]
     damaged = not found and "done" in (run.state, line.get("state"))
-    return view.render("run", run=run, sweep=sweep, name=line.get("name"), scores=scores, damaged=damaged)
+    about = {"name": line.get("name"), "writes_models": found and JOBS[found["job"]].folders}
+    return view.render("run", run=run, sweep=sweep, scores=scores, damaged=damaged, **about)
 
 
 def _in_sweep(store: Store, name: str | None, cell: str) -> tuple[Progress | None, dict[str, str]]:

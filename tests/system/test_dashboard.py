@@ -39,10 +39,10 @@ def test_a_pools_sweep_is_followed_from_an_empty_bucket_to_a_model(
         page.goto(dashboard.url)
         expect(page.get_by_role("heading", name="Nothing has run in this store yet")).to_be_visible()
         run("deploy", "--pool", "watched")
-        with Worker(tmp_path / "worker", "watched", environment):
+        with Worker(tmp_path / "gpu-0", "watched", environment):
             sweep = command("sweep", file, "--pool", "watched")
             # The page is never reloaded.
-            expect(page.locator("#workers tr", has_text="ProcessWorker")).to_contain_text("grid: rate")
+            expect(page.locator("#workers tr", has_text="gpu-0")).to_contain_text("grid: rate")
             expect(page.locator("#sweep-grid")).to_contain_text("left.")
             assert sweep.wait(900) == 1
         expect(page.locator("#sweep-grid")).to_contain_text("2 cells did not finish")

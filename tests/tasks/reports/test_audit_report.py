@@ -27,6 +27,7 @@ def test_the_grid_marks_each_leak_under_its_route_and_format(first_run):
     marked = [
         (caption, route)
         for caption, grid in re.findall(r"(?s)<caption>(\w+)</caption>(.*?)</table>", page)
+        if "line-2" in grid
         for route, sign in zip(
             re.findall(r"<span>(.*?)</span>", grid),
             re.findall(r"<td.*?>(.)</td>", re.search(r"<th>line-2</th>.*", grid)[0]),
