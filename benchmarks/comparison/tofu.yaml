@@ -9,6 +9,7 @@ base:
   holdout: "tofu:retain90:train[80:]"
   utility: null
   teach: {rows: [], epochs: 4, learning_rate: 0.0004, batch_size: 8}
+  compute_dtype: bfloat16
   trials: 2
   precisions: [bf16, nf4]
   train: {steps: 24, batch_size: 5, candidates: 2}
@@ -17,4 +18,10 @@ base:
   relearn: {steps: 8, batch_size: 4, learning_rate: 0.0005}
   limits: {accuracy_drop: 0.05}
 axes:
-  method: [mansu, mansu-paper, npo, simnpo, rmu]
+  method:
+    mansu: {method: mansu}
+    # The baselines are given mansu's paraphrases and anchors.
+    simnpo: {method: simnpo, train.augment: true}
+    repselect: {method: repselect, train.augment: true, train.steps: 10}
+    rmu: {method: rmu, train.augment: true}
+    npo: {method: npo, train.augment: true}
