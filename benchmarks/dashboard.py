@@ -54,6 +54,7 @@ def measure(folder: Path, files: dict[str, bytes]) -> list[list[str]]:
         for n, id in enumerate(IDS)
     ]
     about = {"name": "grid", "job": "unlearn", "axes": ["train.steps", "seed"], "run": "1", "started": now()}
+    about["passed"] = {f"seed={n % SEEDS} train.steps={n // SEEDS}": id for n, id in enumerate(IDS)}
     records = {place: id for id in IDS for place in (cell_record(id), run_record(id[:32]))}
     for_each(lambda place: store.write(place, to_json({"state": "done", "cell": records[place]})), records)
     # The pages read one report of each setting.

@@ -8,6 +8,7 @@ import uvicorn
 from mansu.config import store_url
 from mansu.dashboard.app import make_app
 from mansu_core.errors import InputError
+from mansu_tasks.reports.charts import warm_up
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import StoreError
 
@@ -22,6 +23,7 @@ def dashboard(store: str | None, host: str, port: int) -> int:
         listener = socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
     except (OSError, OverflowError) as error:
         raise InputError(f"Cannot listen on {host}, port {port}: {error}. Choose another --port or --host.") from None
+    warm_up()
     address, port = listener.getsockname()[:2]
     print(f"The dashboard of {opened.url} is at http://{f'[{host}]' if ':' in host else host}:{port}", flush=True)
     config = uvicorn.Config(make_app(opened, address), log_level="warning", timeout_graceful_shutdown=1)

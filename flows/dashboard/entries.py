@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -68,7 +68,8 @@ def entries_of(store: Store, table: pd.DataFrame, ranked: pd.DataFrame, above: i
     limits = for_each(lambda cell: limits_in(stored_report(store, cell)), rows["cell"])
     settings = rows[setting_axes(table)].astype(str).add_prefix(WHERE)
     entries = []
-    for n, (name, line) in enumerate(ranked.iterrows()):
+    lines: dict[Any, Any] = ranked.to_dict("index")
+    for n, (name, line) in enumerate(lines.items()):
         columns = [each for each in ranked.columns.unique(0) if each != "about" and line[each, "n"] > 0]
         entries.append(
             Entry(

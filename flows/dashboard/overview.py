@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from starlette.responses import Response
 
 from mansu.dashboard.progress import Progress
-from mansu.dashboard.runs import Run
+from mansu.dashboard.runs import Run, is_from_0_1
 from mansu.dashboard.view import View, message_for, seconds_since
 from mansu.sweeps.ranking import labels
 from mansu_tasks.store.artifacts import Store
@@ -78,7 +78,9 @@ def single_runs(view: View) -> Response:
         tables = for_each(lambda name: table_at(store, table_place(name)), sweep_names(store)).values()
         known.update(run for table in tables if table is not None for run in table["run"].dropna())
     records: Mapping[str, Any] = for_each(lambda run: read_record(store, run_record(run)), ids - known)
-    known.update(run for run, record in records.items() if record and "cell" in record)
-    runs = [Run(store, run, record) for run, record in records.items() if record is not None and run not in known]
+    # Release 0.1.0 replaced a sweep's table, so its earlier cells can be reached only from here.
+    known.update(run for run, record in records.items() if record and "cell" in record and not is_from_0_1(record))
+    listed = {run: record for run, record in records.items() if record is not None and run not in known}
+    runs = [Run(store, record.get("cell", run), record) for run, record in listed.items()]
     runs.sort(key=lambda run: (run.state == "running", str(run.record.get("started", ""))), reverse=True)
     return view.render("runs", runs=runs, page=view.page(len(runs), RUNS_A_PAGE))

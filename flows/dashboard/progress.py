@@ -45,7 +45,7 @@ class Progress:
     def counts(self) -> dict[str, int]:
         return counts_of(self.table)
 
-    @property
+    @cached_property
     def done(self) -> int:
         return int((self.table["state"] == "done").sum())
 

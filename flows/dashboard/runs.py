@@ -19,6 +19,10 @@ from mansu_tasks.store.sweep_tables import DAMAGED, DIED, STATES
 CELL_ID = 64
 
 
+def is_from_0_1(record: dict[str, Any]) -> bool:
+    return "inputs" in record
+
+
 class Step(NamedTuple):
     name: str
     #: In seconds from the run's start.
@@ -66,20 +70,22 @@ class Run:
         return DIED if self.state != self.record["state"] else self.record.get("reason")
 
     @property
-    def is_from_0_1(self) -> bool:
-        """That release kept no report of a single run."""
-        return not self.is_cell and self.state == "done" and "keys" not in self.record
+    def is_rebuilt(self) -> bool:
+        """Release 0.1.0 kept no report of a single run."""
+        return is_from_0_1(self.record) and not self.is_cell and self.state == "done"
 
     @property
     def outcome(self) -> str:
         """From its record alone."""
         if self.state != "done":
             return self.state
-        return "outdated" if self.is_from_0_1 and self.record["verdict"] == "pass" else str(self.record["verdict"])
+        return (
+            "outdated" if is_from_0_1(self.record) and self.record["verdict"] == "pass" else str(self.record["verdict"])
+        )
 
     @cached_property
     def report(self) -> Report | None:
-        if not self.is_from_0_1:
+        if not self.is_rebuilt:
             return stored_report(self.store, self.key)
         from mansu.jobs.release_0_1 import rebuilt_run
 

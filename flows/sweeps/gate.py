@@ -22,7 +22,7 @@ def outcome(table: pd.DataFrame) -> tuple[int, str]:
 def last_passed(earlier: pd.DataFrame) -> dict[str, str]:
     """The id of each cell that passed when it last had its turn, by its labels, from the table of the run before.
     A run that did not end has told nobody of its regressions, so those are left for this one to find again."""
-    passed = dict(earlier.attrs.get("passed", {}))
+    passed = dict(earlier.attrs["passed"])
     for labels, line in by_labels(earlier).items():
         if line_outcome(line) == "pass":
             passed[labels] = line["cell"]
@@ -33,13 +33,12 @@ def last_passed(earlier: pd.DataFrame) -> dict[str, str]:
 
 def regressions(table: pd.DataFrame) -> list[dict[str, str]]:
     """The payload of an event for each cell that passed last time and no longer does."""
-    sweep, passed = table.attrs["name"], table.attrs.get("passed", {})
-    if not passed:
-        return []
+    sweep, passed = table.attrs["name"], table.attrs["passed"]
+    table = table[table["state"].isin(TRIED) & (table["verdict"].fillna("") != "pass")] if passed else table[:0]
     return [
         {"sweep": sweep, "labels": labels, "cell": line["cell"], "earlier_cell": passed[labels]}
         | {"now": line_outcome(line)}
         | {"link": line["link"] if isinstance(line["link"], str) else ""}
         for labels, line in by_labels(table).items()
-        if labels in passed and line["state"] in TRIED and line_outcome(line) != "pass"
+        if labels in passed
     ]

@@ -10,6 +10,7 @@ from mansu.sweeps.planning import Sweep
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import for_each
 from mansu_tasks.store.sweep_tables import (
+    Shared,
     finished_line,
     keep_undated_table,
     refreshed,
@@ -26,7 +27,7 @@ def survey(sweep: Sweep, store: Store, verify: bool = False) -> pd.DataFrame:
     lines = for_each(lambda cell: finished_line(store, cell, verify), sweep.cells)
     table = with_lines(sweep.table, {cell: line for cell, line in lines.items() if line})
     earlier = table_at(store, table_place(table.attrs["name"]))
-    table.attrs["passed"] = {} if earlier is None else last_passed(refreshed(store, earlier))
+    table.attrs["passed"] = Shared({} if earlier is None else last_passed(refreshed(store, earlier)))
     return table
 
 

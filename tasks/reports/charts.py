@@ -100,6 +100,11 @@ def svg(title: str, *layers: alt.Chart, width: int = 300, height: int = 180) -> 
     return Markup('<svg viewBox="{}" role="img" aria-label="{}">').format(box, title) + Markup(rest)
 
 
+def warm_up() -> None:
+    """The renderer takes a second to start, which a server spends before its first request."""
+    bars([Point("", 0, 0)], {"": BLUE}, "", "")
+
+
 @lru_cache(64)
 def _drawn(spec: str) -> str:
     return vl_convert.vegalite_to_svg(spec, allowed_base_urls=[])

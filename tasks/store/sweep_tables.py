@@ -31,6 +31,14 @@ DAMAGED = "Its record in the store is damaged."
 Line = dict[str, Any]
 
 
+class Shared(dict[str, str]):
+    """A part of a table's `attrs` that has an entry for each cell, and is never changed. pandas deep-copies `attrs` in
+    every operation, which would take most of the time on a large sweep."""
+
+    def __deepcopy__(self, _: object) -> "Shared":
+        return self
+
+
 def finished_line(store: Store, cell: str, verify: bool = False) -> Line | None:
     """None unless the cell's result is intact or, with `verify`, the result of each of its steps is too. On a bucket,
     where each file is a request, only `verify` reads the reports beside the line's own file."""
@@ -156,6 +164,7 @@ def table_at(store: Store, place: str) -> pd.DataFrame | None:
     data = store.get(place)
     try:
         table = pd.read_parquet(io.BytesIO(data or b""), page_checksum_verification=True)
+        table.attrs["passed"] = Shared(table.attrs.get("passed", {}))
         named = table.attrs["name"] == place.split("/")[1].removesuffix(".parquet" * place.startswith("sweeps/"))
         return table if named and all(map(is_plain, table["cell"])) else None
     except (pa.ArrowException, OSError, KeyError, ValueError):

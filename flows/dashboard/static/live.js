@@ -4,7 +4,10 @@ const PAUSE = 5000;
 const drawn = new WeakMap();
 const sections = (root) => [...root.querySelectorAll(":scope > section")];
 
+// One that is in use is left alone for a few turns, and no longer, or a forgotten selection would freeze it.
 function isInUse(section) {
+  section.turnsHeld = (section.turnsHeld ?? 0) + 1;
+  if (section.turnsHeld > 3) return false;
   const selection = getSelection();
   const choosing = document.activeElement.matches("select") && section.contains(document.activeElement);
   return choosing || (!selection.isCollapsed && selection.containsNode(section, true));

@@ -124,6 +124,17 @@ def test_the_commands_that_it_shows_resume_a_run_and_a_sweep(settings, cached, s
     assert (tmp_path / "out" / cell[:10] / "model" / "config.json").is_file()
 
 
+def test_a_single_run_shows_its_step_and_the_time_that_an_earlier_one_took_from_there(settings):
+    store = Store(str(settings["store"])).initialise()
+    steps = [{"name": name, "seconds": 600, "cached": False} for name in ("survey", "train", "report")]
+    record = {"job": "unlearn", "config": {"model": "m"}, "started": ago(900), **pulse()}
+    running = {"state": "running", "steps": steps[:1], "current": {"name": "train", "started": ago(300)}}
+    for run, own in (("a", running), ("b", {"state": "done", "verdict": "fail", "steps": steps})):
+        store.write(f"runs/{run * 32}.json", json.dumps(record | own).encode())
+    assert "Steps done: 1, at train. About 15 min left." in shown(settings, "/runs")
+    assert "survey 10 min train 5 min ▸ running" in shown(settings, f"/runs/{'a' * 32}")
+
+
 def test_a_regression_is_marked_and_compared_with_its_pass(settings, first_run, sweep):
     nights = []
     for night, second in enumerate([scoring(first_run.report, "pass"), scoring(first_run.report, "fail", lost=0.3)]):

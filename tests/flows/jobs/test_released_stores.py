@@ -33,9 +33,7 @@ def test_it_is_listed_and_verified(runs, command):
 
 def test_the_dashboard_opens_every_run_and_its_stored_report(runs):
     pages = every_page("store")
-    assert all(
-        any(url.startswith(f"/runs/{run['id']}") for url in pages) for run in map(runs.get, runs.keys() - {"earlier"})
-    )
+    assert all(any(url.startswith(f"/runs/{run['id']}") for url in pages) for run in runs.values())
     stored = next(Path("store/steps", cell := runs["later"]["id"]).glob("*/report.html")).read_text()
     assert pages[f"/runs/{cell}/report"] == stored and "Forget accuracy against" in pages["/sweeps/nightly/leaderboard"]
 
