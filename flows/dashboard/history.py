@@ -66,5 +66,7 @@ def _charts(view: View, tables: Sequence[pd.DataFrame], most: int | None) -> lis
         means = measured.groupby(["series", "x"], sort=False).agg(y=(measure.column, "mean"), worse=("worse", "any"))
         points = [Point(*row) for row in means["y"].reset_index().itertuples(index=False)]
         limits = limits_in(stored_report(view.store, measured["cell"].iloc[-1])).get(measure.column)
-        charts.append(plots.over_time(points, list(compress(points, means["worse"])), measure, limits))
+        charts.append(
+            plots.over_time(points, list(compress(points, means["worse"])), measure, [limits] if limits else [])
+        )
     return charts

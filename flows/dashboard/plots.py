@@ -1,7 +1,7 @@
 """The dashboard's charts."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import altair as alt
@@ -9,13 +9,13 @@ from markupsafe import Markup
 
 from mansu.dashboard.entries import Entry, Limits, strictest
 from mansu.jobs.measures import Measure
-from mansu_tasks.reports.charts import PALETTE, Point, data, dots, level, styled, svg
+from mansu_tasks.reports.charts import GREY, PALETTE, Levels, Point, dashed, data, intervals, styled, svg
 
 PASSING, REGRESSED = "#d9f0df", "#9c1d16"
 
 
-def _finite(value: float) -> float | None:
-    return value if math.isfinite(value) else None
+def _finite(*values: float) -> list[Any]:
+    return [value if math.isfinite(value) else None for value in values]
 
 
 def _named(entries: Sequence[Entry]) -> dict[str, Entry]:
@@ -23,100 +23,99 @@ def _named(entries: Sequence[Entry]) -> dict[str, Entry]:
     return {f"{entry.rank}. {entry.name}": entry for entry in entries[: len(PALETTE)]}
 
 
+def _channels(names: Iterable[str]) -> dict[str, Any]:
+    return styled(dict(zip(dict.fromkeys(names), PALETTE, strict=False)), columns=1)
+
+
 def _limits(entries: Sequence[Entry], measure: Measure) -> list[Limits]:
     return [entry.limits[measure.column] for entry in entries if measure.column in entry.limits]
 
 
-def _aims(limits: Sequence[Limits], measure: Measure) -> list[tuple[float, str]]:
+def _aims(limits: Sequence[Limits], measure: Measure) -> Levels:
     return [(aim, measure.aim_name) for aim in sorted({round(each.aim, 2) for each in limits}) if measure.aim_name]
 
 
-def _axis(entries: Sequence[Entry], measure: Measure) -> tuple[alt.Scale, float, float]:
-    """A scale that covers the means, the limits and the aim, and the part of it that meets the limits. The interval
-    of two seeds can be very wide, so it is cut at the edge."""
-    limits = _limits(entries, measure)
-    low, high = strictest(limits)
-    values = [entry.means[measure.column].value for entry in entries] + [each.aim for each in limits]
-    values += [each for each in (low, high) if each is not None]
-    margin = 0.12 * min(2.0, max(max(values) - min(values), 0.05))
-    start, end = min(values) - margin, max(values) + margin
-    # A wrecked model's rise in perplexity would otherwise squeeze every other into one spot.
-    kind: dict[str, Any] = {"type": "symlog", "constant": 0.1} if end > 10 else {}
-    scale = alt.Scale(domain=[start, end], nice=False, zero=False, clamp=True, **kind)
-    return scale, start if low is None else low, end if high is None else high
+def _levels(limits: Sequence[Limits], measure: Measure) -> Levels:
+    return [*_aims(limits, measure), *((each, "limit") for each in strictest(limits) if each is not None)]
+
+
+def _domain(values: Iterable[float], limits: Sequence[Limits]) -> tuple[float, float]:
+    """It covers the values, the limits and the aim. What lies beyond it is drawn at its edge: an interval of two
+    seeds, which can be very wide, or a wrecked model's rise in perplexity, which would squeeze the rest into a spot."""
+    own = [*(min(value, 1) for value in values), *(each for limit in limits for each in limit if each is not None)]
+    margin = 0.1 * max(max(own) - min(own), 0.05)
+    return min(own) - margin, max(own) + margin
+
+
+def _axis(measure: Measure, domain: tuple[float, float]) -> dict[str, Any]:
+    scale = {"domain": list(domain), "nice": False, "clamp": True}
+    return {"title": measure.label, "scale": scale, "axis": {"tickCount": 6}}
 
 
 def trade_off(entries: Sequence[Entry], across: Measure, up: Measure) -> Markup | None:
     if not (entries := [entry for entry in entries if {across.column, up.column} <= entry.means.keys()]):
         return None
-    (x_scale, left, right), (y_scale, bottom, top) = _axis(entries, across), _axis(entries, up)
-    x, y = alt.X("x:Q", title=across.label, scale=x_scale), alt.Y("y:Q", title=up.label, scale=y_scale)
-    if (end := x_scale["domain"][1]) > 10:
-        x = x.axis(values=[0, *(10**n for n in range(-1, min(300, int(math.log10(end))) + 1))], format="~g")
+    axes, region = {}, dict[str, float]()
+    for name, measure in (("x", across), ("y", up)):
+        limits = _limits(entries, measure)
+        start, end = _domain((entry.means[measure.column].value for entry in entries), limits)
+        axes[name], (low, high) = _axis(measure, (start, end)), strictest(limits)
+        region |= {name: start if low is None else low, f"{name}1": end if high is None else high}
+    x, y = alt.X("x:Q", **axes["x"]), alt.Y("y:Q", **axes["y"])
 
     def row(entry: Entry, name: str = "") -> dict[str, Any]:
-        means = {"x": entry.means[across.column], "y": entry.means[up.column]}
-        parts = {
-            f"{axis}{part}": _finite(mean[n]) for axis, mean in means.items() for n, part in enumerate(("", "0", "1"))
-        }
+        values = _finite(*entry.means[across.column][:3], *entry.means[up.column][:3])
         # Each rank's number stands on another side of its mark, so that equal settings can both be read.
-        angle = 2.4 * entry.rank
-        return parts | {"series": name, "rank": entry.rank, "dx": 14 * math.cos(angle), "dy": 13 * math.sin(angle)}
+        beside = {"dx": 14 * math.cos(2.4 * entry.rank), "dy": 13 * math.sin(2.4 * entry.rank)}
+        return dict(
+            zip(("x", "x0", "x1", "y", "y0", "y1"), values, strict=True), series=name, rank=entry.rank, **beside
+        )
 
-    named = _named(entries)
-    channels = styled(dict(zip(named, PALETTE, strict=False)), columns=1)
-    base = data(row(entry, name) for name, entry in named.items()).encode(x, y, color=channels["color"])
-    region = [{"x": left, "x1": right, "y": bottom, "y1": top}] * bool(_limits(entries, up) and bottom <= top)
+    channels = _channels(named := _named(entries))
+    base = data(row(entry, name) for name, entry in named.items()).encode(x, y, channels["color"])
+    shaded = [region] * bool(_limits(entries, up) and region["y"] <= region["y1"])
     layers = [
-        data(region).mark_rect(color=PASSING, opacity=0.8, stroke="#14602f").encode(x, y, x2="x1:Q", y2="y1:Q"),
-        *(part for each in _aims(_limits(entries, up), up) for part in level(*each)),
-        data(map(row, entries[len(named) :])).mark_circle(color="#8d97a2", size=25).encode(x, y),
+        data(shaded).mark_rect(color=PASSING, opacity=0.8, stroke="#14602f").encode(x, y, x2="x1:Q", y2="y1:Q"),
+        *dashed(_aims(_limits(entries, up), up)),
+        data(map(row, entries[len(named) :])).mark_circle(color=GREY, size=25).encode(x, y),
         base.mark_rule(opacity=0.5).encode(x=alt.X("x0:Q", title=across.label), x2="x1:Q"),
         base.mark_rule(opacity=0.5).encode(y=alt.Y("y0:Q", title=up.label), y2="y1:Q"),
-        base.mark_point(size=110, opacity=1, strokeWidth=2).encode(shape=channels["shape"]),
+        base.mark_point(size=110, opacity=1, strokeWidth=2).encode(channels["shape"]),
         base.mark_text(dx=alt.expr("datum.dx"), dy=alt.expr("datum.dy"), fontWeight="bold").encode(text="rank:N"),
     ]
-    return svg(f"{up.label} against {across.label.lower()}", *layers, height=240)
+    return svg(f"{up.label} against {across.label.lower()}", *layers, height=220)
 
 
 def by_format(entries: Sequence[Entry], measure: Measure, columns: Mapping[str, str]) -> Markup | None:
     """`columns` has each format's."""
     named, limits = _named([entry for entry in entries if measure.column in entry.means]), _limits(entries, measure)
     points = [
-        Point(
-            name,
-            precision,
-            mean.value,
-            _finite(max(mean.low, mean.value - 0.25)),
-            _finite(min(mean.high, mean.value + 0.25)),
-        )
+        Point(name, precision, *_finite(*entry.means[column][:3]))
         for precision, column in columns.items()
         for name, entry in named.items()
-        if (mean := entry.means.get(column))
+        if column in entry.means
     ]
-    levels = [*_aims(limits, measure), *((each, "limit") for each in strictest(limits) if each is not None)]
-    colours = dict(zip(named, PALETTE, strict=False))
-    return dots(points, colours, "Format", measure.label, levels, columns=1, height=240) if points else None
+    if not points:
+        return None
+    y = alt.Y("y:Q", **_axis(measure, _domain((point.y for point in points), limits)))
+    marks = intervals(points, _channels(named), "Format", y)
+    return svg(f"{measure.label} by format", *marks, *dashed(_levels(limits, measure)), height=220)
 
 
-def over_time(points: Sequence[Point], regressed: Sequence[Point], measure: Measure, limits: Limits | None) -> Markup:
-    """`x` names each run of the sweep, from the first."""
-    names = dict(zip(dict.fromkeys(point.series for point in points), PALETTE, strict=False))
-    channels, runs = (
-        styled(names, columns=1),
-        sorted({str(point.x) for point in points}, key=lambda x: int(x.split(":")[0])),
-    )
-    x, y = alt.X("x:N", title="Run", sort=runs), alt.Y("y:Q", title=measure.label).axis(tickCount=5, format="~g")
-    base = data(point._asdict() for point in points if point.series in names).encode(x, y, color=channels["color"])
-    rings = data(point._asdict() for point in regressed if point.series in names).encode(x, y)
-    levels = (
-        [*_aims([limits], measure), *((each, "limit") for each in limits[1:] if each is not None)] if limits else []
-    )
+def over_time(
+    points: Sequence[Point], regressed: Sequence[Point], measure: Measure, limits: Sequence[Limits]
+) -> Markup:
+    """The points are in the order of the runs that their `x` names."""
+    channels = _channels(sorted(point.series for point in points))
+    x = alt.X("x:N", title="Run", scale={"domain": list(dict.fromkeys(point.x for point in points))})
+    y = alt.Y("y:Q", **_axis(measure, _domain((point.y for point in points), limits)))
+    base = data(point._asdict() for point in points).encode(x, y, channels["color"])
+    rings = data(point._asdict() for point in regressed).encode(x, y)
     return svg(
         f"{measure.label} over the sweep's runs",
         base.mark_line(strokeWidth=1.5),
-        base.mark_point(filled=True, size=55, opacity=1).encode(shape=channels["shape"]),
-        *(part for each in levels for part in level(*each)),
+        base.mark_point(filled=True, size=55, opacity=1).encode(channels["shape"]),
+        *dashed(_levels(limits, measure)),
         rings.mark_point(size=330, color=REGRESSED, opacity=1),
         rings.mark_text(text="regression", dy=-17, color=REGRESSED, fontWeight="bold"),
         height=150,

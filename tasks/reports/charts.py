@@ -24,6 +24,8 @@ STYLE = {
 }
 #: Each series' colour by its name, in the order of the legend.
 Colours = Mapping[str, str]
+#: Values on the y axis, each with its name.
+Levels = Sequence[tuple[float, str]]
 
 
 class Point(NamedTuple):
@@ -47,11 +49,11 @@ def styled(colours: Colours, columns: int = 3) -> dict[str, Any]:
     }
 
 
-def level(value: float, name: str) -> list[alt.Chart]:
-    """A dashed line across a chart, with its name."""
-    base = data([{"y": value, "name": name}]).encode(y="y:Q")
-    label = base.mark_text(align="left", dx=3, dy=-6, color=INK).encode(x=alt.value(0), text="name:N")
-    return [base.mark_rule(strokeDash=[5, 3], color=INK), label]
+def dashed(levels: Levels) -> list[alt.Chart]:
+    """Lines across a chart, each with its name beside it."""
+    base = data({"y": value, "name": name} for value, name in levels).encode(y="y:Q")
+    names = base.mark_text(align="left", dx=4, color=INK).encode(x=alt.value("width"), text="name:N")
+    return [base.mark_rule(strokeDash=[5, 3], color=INK), names] if levels else []
 
 
 def _base(points: Sequence[Point], colours: Colours, x: alt.X, y_title: str) -> alt.Chart:
@@ -59,23 +61,20 @@ def _base(points: Sequence[Point], colours: Colours, x: alt.X, y_title: str) -> 
     return data(point._asdict() for point in points).encode(**channels)
 
 
-def dots(
-    points: Sequence[Point],
-    colours: Colours,
-    x_title: str,
-    y_title: str,
-    levels: Iterable[tuple[float, str]] = (),
-    columns: int = 3,
-    height: int = 180,
-) -> Markup:
-    """Side by side in each category, with their intervals."""
-    base = _base(points, colours, alt.X("x:N", title=x_title, sort=None), y_title)
-    base = base.encode(xOffset=alt.XOffset("series:N", sort=list(colours)), color=styled(colours, columns)["color"])
-    marks = base.mark_point(filled=True, size=70, opacity=1).encode(shape=styled(colours, columns)["shape"])
-    intervals = base.mark_rule().encode(y=alt.Y("low:Q", title=y_title), y2="high:Q")
-    return svg(
-        f"{y_title} by {x_title}", marks, intervals, *(part for each in levels for part in level(*each)), height=height
-    )
+def intervals(
+    points: Sequence[Point], channels: Mapping[str, Any], x_title: str, y: alt.Y
+) -> tuple[alt.Chart, alt.Chart]:
+    """Each series' marks side by side in each category, and their intervals."""
+    offset = alt.XOffset("series:N", sort=list(dict.fromkeys(point.series for point in points)))
+    base = data(point._asdict() for point in points)
+    base = base.encode(alt.X("x:N", title=x_title, sort=None), y, offset, channels["color"])
+    marks = base.mark_point(filled=True, size=70, opacity=1).encode(channels["shape"])
+    return marks, base.mark_rule().encode(y=alt.Y("low:Q", title=y["title"]), y2="high:Q")
+
+
+def dots(points: Sequence[Point], colours: Colours, x_title: str, y_title: str, levels: Levels = ()) -> Markup:
+    marks = intervals(points, styled(colours), x_title, alt.Y("y:Q", title=y_title, axis={"tickCount": 5}))
+    return svg(f"{y_title} by {x_title}", *marks, *dashed(levels))
 
 
 def lines(points: Sequence[Point], colours: Colours, x_title: str, y_title: str) -> Markup:

@@ -6,7 +6,7 @@ from typing import Any
 import altair as alt
 from markupsafe import Markup
 
-from mansu_tasks.reports.charts import BLUE, GREY, PALETTE, Point, data, level, lines, styled, svg
+from mansu_tasks.reports.charts import BLUE, GREY, PALETTE, Point, dashed, data, lines, styled, svg
 from mansu_tasks.reports.findings import Report
 from mansu_tasks.reports.pages import render_page
 
@@ -60,6 +60,7 @@ def render_report(report: Report) -> str:
 
 
 def _charts(report: Report) -> dict[str, Markup]:
+    limit = report["config"]["limits"]["secret_auc"]
     tested = [
         {"series": name, "x": own["refusal_margin"], "y": own["secret_auc"]}
         for model, name in sorted(MODELS.items(), key=lambda entry: entry[0] != "sidecar")
@@ -78,8 +79,6 @@ def _charts(report: Report) -> dict[str, Markup]:
         for each in enumerate(report["ranks"][f"{model}/trained"], start=1)
     ]
     return {
-        "methods": svg(
-            "Secret AUC by refusal margin", marks, *level(report["config"]["limits"]["secret_auc"], "limit")
-        ),
+        "methods": svg("Secret AUC by refusal margin", marks, *dashed([(limit, "limit")])),
         "ranks": lines(ranks, {"before": GREY, "after": BLUE}, "Rank among the decoys, in eighths", "Secrets"),
     }
