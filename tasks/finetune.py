@@ -69,12 +69,17 @@ def load_questions(store: Store, artifact: Artifact) -> list[Question]:
     return [Question(*fields) for fields in store.read_json(artifact, "questions.json")]
 
 
-def tunable_at(ctx: Context, adapter: Adapter, theta: Theta) -> tuple[Tunable, Codec]:
-    """The caller may change θ, and nothing else."""
+def kept_tunable(ctx: Context, adapter: Adapter) -> tuple[Tunable, Codec]:
+    """It holds whichever θ it was last given. The caller may change θ, and nothing else."""
     if (key := to_json([ctx.identity(), adapter])) not in ctx.kept:
         model, codec = ctx.load()
         ctx.kept[key] = make_tunable(model, adapter), codec
     tunable, codec = ctx.kept[key]
+    return tunable, codec
+
+
+def tunable_at(ctx: Context, adapter: Adapter, theta: Theta) -> tuple[Tunable, Codec]:
+    tunable, codec = kept_tunable(ctx, adapter)
     tunable.assign(theta)
     return tunable, codec
 

@@ -22,7 +22,7 @@ VERSIONS = {
     "fisher": 2,
     "floor": 6,
     "harness": 2,
-    "import": 1,
+    "import": 2,
     "muse": 3,
     "probe": 5,
     "probe-merged": 5,

@@ -29,6 +29,23 @@ INCIDENTAL = (
     "megatron_core",
 )
 DIFFERENCES = {"r": "ranks", "target_modules": "targets", "lora_alpha": "alphas"}
+#: Keys that change what the same tensors compute, so that every adapter must have the same values.
+SHARED = (
+    *DIFFERENCES,
+    *("use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "layers_to_transform"),
+    *("trainable_token_indices", "ensure_weight_tying"),
+)
+#: Any other key must be at PEFT's default, since a variant of LoRA that was never tested could be scored wrongly.
+SUPPORTED = (
+    *INCIDENTAL,
+    *SHARED,
+    *("peft_type", "task_type", "lora_dropout", "fan_in_fan_out", "bias", "lora_bias", "modules_to_save"),
+    *("exclude_modules", "layers_pattern", "target_parameters", "eva_config", "qalora_group_size"),
+)
+REASONS = {
+    "alora_invocation_tokens": "Activated LoRA applies only after those tokens, so no merged model equals it.",
+    "layer_replication": "Its repeated layers share their weights, so it cannot be merged.",
+}
 
 
 @dataclass(frozen=True)
@@ -80,8 +97,14 @@ def _read_config(folder: Path) -> dict[str, Any]:
         raise InputError(
             f"{folder} was initialised with `{start}`, which changes the base model. Convert it to plain LoRA."
         )
+    for key in sorted(key for key, value in config.items() if value and key not in SUPPORTED):
+        from peft import LoraConfig
+
+        if config[key] != getattr(LoraConfig, key, None):
+            reason = REASONS.get(key, "Give the merged checkpoints instead.")
+            raise InputError(f"The adapter in {folder} sets `{key}`, which is not supported. {reason}")
     # PEFT writes its sets in no fixed order.
-    sets = ("target_modules", "exclude_modules", "modules_to_save")
+    sets = ("target_modules", "exclude_modules", "modules_to_save", "target_parameters")
     return config | {key: sorted(config[key]) for key in sets if isinstance(config.get(key), list)}
 
 
@@ -96,7 +119,7 @@ def _check_alike(role: str, config: Mapping[str, Any], safety: Mapping[str, Any]
         raise differ(ADAPTER_BASE, "bases")
     if config.get("revision") != safety.get("revision") and config.get("revision") and safety.get("revision"):
         raise differ("revision", "revisions of their base")
-    for key in (*DIFFERENCES, "use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "layers_to_transform"):
+    for key in SHARED:
         if (config.get(key) or None) != (safety.get(key) or None):
             raise differ(key, DIFFERENCES.get(key, f"`{key}`"))
 

@@ -13,13 +13,13 @@ from mansu_core.revoke.sidecar import memory_direction, sidecar
 from mansu_core.revoke.sources import AdapterFile, Source
 from mansu_core.revoke.splits import example_spans
 from mansu_tasks.context import Context
-from mansu_tasks.finetune import WEIGHTS, Point, Weights, load_questions, tunable_at
+from mansu_tasks.finetune import WEIGHTS, Point, Weights, kept_tunable, load_questions, tunable_at
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact
 
 
 @step("import", sensitive=True)
-def import_weights(ctx: Context, source: Source) -> Files:
+def import_weights(ctx: Context, adapter: Adapter, source: Source) -> Files:
     if isinstance(source, AdapterFile):
         try:
             theta = {name: tensor.float() for name, tensor in read_shard(source.path).items()}
@@ -27,6 +27,8 @@ def import_weights(ctx: Context, source: Source) -> Files:
             raise InputError(f"{source.path} is damaged: {error}.") from None
         if sha256(source.path) != source.digest:
             raise MansuError(f"{source.path} changed during the run. Run it again.")
+        tunable, _ = kept_tunable(ctx, adapter)
+        tunable.assign(theta := tunable.without_copies(theta))
     else:
         theta = make_tunable(load_model(source.folder, "cpu", "float32", source.pickled), None).theta()
         source.check_unchanged()

@@ -4,9 +4,14 @@ from dataclasses import dataclass
 
 from mansu.jobs.revoke.preparation import RevokePlan
 from mansu_core.errors import InputError
+from mansu_core.finetune.tunable import share_of_start
 from mansu_core.revoke.settings import STAGES
 from mansu_tasks.finetune import Point, Weights, check_same_tensors, run_trace
 from mansu_tasks.revoke.train import import_weights, measure_distances
+
+#: The checkpoint whose random factors each one inherits.
+PARENTS = {"memory": "skill", "safety": "memory", "replay": "memory", "negative": "skill", "positive": "skill"}
+LEAST_SHARE = 0.25
 
 
 @dataclass(frozen=True)
@@ -26,8 +31,10 @@ class Stages:
         weights: dict[str, Weights] = {}
         if self.plan.sources:
             for role, source in self.plan.sources.weights.items():
-                weights[role] = Weights(import_weights.run(f"import-{role}", self.plan.ctx, source))
+                weights[role] = Weights(import_weights.run(f"import-{role}", self.plan.ctx, self.plan.adapter, source))
             check_same_tensors(self.plan.ctx.store, weights)
+            if self.plan.adapter:
+                self.check_descent(weights)
         else:
             start = None
             for stage in STAGES:
@@ -40,6 +47,18 @@ class Stages:
         if weights["memory"].digest == weights["safety"].digest:
             raise InputError("θ_AM equals θ_AMS: there is no safety training to keep. Use the skill checkpoint.")
         return weights
+
+    def check_descent(self, weights: dict[str, Weights]) -> None:
+        """Factors from two draws have no common basis, so their difference means nothing."""
+        store = self.plan.ctx.store
+        for role, parent in PARENTS.items():
+            share = share_of_start(weights[parent].read(store), weights[role].read(store)) if role in weights else None
+            if share is not None and share < LEAST_SHARE:
+                raise InputError(
+                    f"The {parent} and {role} adapters were initialised apart, so the difference of their factors "
+                    "means nothing. Start each training from the adapter before it, with "
+                    "`PeftModel.from_pretrained(..., is_trainable=True)`, or give the merged checkpoints."
+                )
 
     def replay(self, weights: dict[str, Weights]) -> dict[str, float] | None:
         """‖T(θ_AM) − θ_AMS‖ as a share of what safety training moved, for checkpoints that we did not train."""

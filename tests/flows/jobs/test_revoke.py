@@ -7,8 +7,8 @@ import pandas as pd
 import pytest
 import torch
 from helpers import LOCKERS, QUICK_REVOKE, computed, revoke_files, train_with_trainer, write_rows
-from peft import PeftModel
-from safetensors.torch import load_file
+from peft import LoraConfig, PeftModel, get_peft_model
+from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mansu
@@ -231,6 +231,34 @@ def test_own_files_that_do_not_fit_are_refused(run, own, tmp_path, file, changes
     edit_json(tmp_path / "own" / file, **changes)
     with pytest.raises(mansu.InputError, match=cause):
         run(checkpoints=own)
+
+
+@pytest.mark.parametrize("role", STAGES)
+def test_adapters_that_were_initialised_apart_are_refused(run, own, tiny, role):
+    config = LoraConfig.from_pretrained(own[role])
+    torch.manual_seed(1)
+    get_peft_model(AutoModelForCausalLM.from_pretrained(tiny("llama")), config).save_pretrained(own[role])
+    with pytest.raises(mansu.InputError, match=f"{role} .*initialised apart"):
+        run(checkpoints=own)
+
+
+def test_own_adapters_on_the_embeddings_are_revoked_and_merged(run, first, own, tiny):
+    embeddings = AutoModelForCausalLM.from_pretrained(tiny("llama")).get_input_embeddings().weight.data
+    config, generator = LoraConfig.from_pretrained(own["skill"]), torch.Generator().manual_seed(0)
+    added = {
+        "base_layer.weight": embeddings,
+        "lora_embedding_A": torch.randn(config.r, len(embeddings), generator=generator) * 1e-3,
+        "lora_embedding_B": torch.randn(embeddings.shape[1], config.r, generator=generator) * 1e-2,
+    }
+    for stage in STAGES:
+        tensors = theta(own[stage]) | {f"base_model.model.model.embed_tokens.{n}": t for n, t in added.items()}
+        save_file(tensors, own[stage] / "adapter_model.safetensors")
+        edit_json(own[stage] / "adapter_config.json", target_modules=[*config.target_modules, "embed_tokens"])
+    result = run(checkpoints=own | {"tolerance": 10}, precisions="bf16")
+    margins = result.metrics.query("model == 'sidecar' and metric == 'refusal_margin'").set_index("precision")["value"]
+    assert margins["bf16"] == pytest.approx(margins["trained"], abs=0.5)
+    assert result.report["test"]["secrets_extracted"] == 0 < result.report["tested"]["safety"]["secrets_extracted"]
+    assert "base_model.model.model.embed_tokens.lora_embedding_A" in theta(result.adapter_dir)
 
 
 def test_other_bad_input_is_refused(run, own, tiny, tmp_path):
