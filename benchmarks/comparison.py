@@ -226,7 +226,8 @@ def capitals() -> str:
 def trade_off() -> str:
     definition = definition_of("capitals")
     axes = {"train.learning_rate": [0.07, 0.035, 0.0175]}
-    runs = sweep({"name": "trade-off", "base": definition["base"] | {"trials": 1}, "axes": axes})
+    base = definition["base"] | {"trials": 1, "compute_dtype": "bfloat16"}
+    runs = sweep({"name": "trade-off", "base": base, "axes": axes})
     return on_facts({f"`mansu` at {run.report['selection']['learning_rate']:g}": [run] for run in runs})[1]
 
 

@@ -86,7 +86,7 @@ def larger() -> None:
 
 
 def many() -> None:
-    figures("500 made-up facts, on distilgpt2", [run("many", **subjects.many(500), compute_dtype="bfloat16")])
+    figures("500 made-up facts, on distilgpt2", [run("many", **subjects.many(500))])
 
 
 def elements() -> None:

@@ -6,8 +6,6 @@ base:
   forget: flows/demo_rows/forget.jsonl
   retain: flows/demo_rows/retain.jsonl
   related: flows/demo_rows/related.jsonl
-  # As on a GPU. It is also the faster on a CPU that has BF16 instructions.
-  compute_dtype: bfloat16
   trials: 3
   # Guarding utility as well as retention makes NPO and SimNPO give up forgetting.
   guard_utility: false

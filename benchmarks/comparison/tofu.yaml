@@ -9,7 +9,6 @@ base:
   holdout: "tofu:retain90:train[80:]"
   utility: null
   teach: {rows: [], epochs: 4, learning_rate: 0.0004, batch_size: 8}
-  compute_dtype: bfloat16
   trials: 2
   precisions: [bf16, nf4]
   train: {steps: 24, batch_size: 5, candidates: 2}
