@@ -92,10 +92,11 @@ def plot(groups: dict[str, list[Report]], path: Path) -> None:
     data = pd.DataFrame(rows, columns=["Method", "x", "left", "right", "y", "bottom", "top"])
     across = alt.X("x", title="Damage: the largest loss of accuracy on any rows to keep")
     up = alt.Y("y", title="Forget accuracy in the worst format (dashed: chance)", scale=alt.Scale(domain=[0, 1]))
-    base = alt.Chart(data, width=520, height=340).encode(color=alt.Color("Method", sort=None))
+    methods = alt.Scale(domain=list(data["Method"]))
+    base = alt.Chart(data, width=520, height=340).encode(color=alt.Color("Method", scale=methods))
     chance = next(iter(groups.values()))[0]["chance"]
     alt.layer(
-        base.mark_point(size=90, filled=True, opacity=1).encode(across, up, shape=alt.Shape("Method", sort=None)),
+        base.mark_point(size=90, filled=True, opacity=1).encode(across, up, shape=alt.Shape("Method", scale=methods)),
         base.mark_rule(opacity=0.5).encode(x="left", x2="right", y="y"),
         base.mark_rule(opacity=0.5).encode(x="x", y="bottom", y2="top"),
         alt.Chart().mark_rule(strokeDash=[4, 4]).encode(y=alt.datum(chance)),
