@@ -72,11 +72,16 @@ class Service:
         self.kill()
 
     def kill(self):
-        """kill -9, with everything that it started."""
+        """kill -9, with everything that it started. On a busy machine they take a while to die."""
+        processes = []
         with suppress(psutil.NoSuchProcess):
-            for process in (self.process, *self.process.children(recursive=True)):
-                with suppress(psutil.NoSuchProcess):
-                    process.kill()
+            processes = [self.process, *self.process.children(recursive=True)]
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+        for process in processes:
+            with suppress(psutil.NoSuchProcess):
+                wait_for(lambda process=process: process.status() == psutil.STATUS_ZOMBIE)
         self.process.wait()
 
     def _ready(self):
