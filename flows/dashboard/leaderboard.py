@@ -68,6 +68,9 @@ def _finding(entries: Sequence[Entry], count: int) -> Iterator[str]:
         yield f"The best is {best.name}, which passes" + f" on all {best.seeds} seeds" * (best.seeds > 1) + "."
     elif count == 1:
         yield f"The only setting with results passes on {best.counts['pass']} of {best.seeds} seeds."
+    elif not best.counts["pass"] and all(each.means["shortfall"].value >= 1 for each in entries):
+        yield "No setting passes, and none forgets more than it damages, so their order says little."
+        return
     else:
         yield f"No setting passes{' on every seed' * (best.seeds > 1)}. The nearest is {best.name}."
     if len(entries) > 1 and (second := entries[1]).counts == best.counts:
