@@ -41,6 +41,15 @@ def test_settings_rank_by_verdict_and_then_by_forgetting_and_damage(browser):
     assert "The only setting" in browser.get("/sweeps/grid/leaderboard?where.way=wrecked").text
 
 
+@pytest.mark.parametrize(("lost", "finding"), [(0.3, "The nearest is way harsh"), (1.0, "none forgets more than")])
+def test_a_setting_that_is_no_better_than_doing_nothing_is_not_named(settings, sweep, first_run, lost, finding):
+    file = sweep(way={"idle": {"train.steps": 1}, "harsh": {"train.steps": 2}})
+    scores = [("fail", 1.0, 0.0), ("fail", 0.25, lost)]
+    finish_cells(file, settings["store"], *(scoring(first_run.report, *each) for each in scores))
+    mansu.sweep(file, store=settings["store"])
+    assert finding in browser_of(settings["store"]).get("/sweeps/grid/leaderboard").text
+
+
 def test_the_download_has_intervals_and_its_text_stays_text(browser):
     table = pd.read_csv(io.BytesIO(browser.get("/sweeps/grid/leaderboard.csv").content))
     assert list(table["way"]) == [f"'{name}" if name == FORMULA else name for name in RANKED]
