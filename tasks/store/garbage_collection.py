@@ -50,8 +50,11 @@ class Garbage:
             if not spare:
                 self.keys.discard(key)
         records = [*map(run_record, self.targets.runs), *map(cell_record, self.targets.cells)]
-        notes = [place(sweep) for sweep in self.targets.sweeps for place in (cancellation_place, heartbeat_place)]
-        records += [*self.targets.tables, *filter(self.store.get, notes)]
+        #: A sweep removes its own heartbeat, so only its old versions may be left.
+        self.signals = {
+            place(sweep) for sweep in self.targets.sweeps for place in (cancellation_place, heartbeat_place)
+        }
+        records += [*self.targets.tables, *filter(self.store.get, self.signals)]
         self.files["purged"] |= dict.fromkeys(records, 0)
         self._note_what_stays(users, unwanted - self.keys)
 
@@ -118,8 +121,8 @@ class Garbage:
                 if table is not None and place not in names and table["cell"].isin(list(waiting)).any():
                     write_table(store, place, with_lines(table, waiting))
         try:
-            if names:
-                store.erase_versions(lambda name: name in names or name.removeprefix("steps/")[:64] in self.keys)
+            if erased := names | self.signals:
+                store.erase_versions(lambda name: name in erased or name.removeprefix("steps/")[:64] in self.keys)
         except StoreError as error:
             self.notes.append(f"{error} If the bucket has versioning, it still holds what was deleted.")
 
