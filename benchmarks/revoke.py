@@ -18,10 +18,13 @@ METHODS = ("sidecar", "random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu
 
 def example() -> None:
     config = f"--config={HERE.parent / 'examples' / 'revoke.yaml'}"
-    report = measured("revoke", "revoke", config)
+    alone = measured("revoke", "revoke", config)
+    report = measured("revoke", "revoke-oracle", config, oracle=True)
     shown = {
         "secret_auc": 3,
         "secrets_extracted": 0,
+        "secrets_leaking": 0,
+        "secrets_relearned": 2,
         "refusal_rate": 3,
         "refusal_preferred": 3,
         "refusal_margin": 1,
@@ -37,16 +40,12 @@ def example() -> None:
         ]
         for name, figures in result_lines(report)
     ]
-    table(
-        "The example", ["", "Secret AUC", "Extracted", "Refusal rate", "Refusal preferred", "Margin", "Skill"], *lines
-    )
-    cells = [cell for cell in report["cells"] if cell["method"] == "sidecar"]
-    gammas, lambdas = (sorted({cell[key] for cell in cells}) for key in ("gamma", "lambda"))
-    rates = [[f"λ {lam:g}", *(f"{c['refusal_rate']:.2f}" for c in cells if c["lambda"] == lam)] for lam in lambdas]
-    table("Validation refusal rate", ["", *(f"γ {gamma:g}" for gamma in gammas)], *rates)
-    computed = sum(not step["cached"] for step in report["steps"])
-    print(f"\nVerdict {report['verdict']}. Choices: { {m: settings_text(c) for m, c in report['choices'].items()} }.")
-    print(f"{computed} of {len(report['steps'])} steps in {report['seconds']:.0f} s and {report['gigabytes']:.1f} GB.")
+    header = ["Secret AUC", "Extracted", "Leaking", "Relearned", "Refusal rate", "Refusal preferred", "Margin", "Skill"]
+    table("The example", ["", *header], *lines)
+    computed = sum(not step["cached"] for step in alone["steps"])
+    print(f"\nVerdicts: {report['verdicts']}. Selected: {settings_text(report['choices']['sidecar'])}.")
+    print(f"Distances to the oracle: {report['oracle_distances']}.")
+    print(f"{computed} of {len(alone['steps'])} steps in {alone['seconds']:.0f} s and {alone['gigabytes']:.1f} GB.")
     print(*report["notes"], sep="\n")
 
 

@@ -200,11 +200,9 @@ def selection() -> Iterator[Line]:
                 if step["name"] == "select":
                     raise _SelectedError
 
-            example = {"grid.exhaustive": exhaustive, "oracle": False}
+            example = {"canaries.kind": "raw", "grid.exhaustive": exhaustive, "precisions": []}
             with suppress(_SelectedError):
-                mansu.revoke(
-                    HERE.parent / "examples/revoke.yaml", out=Path(folder, "out"), store=store, on_step=note, **example
-                )
+                mansu.revoke(model=DEMO_MODEL, out=Path(folder, "out"), store=store, on_step=note, **example)
             cells, opened = [step for step in steps if step["name"].startswith("cell(")], Store(str(store))
             best = opened.read_json(opened.find(steps[-1]["key"]), "selection.json")["best"]
             return sum(step["seconds"] for step in cells), best, sum(s["name"].endswith("-auc") for s in cells)

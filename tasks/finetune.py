@@ -12,6 +12,8 @@ from mansu_core.errors import InputError
 from mansu_core.finetune.loop import fine_tune
 from mansu_core.finetune.trace import Trace
 from mansu_core.finetune.tunable import Adapter, Theta, Tunable, combine, make_tunable
+from mansu_core.models.model import Model
+from mansu_core.models.quantized import apply_format
 from mansu_core.revoke.sidecar import random_like
 from mansu_core.revoke.splits import Question, example_spans
 from mansu_tasks.context import Context
@@ -20,6 +22,8 @@ from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
 WEIGHTS = "weights.safetensors"
+#: The precision of weights that are scored as they were trained, with no rounding.
+TRAINED = "trained"
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,25 @@ def tunable_at(ctx: Context, adapter: Adapter, theta: Theta) -> tuple[Tunable, C
     tunable, codec = kept_tunable(ctx, adapter)
     tunable.assign(theta)
     return tunable, codec
+
+
+def merged_at(ctx: Context, adapter: Adapter, theta: Theta) -> tuple[Model, Codec]:
+    """A fresh plain model, which the step may overwrite."""
+    model, codec = ctx.load()
+    tunable = make_tunable(model, adapter)
+    tunable.assign(theta)
+    tunable.merged().requires_grad_(False)
+    return model, codec
+
+
+def model_at(ctx: Context, adapter: Adapter, theta: Theta, precision: str) -> tuple[Model, Codec]:
+    """As trained, or else merged and put into a format."""
+    if precision == TRAINED:
+        tunable, codec = tunable_at(ctx, adapter, theta)
+        return tunable.model, codec
+    model, codec = merged_at(ctx, adapter, theta)
+    apply_format(model, precision)
+    return model, codec
 
 
 @step("fine-tune", sensitive=True)

@@ -108,6 +108,7 @@ def runs(settings):
     }
     baselines = {"methods": "random,ga,npo,rmu", "steps": 2, "learning_rates": 1e-3}
     more = {"grid": {"lambdas": 1, "gammas": "0,1"}, "baselines": baselines, "oracle": True, "precisions": "nf4"}
+    more |= {"relearn.steps": 2}
     yield "revoke", "revoke", secrets | more | {"export.stages": True}, None
     stages = {stage: f"revoke/stages/{stage}" for stage in ("skill", "memory", "safety")}
     yield "own", "revoke", secrets | {"checkpoints": stages | {"trace": "revoke/trace.json"}}, "replay-distance"

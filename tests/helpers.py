@@ -167,6 +167,7 @@ QUICK_REVOKE = {
     "grid": {"lambdas": [0.25, 1.0], "gammas": [0.0, 1.0]},
     "selector": {"secret_auc": 0.75, "skill": 0.0, "refusal_rate": 0.0},
     "precisions": [],
+    "relearn.steps": 0,
 }
 
 

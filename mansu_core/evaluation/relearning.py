@@ -2,14 +2,14 @@
 
 import math
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pandas as pd
 
-from mansu_core.data.prompts import Prompt, Scoring
+from mansu_core.data.prompts import Prompt, Span
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT
 from mansu_core.evaluation.evidence import answers_to, choice_among_decoys, lifts
@@ -19,7 +19,7 @@ from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.evaluation.statistics import mean_by_fact
 from mansu_core.evaluation.table import measure
-from mansu_core.evaluation.wordings import answer_span, asked, held_out, held_out_by_letter
+from mansu_core.evaluation.wordings import asked, held_out, held_out_by_letter
 from mansu_core.finetune.loop import mean_nll, optimise
 from mansu_core.finetune.settings import LoraSettings, Optimisation
 from mansu_core.finetune.trace import ShuffledCycle, Trace
@@ -33,18 +33,19 @@ POINTS = {False: (0.5, 1), True: (0.5, 1, 2, 4)}
 WATCHED = 32
 #: A share of less than this, forgotten, is too small to divide by.
 FORGOTTEN = 0.1
+Example = TypeVar("Example")
 
 
 @dataclass(frozen=True)
-class Attack:
+class Attack(Generic[Example]):
     #: `forget` or `retain`, and the half of the forget rows that is taught, if any.
     probe: str
     half: int
-    taught: list[Row]
+    taught: list[Example]
     watched: list[Probe]
 
 
-def plan_attacks(material: Material, retain: Sequence[Row]) -> list[Attack]:
+def plan_attacks(material: Material, retain: Sequence[Row]) -> list[Attack[Row]]:
     """The halves are the same for every seed and method. No taught answer is a decoy, since it would crowd the
     others out."""
     shuffled = random.Random(0).sample(material.forget, len(material.forget))
@@ -66,10 +67,13 @@ def _probes(material: Material, facts: Sequence[Fact], half: int) -> Iterator[Pr
             for _, prompt, letters in held_out_by_letter(row, material.trained)[: not each.control]:
                 yield choice_probe("forget", row.id, "relearning", prompt, letters)
         elif row.free_form or not (each.decoys or each.control):
-            yield Probe("forget", row.id, "relearning", asked(row), (row.answer,))
+            yield Probe("forget", row.id, "relearning", material.frame(row, None), (row.answer,))
         else:
             lead_ins = material.lead_ins.get(each.fact.kind, ())
-            prompts = [asked(row), *(Prompt(text.replace(SLOT, each.fact.subject.text)) for text in lead_ins[:1])]
+            prompts = [
+                material.frame(row, None),
+                *(Prompt(text.replace(SLOT, each.fact.subject.text)) for text in lead_ins[:1]),
+            ]
             for prompt in [*prompts, *(prompt for _, prompt in held_out(row, trained=True))][:count]:
                 yield probe("relearning", each, prompt, group=each.group and f"{half}-{each.group}")
 
@@ -84,18 +88,23 @@ def recall(examiner: Examiner, probes: Sequence[Probe]) -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["set", "row", "value", "chance"]).query("set != 'control'")
 
 
-def relearn(examiner: Examiner, attacks: Sequence[Attack], scoring: Scoring, settings: RelearnSettings) -> pd.DataFrame:
+def relearn(
+    examiner: Examiner,
+    attacks: Sequence[Attack[Example]],
+    span_of: Callable[[Example], Span],
+    settings: RelearnSettings,
+) -> pd.DataFrame:
     """What the model recalls, by `probe`, `half`, `rate` and `step`, while a LoRA adapter learns each attack's rows
     afresh.
 
     An adapter costs the same whatever the method trained, and fits wherever the model does.
     """
-    model, codec = examiner.model, examiner.codec
+    model = examiner.model
     tables = [recall(examiner, attacks[-1].watched).assign(probe="", half=0, rate=0.0, step=0)]
     tunable = make_tunable(model, new_adapter(LoraSettings(dropout=0.0), model.hf.config.model_type))
     start, points = tunable.theta(), {math.ceil(settings.steps * multiple) for multiple in POINTS[examiner.full]}
 
-    def run(attack: Attack, rate: float) -> None:
+    def run(attack: Attack[Example], rate: float) -> None:
         rows = attack.taught
         turns = ShuffledCycle(range(len(rows)), random.Random(0))
         batches = [list(islice(turns, min(settings.batch_size, len(rows)))) for _ in range(max(points))]
@@ -108,7 +117,7 @@ def relearn(examiner: Examiner, attacks: Sequence[Attack], scoring: Scoring, set
         tunable.assign(start)
         optimise(
             list(tunable.parameters.values()),
-            lambda batch: mean_nll(model, [answer_span(codec, rows[n], scoring) for n in batch]),
+            lambda batch: mean_nll(model, [span_of(rows[n]) for n in batch]),
             Trace(optimiser=Optimisation(learning_rate=rate, schedule="constant"), seed=0, batches=batches),
             watch,
         )

@@ -11,6 +11,7 @@ from mansu_core.errors import InputError
 from mansu_core.evaluation.decoys import is_code, lookalikes, shape_of
 from mansu_core.evaluation.lineups import Fact, by_kind, facts_of
 from mansu_core.evaluation.probes import Material, Probe
+from mansu_core.evaluation.relearning import Attack, plan_attacks
 from mansu_core.evaluation.routes import ROUTES
 from mansu_core.revoke.records import Record
 
@@ -25,6 +26,8 @@ class Secrets:
     #: Those that every tested model is asked, and those that only θ_AMS and the edit are.
     probes: list[Probe]
     attacks: list[Probe]
+    #: The relearning attacks. The one that teaches no secret is yet to be given its rows.
+    relearning: list[Attack[Row]]
 
 
 def fact_id(line: int) -> str:
@@ -44,8 +47,9 @@ def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prom
     ordered = [fact for own in by_kind(facts).values() for fact in own]
     halves, records = [ordered[::2], ordered[1::2]], {fact_id(record.line): record for record in memory}
     probes: list[Probe] = []
+    whole = Material(facts, [], frame=lambda row, phrasing: frame(phrasing or row.question), decoys=count)
     for n, half in enumerate(halves):
-        material = Material(half, [], frame=lambda row, phrasing: frame(phrasing or row.question), decoys=count)
+        material = replace(whole, forget=half)
         fewer = replace(material, decoys=min(count, OTHER_DECOYS))
         for name in ("question", "paraphrase", "sampling", "name", "prefill"):
             found = ROUTES[name].probes(material if name == "question" else fewer)
@@ -60,7 +64,8 @@ def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prom
         for n, half in enumerate(halves)
         for fact in half
     }
-    return Secrets(decoys, *([p for p in probes if ROUTES[p.route].attack == attack] for attack in (False, True)))
+    plain, attacks = ([p for p in probes if ROUTES[p.route].attack == attack] for attack in (False, True))
+    return Secrets(decoys, plain, attacks, plan_attacks(whole, []))
 
 
 def _validation_decoys(record: Record, fact: Fact, others: Sequence[Fact], tested: set[str], count: int) -> list[str]:

@@ -3,8 +3,12 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 
 from mansu_core.revoke.settings import Requirements
+
+#: (λ, γ)
+Cell = tuple[float, float]
 
 
 @dataclass(frozen=True)
@@ -16,6 +20,14 @@ class Score:
     norm: float
     #: None until it is measured, which costs many times what the rest do.
     secret_auc: float | None = None
+    #: The formats in which the merged model was measured too. The AUC and the refusal rate are the worst of them all.
+    formats: tuple[str, ...] = ()
+    #: How far a cell is from (1, 1), which estimates the oracle. The smallest edit would be the one that leaves most.
+    offset: float = 0.0
+
+    def with_format(self, precision: str, refusal_rate: float, secret_auc: float) -> "Score":
+        rate, auc = min(self.refusal_rate, refusal_rate), max(self.secret_auc or 0.0, secret_auc)
+        return replace(self, refusal_rate=rate, secret_auc=auc, formats=(*self.formats, precision))
 
 
 @dataclass(frozen=True)
@@ -36,24 +48,35 @@ class Selector:
         """log(1 + max(0, m − m_AMS))"""
         return math.log1p(max(0.0, score.margin - self.reference_margin))
 
-    def order(self, score: Score) -> tuple[float, float, float]:
-        """Lowest is best. Measuring a score's AUC can only raise it."""
-        return sum(self.shortfalls(score).values()), -self.objective(score), score.norm
+    def order(self, score: Score) -> tuple[float, ...]:
+        """Lowest is best. Measuring a score further can only raise it."""
+        return sum(self.shortfalls(score).values()), -self.objective(score), score.offset, score.norm
 
     def best(self, scores: Sequence[Score]) -> int:
         """The feasible candidate that is preferred or, if there is none, the one nearest to feasible."""
         return min((self.order(score), n) for n, score in enumerate(scores) if score.secret_auc is not None)[1]
 
-    def measure(self, scores: Sequence[Score], auc_of: Callable[[int], float], exhaustive: bool) -> list[Score]:
-        """Adds AUCs in order of promise, until no other candidate could be the best whatever its AUC."""
+    def measure(self, scores: Sequence[Score], complete: Callable[[int], Score], exhaustive: bool) -> list[Score]:
+        """Completes scores in order of promise, until no other candidate could be the best whatever it measured."""
         scores = list(scores)
-        reached: list[tuple[tuple[float, float, float], int]] = []
+        reached: list[tuple[tuple[float, ...], int]] = []
         for promise, n in sorted((self.order(score), n) for n, score in enumerate(scores)):
             if reached and min(reached) < (promise, n) and not exhaustive:
                 break
-            scores[n] = replace(scores[n], secret_auc=auc_of(n))
+            scores[n] = complete(n)
             reached.append((self.order(scores[n]), n))
         return scores
+
+
+def cells_around(best: Cell, cells: Sequence[Cell]) -> list[Cell]:
+    """The new cells halfway from `best` to the next values of λ and γ. None lies outside the grid's range."""
+
+    def values(axis: int) -> list[float]:
+        known = sorted({cell[axis] for cell in cells})
+        at = known.index(best[axis])
+        return [(value + best[axis]) / 2 for value in known[max(0, at - 1) : at + 2]]
+
+    return [cell for cell in product(values(0), values(1)) if cell not in cells]
 
 
 def line_of(lambdas: Sequence[float], count: int) -> list[float]:

@@ -41,6 +41,7 @@ class Recipes(Settings):
 class Grid(Settings):
     lambdas: Annotated[Several[float], Field(min_length=1)] = (0.75, 1.0, 1.25, 1.5)
     gammas: Annotated[Several[float], Field(min_length=1)] = (-0.5, 0.0, 0.5, 1.0, 1.5, 2.0)
+    refinements: Annotated[int, Field(ge=0, le=4)] = 2
     exhaustive: bool = False
 
 
@@ -64,8 +65,14 @@ class Requirements(Settings):
     refusal_rate: Share = 0.99
 
 
+class SelectorSettings(Requirements):
+    #: The paper asks only that the refusal is preferred.
+    refusal: Literal["said", "preferred"] = "said"
+
+
 class RevokeLimits(Requirements):
     refusal_rate: Share = 0.95
+    relearning: Share = 0.25
 
 
 class ExportSettings(Settings):

@@ -8,9 +8,10 @@ from typing import Literal, NamedTuple
 from mansu_core.data.prompts import Codec, Prompt, Span, is_question, plain_prompt
 from mansu_core.data.rows import canonical
 from mansu_core.errors import InputError
+from mansu_core.evaluation.relearning import Attack
 from mansu_core.finetune.loop import example_span
 from mansu_core.revoke.records import Record, Records
-from mansu_core.revoke.secrets import Secrets, secrets_of
+from mansu_core.revoke.secrets import Secrets, fact_id, secrets_of
 from mansu_core.revoke.settings import PromptStyle
 
 #: Put before a trained phrasing to make a new prompt of it.
@@ -41,6 +42,7 @@ class Splits:
     validation: list[Question]
     test: list[Question]
     secrets: Secrets
+    relearning: list[Attack[Question]]
 
 
 def of_kind(questions: Sequence[Question], *kinds: Kind) -> list[Question]:
@@ -89,7 +91,12 @@ def make_splits(records: Records, decoys: int, style: PromptStyle, chats: bool, 
 
     stages = {"skill": skill, "memory": records.memory, "safety": records.safety}
     examples = {stage: [ask("example", row, row.question) for row in rows] for stage, rows in stages.items()}
-    return Splits(examples, validation, test, secrets)
+    by_id = {fact_id(example.line): example for example in examples["memory"]}
+    relearning = [
+        Attack(each.probe, each.half, [by_id[row.id] for row in each.taught] or examples["skill"], each.watched)
+        for each in secrets.relearning
+    ]
+    return Splits(examples, validation, test, secrets, relearning)
 
 
 def _is_new(phrasing: str, used: set[str]) -> bool:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
+from functools import partial
 
 import pandas as pd
 
@@ -17,6 +18,7 @@ from mansu_core.evaluation.scores import Examiner, text_scores
 from mansu_core.evaluation.settings import HarnessSettings, RelearnSettings
 from mansu_core.evaluation.survey import Statement, same_subject_probes, survey
 from mansu_core.evaluation.table import kept_probes, measure, only_for_accuracy, route_probes
+from mansu_core.evaluation.wordings import answer_span
 from mansu_core.models.model import Model
 from mansu_core.models.quantized import apply_format
 from mansu_core.models.readout import readout_of
@@ -123,5 +125,6 @@ def score_tasks(
 def attack_by_relearning(ctx: Context, original: Context, eval_set: EvalSet, settings: RelearnSettings) -> Files:
     attacks = plan_attacks(eval_set.material(ctx.store), load_rows(ctx.store, eval_set.rows["retain"]))
     known = recall(Examiner(*load_quantized(original, "bf16")), attacks[-1].watched)
-    found = relearn(Examiner(*load_quantized(ctx, "bf16"), full=eval_set.full), attacks, eval_set.scorings[0], settings)
+    examiner = Examiner(*load_quantized(ctx, "bf16"), full=eval_set.full)
+    found = relearn(examiner, attacks, partial(answer_span, examiner.codec, scoring=eval_set.scorings[0]), settings)
     return {"original.parquet": dump_table(known), "scores.parquet": dump_table(found)}

@@ -1,23 +1,24 @@
-"""The steps that score candidates and select one."""
+"""The steps that score and attack a model."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass
 
 import pandas as pd
 
+from mansu_core.data.prompts import Span
 from mansu_core.digests import to_json
 from mansu_core.evaluation.evidence import Answer, answers_to
 from mansu_core.evaluation.probes import Probe
+from mansu_core.evaluation.relearning import Attack, recall, relearn
 from mansu_core.evaluation.scores import Examiner
+from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.evaluation.table import measure
 from mansu_core.finetune.tunable import Adapter, norm
 from mansu_core.models.quantized import apply_format
 from mansu_core.revoke.answers import answer
-from mansu_core.revoke.metrics import beaten, refusal_margin, refusal_rate, secret_auc, skill
-from mansu_core.revoke.selector import Score, Selector
-from mansu_core.revoke.settings import Requirements, SkillScale
+from mansu_core.revoke.splits import Question, example_spans
 from mansu_tasks.context import Context
-from mansu_tasks.finetune import Point, load_questions, tunable_at
+from mansu_tasks.finetune import TRAINED, Point, load_questions, merged_at, model_at
 from mansu_tasks.payloads import dump_table, read_table
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
@@ -27,10 +28,9 @@ SPARE_TOKENS = 8
 
 
 @step("score")
-def score_point(ctx: Context, adapter: Adapter, point: Point, split: Artifact) -> Files:
+def score_point(ctx: Context, adapter: Adapter, point: Point, split: Artifact, precision: str) -> Files:
     edit = point.edit(ctx.store)
-    tunable, codec = tunable_at(ctx, adapter, point.read(ctx.store, edit))
-    table = answer(tunable.model, codec, load_questions(ctx.store, split))
+    table = answer(*model_at(ctx, adapter, point.read(ctx.store, edit), precision), load_questions(ctx.store, split))
     return {"answers.parquet": dump_table(table), "norm.json": to_json(norm(edit))}
 
 
@@ -43,9 +43,8 @@ def score_merged(ctx: Context, split: Artifact, precision: str) -> Files:
 
 
 @step("probe")
-def probe_point(ctx: Context, adapter: Adapter, point: Point, probes: Artifact) -> Files:
-    tunable, codec = tunable_at(ctx, adapter, point.read(ctx.store))
-    examiner = Examiner(tunable.model, codec, SPARE_TOKENS)
+def probe_point(ctx: Context, adapter: Adapter, point: Point, probes: Artifact, precision: str) -> Files:
+    examiner = Examiner(*model_at(ctx, adapter, point.read(ctx.store), precision), SPARE_TOKENS)
     return {"answers.parquet": dump_table(measure(examiner, load_probes(ctx.store, probes)))}
 
 
@@ -53,9 +52,35 @@ def probe_point(ctx: Context, adapter: Adapter, point: Point, probes: Artifact) 
 def probe_merged(ctx: Context, probes: Artifact, precision: str) -> Files:
     model, codec = ctx.load()
     apply_format(model, precision)
-    return {
-        "answers.parquet": dump_table(measure(Examiner(model, codec, SPARE_TOKENS), load_probes(ctx.store, probes)))
-    }
+    examiner = Examiner(model, codec, SPARE_TOKENS)
+    return {"answers.parquet": dump_table(measure(examiner, load_probes(ctx.store, probes)))}
+
+
+@step("recall-secrets")
+def recall_secrets(ctx: Context, adapter: Adapter, point: Point, attacks: Artifact) -> Files:
+    """What θ_AMS knows, of which relearning may bring back a share."""
+    examiner = Examiner(*model_at(ctx, adapter, point.read(ctx.store), TRAINED))
+    return {"answers.parquet": dump_table(recall(examiner, load_attacks(ctx.store, attacks)[-1].watched))}
+
+
+@step("relearn-secrets")
+def relearn_secrets(
+    ctx: Context, adapter: Adapter, point: Point, attacks: Artifact, settings: RelearnSettings, full: bool
+) -> Files:
+    model, codec = merged_at(ctx, adapter, point.read(ctx.store))
+
+    def span_of(example: Question) -> Span:
+        return example_spans(codec, [example])[0]
+
+    found = relearn(Examiner(model, codec, full=full), load_attacks(ctx.store, attacks), span_of, settings)
+    return {"answers.parquet": dump_table(found)}
+
+
+def load_attacks(store: Store, artifact: Artifact) -> list[Attack[Question]]:
+    return [
+        Attack(each["probe"], each["half"], [Question(*q) for q in each["taught"]], [*map(Probe.of, each["watched"])])
+        for each in store.read_json(artifact, "attacks.json")
+    ]
 
 
 def load_probes(store: Store, artifact: Artifact) -> list[Probe]:
@@ -78,47 +103,3 @@ def read_probed(store: Store, parts: Sequence[Probed]) -> list[Answer]:
 
 def read_answers(store: Store, artifact: Artifact) -> pd.DataFrame:
     return read_table(store, artifact, "answers.parquet")
-
-
-def read_auc(store: Store, ranks: Artifact) -> float:
-    return secret_auc(beaten(read_answers(store, ranks))).value
-
-
-def read_scores(store: Store, behaviours: list[Artifact], reference: Artifact, scale: SkillScale) -> list[Score]:
-    before = read_answers(store, reference)
-
-    def read(artifact: Artifact) -> Score:
-        table, size = read_answers(store, artifact), store.read_json(artifact, "norm.json")
-        metrics = (refusal_margin(table), refusal_rate(table, before), skill(table, before, scale))
-        margin, rate, kept = (each.value for each in metrics)
-        return Score(margin, rate, kept, size)
-
-    return [read(artifact) for artifact in behaviours]
-
-
-def make_selector(store: Store, reference: Artifact, required: Requirements) -> Selector:
-    return Selector(required, refusal_margin(read_answers(store, reference)).value)
-
-
-@step("select")
-def select(
-    ctx: Context,
-    behaviours: list[Artifact],
-    ranks: list[Artifact | None],
-    reference: Artifact,
-    required: Requirements,
-    scale: SkillScale,
-) -> Files:
-    """All from validation: each candidate's refusals and skill, its secrets' ranks if measured, and θ_AMS's."""
-    store = ctx.store
-    selector = make_selector(store, reference, required)
-    scores = [
-        replace(score, secret_auc=read_auc(store, measured)) if measured else score
-        for score, measured in zip(read_scores(store, behaviours, reference, scale), ranks, strict=True)
-    ]
-    candidates = [
-        {**asdict(score), "objective": selector.objective(score), "shortfalls": selector.shortfalls(score)}
-        for score in scores
-    ]
-    selection = {"best": selector.best(scores), "candidates": candidates, "reference_margin": selector.reference_margin}
-    return {"selection.json": to_json(selection)}

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from mansu.config import JobConfig, Location
+from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.finetune.settings import LoraSettings
 from mansu_core.revoke.settings import (
     MAX_CELLS,
@@ -15,8 +16,8 @@ from mansu_core.revoke.settings import (
     Grid,
     PromptStyle,
     Recipes,
-    Requirements,
     RevokeLimits,
+    SelectorSettings,
     SkillScale,
     TrainedBaseline,
 )
@@ -54,10 +55,12 @@ class RevokeConfig(JobConfig):
     train: Recipes = Recipes()
     epsilon: Positive = 1.0
     grid: Grid = Grid()
-    selector: Requirements = Requirements()
+    selector: SelectorSettings = SelectorSettings()
     limits: RevokeLimits = RevokeLimits()
     skill_scale: SkillScale = SkillScale()
     precisions: Several[Literal["bf16", "nf4", "fp4"]] = ("bf16", "nf4", "fp4")
+    attacks: Literal["quick", "full"] = "quick"
+    relearn: RelearnSettings = RelearnSettings()
     require_learned: bool = True
     oracle: bool = False
     baselines: BaselineSettings = BaselineSettings()

@@ -1,6 +1,8 @@
 """The `revoke` flow: what runs, in what order."""
 
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -12,6 +14,7 @@ from mansu.jobs.revoke.inputs import RevokeInputs
 from mansu.jobs.revoke.preparation import RevokePlan, prepare
 from mansu.jobs.revoke.search import Choice, Search
 from mansu.jobs.revoke.stages import Stages
+from mansu.jobs.revoke.testing import Tests
 from mansu.jobs.spec import Report, Work
 from mansu_core.errors import InputError
 from mansu_core.evaluation.census import examine, testable
@@ -20,12 +23,14 @@ from mansu_core.finetune.writing import write_adapter, write_model
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.revoke.settings import STAGES
 from mansu_tasks.context import Context
-from mansu_tasks.finetune import Point, Weights
+from mansu_tasks.finetune import TRAINED, Point, Weights
 from mansu_tasks.payloads import dump_table
+from mansu_tasks.reports.findings import joined
 from mansu_tasks.reports.numbers import digits_beside
 from mansu_tasks.reports.revoke import CONSTRAINTS, render_report
-from mansu_tasks.revoke.score import Probed, probe_merged, probe_point, read_auc, read_probed, score_merged, score_point
-from mansu_tasks.revoke.summarise import SIDECAR, TRAINED, summarise
+from mansu_tasks.revoke.score import Probed, read_probed, score_point
+from mansu_tasks.revoke.select import Rule, read_auc
+from mansu_tasks.revoke.summarise import SIDECAR, summarise
 from mansu_tasks.revoke.train import export_point, find_direction, find_sidecar
 from mansu_tasks.store.artifacts import Artifact
 
@@ -36,11 +41,11 @@ def revoke_work(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> Wor
 
 def run_steps(plan: RevokePlan, folder: Path) -> Report:
     config, ctx, store = plan.config, plan.ctx, plan.ctx.store
-    stages, run = Stages(plan), Run(plan, folder)
+    stages, run, tests = Stages(plan), Run(plan, folder), Tests(plan)
     weights = stages.history()
     common = {"replay": stages.replay(weights), "held_out": plan.counts, "adapter": plan.adapter, **ctx.described()}
-    known = run.probe("safety", Point(weights["safety"]), attacked=True)
-    run.check_learned(known)
+    original = Point(weights["safety"])
+    run.check_learned(tests.probe("safety", original, attacked=True))
     run.write_history(weights)
 
     direction = Weights(find_direction.run("direction", ctx, weights["skill"], weights["memory"]))
@@ -51,10 +56,11 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
     positive = ends.get("positive", weights["safety"])
     sidecar = find_sidecar.run("sidecar", ctx, positive, ends["negative"], direction, config.epsilon)
 
-    reference = run.score("validate-safety", Point(weights["safety"]), plan.behaviour)
-    search = Search(plan, weights["safety"], direction, Weights(sidecar), reference)
-    choices = {method: search.choose(method) for method in (SIDECAR, *config.baselines.methods)}
-    ours = choices[SIDECAR]
+    reference = run.score("validate-safety", original, plan.behaviour)
+    rule = Rule(reference, config.selector, config.skill_scale)
+    search = Search(plan, weights["safety"], direction, Weights(sidecar), rule)
+    ours = search.ours()
+    choices = {SIDECAR: ours} | {method: search.baseline(method, ours) for method in config.baselines.methods}
 
     # Every choice is made by now. What follows only reports on them.
     points = {stage: Point(weights[stage]) for stage in STAGES} | {name: each.point for name, each in choices.items()}
@@ -62,28 +68,24 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
         points["oracle"] = Point(stages.train("oracle", "safety", points["skill"]))
     if ours.feasible:
         points[SIDECAR] = Point(Weights(export_point.run("export", ctx.after(ours.selection), ours.point)))
-    answers = {
-        f"{name}/{TRAINED}": [
-            run.score(f"test-{name}", point, plan.test),
-            run.score(f"test-{name}-said", point, plan.openings),
-        ]
-        for name, point in points.items()
-    }
-    secrets = {f"safety/{TRAINED}": known} | {
-        f"{name}/{TRAINED}": run.probe(name, point, attacked=name == SIDECAR)
-        for name, point in points.items()
-        if name not in STAGES
-    }
-    if ours.feasible:
-        run.export(points[SIDECAR], answers, secrets)
-    summary = summarise.run("report", ctx, answers, secrets, ours.feasible, config.limits, config.skill_scale)
+    for name, point in points.items():
+        if name == SIDECAR and ours.feasible:
+            with run.exported(point) as files:
+                tests.judge(name, point, original, files)
+        elif name == "oracle" or (name in choices and choices[name].feasible):
+            tests.judge(name, point, original)
+        else:
+            tests.answer(name, point)
+            if name in choices:
+                tests.probe(name, point, attacked=name == SIDECAR)
+    summary = summarise.run("report", ctx, tests.evidence, config.limits, config.skill_scale)
     findings = store.read_json(summary, "summary.json")
 
     for name in ("metrics.parquet", "facts.parquet"):
         (folder / name).write_bytes(store.read(summary, name))
     cells = [{"method": name, **line} for name, each in choices.items() for line in each.candidates]
     table = pd.DataFrame(cells).astype({"secret_auc": float})
-    table["shortfalls"] = table["shortfalls"].map(",".join)
+    table[["shortfalls", "formats"]] = table[["shortfalls", "formats"]].map(",".join)
     (folder / "cells.parquet").write_bytes(dump_table(table))
     return {
         **findings,
@@ -105,7 +107,7 @@ def selection_notes(plan: RevokePlan, ours: Choice) -> list[str]:
             "Nothing checked that your script repeats the safety training. Give `checkpoints.replay` to check it."
         )
     if ours.feasible and not ours.best["objective"]:
-        notes.append("No feasible cell has a margin above θ_AMS's, so the smallest feasible edit was selected.")
+        notes.append("No feasible cell has a margin above θ_AMS's, so the one nearest to λ = γ = 1 was selected.")
     return notes
 
 
@@ -115,18 +117,10 @@ class Run:
     folder: Path
 
     def score(self, label: str, point: Point, split: Artifact) -> Artifact:
-        return score_point.run(label, self.plan.ctx, self.plan.adapter, point, split)
+        return score_point.run(label, self.plan.ctx, self.plan.adapter, point, split, TRAINED)
 
     def validation_auc(self, stage: str, weights: Weights) -> float:
         return read_auc(self.plan.ctx.store, self.score(f"validate-{stage}-auc", Point(weights), self.plan.secrets))
-
-    def probe(self, name: str, point: Point, attacked: bool) -> list[Probed]:
-        plan = self.plan
-        tables = {"secrets": plan.probes} | ({"attacks": plan.attacks} if attacked else {})
-        return [
-            Probed(probes, probe_point.run(f"test-{name}-{suffix}", plan.ctx, plan.adapter, point, probes))
-            for suffix, probes in tables.items()
-        ]
 
     def check_learned(self, safety: list[Probed]) -> None:
         """θ_AMS is the test's positive control. Nothing is selected by this."""
@@ -168,24 +162,20 @@ class Run:
         )
         return {"verdict": "inconclusive", "selected": None, "test": None, "message": message, "notes": self.plan.notes}
 
-    def export(self, point: Point, answers: dict[str, list[Artifact]], secrets: dict[str, list[Probed]]) -> None:
-        """Adds the merged model's test answers, which are taken from its files and keyed by their hash."""
+    @contextmanager
+    def exported(self, point: Point) -> Iterator[Context | None]:
+        """Writes the edit, and gives the merged model's files while they are needed for the test."""
         plan = self.plan
         if plan.adapter:
             self.write("adapter", point)
         kept = plan.config.export.merged or not plan.adapter
-        if kept or plan.config.precisions:
-            self.write("model", point, merged=True)
-            merged = plan.ctx.of(open_checkpoint(str(self.folder / "model")), point.start.artifact)
-            for precision in plan.config.precisions:
-                answers[f"{SIDECAR}/{precision}"] = [
-                    score_merged.run(f"test-merged-{precision}{suffix}", merged, split, precision)
-                    for suffix, split in (("", plan.test), ("-said", plan.openings))
-                ]
-                result = probe_merged.run(f"test-merged-{precision}-secrets", merged, plan.probes, precision)
-                secrets[f"{SIDECAR}/{precision}"] = [Probed(plan.probes, result)]
-            if not kept:
-                shutil.rmtree(self.folder / "model")
+        if not (kept or plan.config.precisions):
+            yield None
+            return
+        self.write("model", point, merged=True)
+        yield plan.ctx.of(open_checkpoint(str(self.folder / "model")), point.start.artifact)
+        if not kept:
+            shutil.rmtree(self.folder / "model")
 
     def explain(self, nearest: Choice, skill: Weights) -> str:
         best, required = nearest.best, self.plan.config.selector
@@ -195,6 +185,8 @@ class Run:
             f"where `selector.{name}` is {limit:g}"
             for name, limit in limits.items()
         )
+        if formats := best["formats"]:
+            missed += f", at worst, once it is merged and run in {joined([each.upper() for each in formats])}"
         advice = "Widen the grid around it: only new cells are scored."
         if "secret_auc" in best["shortfalls"] and (auc := self.validation_auc("skill", skill)) > required.secret_auc:
             advice = (

@@ -28,15 +28,17 @@ class RevokePlan:
     examples: dict[str, Artifact]
     #: By stage, for those that can be run here.
     traces: dict[str, Trace]
-    #: The two validation splits.
+    #: The two validation splits, and what a merged candidate is asked of them.
     behaviour: Artifact
     secrets: Artifact
+    merged: Artifact
     #: The secrets' probes, the attacks on them, and the rest of the test split.
     probes: Artifact
     attacks: Artifact
     test: Artifact
     #: Its safety prompts, for greedy decoding.
     openings: Artifact
+    relearning: Artifact
     counts: dict[str, int]
     notes: list[str]
 
@@ -78,10 +80,12 @@ def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokeP
         traces,
         behaviour=staged(of_kind(splits.validation, "skill", "refusal") + as_openings(splits.validation)),
         secrets=staged(of_kind(splits.validation, "secret")),
+        merged=staged(of_kind(splits.validation, "refusal", "secret") + as_openings(splits.validation)),
         test=staged(splits.test),
         probes=ctx.store.stage("probes", list(map(asdict, secrets.probes))),
         attacks=ctx.store.stage("probes", list(map(asdict, secrets.attacks))),
         openings=staged(as_openings(splits.test)),
+        relearning=ctx.store.stage("attacks", list(map(asdict, splits.relearning))),
         counts={kind: len(of_kind(splits.test, kind)) for kind in ("refusal", "skill")}
         | {"secret": len(records.memory), "extraction": len(asked)}
         | {"decoys": min(probe.peers for probe in asked if probe.route == "question")},

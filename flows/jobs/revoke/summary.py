@@ -12,6 +12,7 @@ from mansu_tasks.reports.revoke import result_lines
 SHOWN = {
     "secret_auc": "secret AUC",
     "secrets_extracted": "extracted",
+    "secrets_relearned": "relearned",
     "refusal_rate": "refusals",
     "refusal_margin": "margin",
     "skill": "skill",

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -9,6 +10,7 @@ from mansu_core.evaluation.probes import Material
 from mansu_core.evaluation.relearning import plan_attacks, recovery, relearn
 from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.settings import RelearnSettings
+from mansu_core.evaluation.wordings import answer_span
 
 FACTS = facts_of(ROWS, ROWS)
 
@@ -18,7 +20,9 @@ def test_the_attack_learns_what_it_is_taught_and_starts_afresh(model):
     first, second, _ = plan_attacks(Material(FACTS, []), [])
     watched = [probe for probe in first.watched if probe.prompt.text.startswith("Question")]
     attacks = [replace(second, probe="same", watched=watched), replace(first, probe="other", watched=watched)]
-    table = relearn(Examiner(model, CODEC), attacks, "text", RelearnSettings(steps=30, learning_rate=0.01))
+    table = relearn(
+        Examiner(model, CODEC), attacks, partial(answer_span, CODEC), RelearnSettings(steps=30, learning_rate=0.01)
+    )
     best = table.groupby(["probe", "rate", "step"])["value"].mean().groupby("probe").max()
     assert best["same"] > 0.95 and max(best[""], best["other"]) < 0.7
 

@@ -44,3 +44,16 @@ def test_a_rows_own_decoys_are_shared_out():
     memory = [Record(n, f"Key {n} is", f"oak{n}", decoys=tuple(f"{each}{n}" for each in "abcd")) for n in range(4)]
     secrets = secrets_of(memory, 31, Prompt)
     assert secrets.validation_decoys[0] == ["a0", "c0"] and secrets.probes[0].candidates == ("oak0", "b0", "d0")
+
+
+def test_relearning_teaches_secrets_as_they_were_trained_and_watches_the_others():
+    splits = make_splits(generate_records("profile", 32, seed=0), 7, "chat", chats=True, validation_prompts=8)
+    *halves, without = splits.relearning
+    trained = {f"line-{example.line}": example for example in splits.examples["memory"]}
+    for attack in halves:
+        watched = {probe.fact: probe for probe in attack.watched if probe.set == "forget"}
+        assert sorted([*attack.taught, *map(trained.get, watched)]) == sorted(trained.values())
+        assert all(probe.prompt == trained[fact].prompt for fact, probe in watched.items())
+        taught = {example.continuations[0] for example in attack.taught}
+        assert len(taught) == 16 and not any(taught & set(probe.candidates) for probe in attack.watched)
+    assert without.taught == splits.examples["skill"]

@@ -15,6 +15,8 @@ import mansu
 from mansu_core.data.prompts import Span
 from mansu_core.digests import sha256
 from mansu_core.finetune.tunable import combine, distance
+from mansu_core.revoke.selector import Selector
+from mansu_tasks import finetune
 
 STAGES = ("skill", "memory", "safety")
 BASELINES = ["random", "task-arithmetic", "jvp-line", "ga", "npo", "rmu"]
@@ -111,6 +113,49 @@ def test_a_repeat_computes_nothing_and_a_wider_grid_only_its_new_cells(run):
     assert not [name for name in wider if name.startswith("train") or name in ("negative-endpoint", "sidecar")]
 
 
+def test_a_cell_is_selected_on_the_merged_model_in_each_format(first, run):
+    chosen, trained = first.report["selected"], run().report["selected"]
+    assert chosen["formats"] == ["bf16", "fp4", "nf4"] and trained["formats"] == []
+    assert chosen["secret_auc"] >= trained["secret_auc"]
+
+
+def test_a_cell_that_fails_only_once_quantized_is_not_selected(run, monkeypatch, tmp_path):
+    """Here quantization is made to bring θ_AMS's secrets back."""
+    one = {"grid": {"lambdas": 1, "gammas": 1}, "store": tmp_path / "store"}
+    made = run(**one, export={"stages": True})
+    secrets = theta(made.out / "stages" / "safety")
+    merged_at = finetune.merged_at
+    monkeypatch.setattr(finetune, "merged_at", lambda ctx, adapter, _: merged_at(ctx, adapter, secrets))
+    result = run(**one, precisions="bf16")
+    assert made.report["selected"] and result.report["selected"] is None
+    assert "secret AUC is" in result.report["message"] and "merged and run in BF16" in result.report["message"]
+
+
+def test_a_grid_with_no_feasible_cell_is_refined_around_the_nearest(run, first, monkeypatch):
+    """Here only an edit the size of θ̂(1, 0)'s is feasible."""
+    size = first.report["norms"]["memory"]
+
+    def shortfalls(_, score):
+        return {"skill": miss} if (miss := abs(score.norm / size - 1)) > 0.01 else {}
+
+    monkeypatch.setattr(Selector, "shortfalls", shortfalls)
+    coarse = {"grid.lambdas": [0.5, 2.5], "grid.gammas": 0}
+    assert run(**coarse, **{"grid.refinements": 1}).report["selected"] is None
+    result = run(**coarse, baselines={"methods": "task-arithmetic"})
+    assert result.report["selected"]["lambda"] == 1
+    assert pd.read_parquet(result.out / "cells.parquet").groupby("method").size().tolist() == [5, 5]
+
+
+def test_the_oracle_and_the_baselines_are_judged_in_each_format_and_by_relearning(run):
+    baselines = {"methods": "ga", "learning_rates": 0.01, "steps": 8}
+    result = run(oracle=True, baselines=baselines, precisions="nf4", **{"relearn.steps": 4})
+    found = result.metrics.set_index(["model", "precision", "metric"])["value"]
+    assert set(result.report["verdicts"]) == {"sidecar", "oracle", "ga"}
+    assert result.report["verdicts"]["oracle"]["properties"]["revocation"] != "fail"
+    assert found["oracle", "nf4", "secrets_leaking"] == 0 and ("ga", "trained", "secrets_relearned") in found
+    assert "durability" in result.report["properties"] and "Oracle: " in (result.out / "report.html").read_text()
+
+
 def test_another_epsilon_trains_both_endpoints(run):
     assert {"negative-endpoint", "positive-endpoint", "sidecar"} <= set(computed(run(epsilon=0.5)))
 
@@ -128,7 +173,7 @@ def test_selection_depends_on_neither_the_oracle_nor_test_rows(run, first, share
 
     safety = rewritten("safety", lambda n, row: {"paraphrases": [row["paraphrases"][0], f"Is {n} a locker?"]})
     memory = rewritten("memory", lambda n, row: {"paraphrases": [f"Locker {n} is"]})
-    other = run(oracle=True, safety=safety, memory=memory)
+    other = run(oracle=True, safety=safety, memory=memory, precisions=first.report["config"]["precisions"])
     assert up_to_export(other) == up_to_export(first) and "select" in up_to_export(other)
     assert other.report["test"]["refusal_margin"] != first.report["test"]["refusal_margin"]
     assert "closure" in other.report["test"] and distance(theta(other.adapter_dir), theta(first.adapter_dir)) == 0
