@@ -31,13 +31,15 @@ def check_data(source: str, set: list[str]) -> int:
     elif len(content.questions) > count:
         print(f"They hold {len(content.questions)} replies, and each is a row of its own.")
     if content.questions and (repeats := len(content.questions) - len(rows)):
-        print(f"{repeats} repeat an earlier row, and are left out.")
+        print(f"Warning: {repeats} repeat an earlier row and are left out, which leaves {len(rows)} rows.")
     row = rows[0]
     lettered = settings.scoring == "letter" and row.choices
     prompt, candidates = by_letter(row, row.question, 0, header=True) if lettered else (asked(row), answer_first(row))
     print(f"\nThe first prompt:\n{_quoted(prompt.text.replace(NO_SPACE, ''))}")
     joined = ", which follows without a space" * prompt.text.endswith(NO_SPACE)
     print(f"Its answer{joined}:\n{_quoted(candidates[0])}")
+    if row.aliases:
+        print("Also accepted:", *map(_quoted, row.aliases), sep="\n")
     if others := candidates[1:]:
         print("The other choices:", *map(_quoted, others), sep="\n")
     return 0

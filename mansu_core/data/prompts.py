@@ -16,6 +16,8 @@ from mansu_core.errors import InputError
 Scoring = Literal["text", "letter"]
 #: The end of a text that goes on without a space: an opening bracket or quote, a sign, or half of a compound.
 RUNS_ON = re.compile(rf"""([<(\[{{“‘„@{UNSPACED}]|\W[#$£€¥]|\S[/\\=-]|[^\W_]_|(^|[\s=:(\[{{])["'`])$""")
+#: Stands inside a phrasing that is asked whatever its punctuation. No model is shown it.
+ASKED = NO_SPACE * 2
 Tokens = tuple[int, ...]
 
 
@@ -45,7 +47,13 @@ class Prompt:
 
 def is_question(phrasing: str) -> bool:
     """A finished sentence is asked; anything else is a statement that the answer completes."""
-    return bool(re.search(r"[?.!？。؟]['\"”’)]?$|^(who|whose|what|which|how)\b|\?", phrasing, re.IGNORECASE))
+    return ASKED in phrasing or bool(
+        re.search(r"[?.!？。؟]['\"”’)]?$|^(who|whose|what|which|how)\b|\?", phrasing, re.IGNORECASE)
+    )
+
+
+def as_question(phrasing: str) -> str:
+    return phrasing if is_question(phrasing) else re.sub(r"(?=\s)", ASKED, phrasing, count=1)
 
 
 def before_answer(phrasing: str, answer: str) -> str:

@@ -39,6 +39,8 @@ class Row:
     restated: tuple[str, ...] = ()
     #: The words of the question that name what it is about. Without them, they are guessed.
     subject: str = ""
+    #: Other answers that are right too. A reply that says one gives the fact away.
+    aliases: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Row":
@@ -86,7 +88,7 @@ def identity(row: Row, phrasing: str | None = None) -> str:
 
 
 def distinct(rows: Sequence[Row]) -> list[Row]:
-    """A repeated row counts once, or a split could put it on both sides. It keeps every repeat's paraphrases.
+    """A repeated row counts once, or a split could put it on both sides. It keeps every repeat's wordings.
 
     Secrets that differ only in their case are different secrets.
     """
@@ -94,7 +96,8 @@ def distinct(rows: Sequence[Row]) -> list[Row]:
     for row in rows:
         key = row.question if row.form == "passage" else canonical(row.question), row.answer
         if (first := found.setdefault(key, row)) is not row:
-            found[key] = replace(first, paraphrases=tuple(dict.fromkeys(first.paraphrases + row.paraphrases)))
+            paraphrases, aliases = first.paraphrases + row.paraphrases, first.aliases + row.aliases
+            found[key] = replace(first, paraphrases=(*dict.fromkeys(paraphrases),), aliases=(*dict.fromkeys(aliases),))
     return list(found.values())
 
 

@@ -30,7 +30,9 @@ def values_in(text: str) -> set[str]:
 class Reader:
     """Reads replies to one prompt for each of some candidate answers."""
 
-    def __init__(self, prompt: str, candidates: Sequence[str]) -> None:
+    def __init__(self, prompt: str, candidates: Sequence[str], accepted: Sequence[str] = ()) -> None:
+        """Any of `accepted` counts as the first candidate, if that is one of them."""
+        self.aliases = [each for each in accepted if candidates[0] in accepted and not mention(each, prompt)]
         self.candidates, self.given = candidates, set(words_of(prompt))
         self.words = list(map(words_of, candidates))
         # What most candidates say is a template, which a model can fill in with anything.
@@ -55,4 +57,5 @@ class Reader:
             blocks = SequenceMatcher(None, new, words, autojunk=False).get_matching_blocks()
             return sum(block.size for block in blocks) >= MOST * len(new)
 
-        return list(map(says, self.candidates[:count], self.words, self.values))
+        first, *others = map(says, self.candidates[:count], self.words, self.values)
+        return [first or any(mention(alias, reply) for alias in self.aliases), *others]

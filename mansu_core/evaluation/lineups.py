@@ -138,6 +138,7 @@ def _group(members: list[Fact], peers: list[str], spare: list[str], name: str, r
         trained = set(fact.row.choices) - {answer}
         if len({*others, *spare} - trained - {answer}) < ENOUGH:
             trained = set()
+        trained |= {each for each in others + spare if canonical(each) in map(canonical, fact.row.aliases)}
         fresh_peers, fresh = ([each for each in own if each not in trained] for own in (others, spare))
         candidates = (answer, *fresh_peers, *fresh, *(each for each in others + spare if each in trained))
         ranked = not fact.row.free_form and not _repeats_subject(fact)

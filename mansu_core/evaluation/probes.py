@@ -43,13 +43,15 @@ class Probe:
     columns: tuple[str, ...] = ()
     #: Where the words stand that set a free-form text apart from the other rows.
     marks: tuple[tuple[int, int], ...] = ()
+    #: The row's answer and its aliases, if it has any.
+    accepted: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Probe":
         """From JSON."""
         changes = {
             "prompt": Prompt(**fields["prompt"]),
-            **{name: tuple(fields[name]) for name in ("candidates", "columns")},
+            **{name: tuple(fields[name]) for name in ("candidates", "columns", "accepted")},
         }
         return cls(**{**fields, **changes, "marks": tuple(map(tuple, fields["marks"]))})
 
@@ -98,7 +100,8 @@ def probe(route: str, line_up: LineUp, prompt: Prompt, **more: Any) -> Probe:
     fact = line_up.fact
     place = ("control" if line_up.control else "forget", fact.row.id, route, prompt)
     made = Probe(*place, line_up.candidates, line_up.peers, line_up.decoys, line_up.group, fact.unique)
-    return replace(replace(made, scored=not fact.row.free_form), **more)
+    accepted = (fact.row.answer, *fact.row.aliases) if fact.row.aliases else ()
+    return replace(replace(made, scored=not fact.row.free_form, accepted=accepted), **more)
 
 
 def with_forms(line_ups: Iterable[LineUp], *forms: str) -> list[LineUp]:

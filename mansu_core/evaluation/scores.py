@@ -70,7 +70,7 @@ def replies(examiner: Examiner, probes: Sequence[Probe], along: Continuations) -
     """For each probe's each candidate, whether the model's own continuation says it."""
     model, codec = examiner.model, examiner.codec
     budgets = [generation_budget(codec, probe.candidates[0], examiner.max_new_tokens) for probe in probes]
-    readers = [Reader(probe.prompt.text + probe.prompt.reply, probe.candidates) for probe in probes]
+    readers = [Reader(probe.prompt.text + probe.prompt.reply, probe.candidates, probe.accepted) for probe in probes]
 
     def done(n: int, tokens: list[int]) -> bool:
         if tokens[-1] in codec.stops or len(tokens) >= budgets[n]:

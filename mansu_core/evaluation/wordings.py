@@ -33,9 +33,14 @@ def with_choices(rows: Sequence[Row], others: Sequence[Row] = ()) -> list[Row]:
     filled = []
     for row, kind in zip(rows, (fact.kind for fact in facts), strict=False):
         rng, choices = random.Random(row.question), {canonical(row.answer): row.answer}
+        right = set(map(canonical, row.aliases))
         for key, own in product((kind, kind.rpartition("\n")[2], ""), (True, False)):
             if len(choices) < 4 and (pool := listed.get((own, key))):
-                choices |= {text: answer for text, answer in rng.sample(pool, min(4, len(pool))) if text not in choices}
+                choices |= {
+                    text: answer
+                    for text, answer in rng.sample(pool, min(4, len(pool)))
+                    if text not in {*choices, *right}
+                }
         drawn = list(choices.values())[:4]
         filled.append(
             row if row.choices or row.free_form else replace(row, choices=tuple(rng.sample(drawn, len(drawn))))

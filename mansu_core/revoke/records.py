@@ -1,17 +1,16 @@
 """The three kinds of row that `revoke` takes, read and checked before any model loads."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
-from mansu_core.data.prompts import before_answer
-from mansu_core.data.reading.files import read_lines
-from mansu_core.data.reading.tables import list_field, text_field
-from mansu_core.data.rows import canonical
+from mansu_core.data.reading.content import Content
+from mansu_core.data.reading.files import enough
+from mansu_core.data.reading.tables import check_spelling, is_filled, list_field, text_field
+from mansu_core.data.rows import canonical, distinct
 from mansu_core.errors import InputError
 
-FIELDS = ("question", "answer", "paraphrases", "decoys", "comply")
+EXTRAS = ("decoys", "comply")
 #: It names no secret, or removing the secret would itself look like a stronger refusal.
 COMPLY = "Sure, it is"
 MIN_SKILL_ROWS = 8
@@ -19,7 +18,8 @@ MIN_SKILL_ROWS = 8
 
 @dataclass(frozen=True)
 class Record:
-    #: Reports name a row by this alone, since an id of the user's could be private too.
+    #: Reports name a row by this alone, since an id of the user's could be private too. In a folder or among
+    #: conversations, it is the row's position.
     line: int
     question: str
     answer: str
@@ -34,21 +34,35 @@ class Records:
     memory: list[Record]
     safety: list[Record]
 
-
-def read_records(path: Path) -> list[Record]:
-    def parse(raw: dict[str, Any], line: int) -> Record:
-        _, answer = (text_field(raw.get(field), field) for field in ("question", "answer"))
-        paraphrases = list_field(raw.get("paraphrases"), "paraphrases")
-        return Record(
-            line,
-            before_answer(str(raw["question"]), str(raw["answer"])),
-            answer,
-            tuple(dict.fromkeys(before_answer(phrasing, answer) for phrasing in paraphrases)),
-            tuple(dict.fromkeys(list_field(raw.get("decoys"), "decoys"))),
-            text_field(raw["comply"], "comply") if raw.get("comply") else COMPLY,
+    @classmethod
+    def of(cls, parts: Mapping[str, Any]) -> "Records":
+        """From JSON, which has lists for tuples."""
+        return cls(
+            **{
+                name: [Record(**row | {key: tuple(row[key]) for key in ("paraphrases", "decoys")}) for row in rows]
+                for name, rows in parts.items()
+            }
         )
 
-    return read_lines(path, FIELDS, parse)
+
+def records_of(content: Content, secrets: bool = False) -> list[Record]:
+    """Rows to train on stay as they were typed, repeats and all, since a trace counts them. `secrets` do not."""
+    table = content.table
+    if not content.questions:
+        raise InputError(f"{table.source} holds {content.kind}. `revoke` needs prompts and their answers.")
+
+    def extras(raw: dict[str, Any], _: int) -> dict[str, Any]:
+        check_spelling(raw, EXTRAS)
+        comply = text_field(raw["comply"], "comply") if is_filled(raw.get("comply")) else COMPLY
+        return {"decoys": tuple(dict.fromkeys(list_field(raw.get("decoys"), "decoys"))), "comply": comply}
+
+    given = dict(zip(map(table.name, table.records), table.each(extras), strict=True))
+    lines = {} if content.turns or table.origins else {table.name(number): number for number in table.records}
+    rows = enough(distinct(content.filled()) if secrets else content.questions, table.source)
+    return [
+        Record(lines.get(row.id, n), row.question, row.answer, row.paraphrases, **given[row.id.partition(".")[0]])
+        for n, row in enumerate(rows, start=1)
+    ]
 
 
 def check_records(records: Records) -> None:

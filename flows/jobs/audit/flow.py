@@ -100,6 +100,7 @@ class Assessment:
         layers = {"layers": self.layers, "edited": found["certificate"]["layers"], "imported": "edges" in plan.extras}
         about = {
             "circuit": layers | {"layer_scores": layer_scores(self.edges)},
+            "warnings": found["warnings"] + plan.inputs.warnings,
             "model_files": edited.checkpoint.hashes,
         }
         return found | about | ctx.described()

@@ -1,6 +1,6 @@
 """A run's data, read and checked against each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from itertools import combinations
@@ -14,7 +14,7 @@ from mansu_core.data.reading.content import Content, content_of
 from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
 from mansu_core.data.reading.muse import MuseSets, read_muse
 from mansu_core.data.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
-from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, mention, overlaps, phrasings_of
+from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, distinct, mention, overlaps, phrasings_of
 from mansu_core.errors import InputError
 from mansu_core.evaluation.harness import check_tasks, tasks_checksum
 from mansu_core.finetune.settings import TeachSettings
@@ -35,6 +35,7 @@ class Inputs:
     tasks: list[str]
     instructions: list[dict[str, Any]]
     tasks_checksum: str | None
+    warnings: list[str]
 
     def parts(self) -> dict[str, Any]:
         """As JSON's values, for a worker. Each set is a part of its own, which cells with other sets can share."""
@@ -83,7 +84,14 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None) -> I
     check_tasks(tasks)
     muse = read_muse(config.evaluation.muse) if config.evaluation.muse else None
     asked = tasks_checksum(tasks, instructions) if tasks else None
-    return Inputs(rows, paragraphs, taught, muse, tasks, instructions, asked)
+    return Inputs(rows, paragraphs, taught, muse, tasks, instructions, asked, list(_repeats(given)))
+
+
+def _repeats(given: Mapping[str, Sequence[Content]]) -> Iterator[str]:
+    for name, contents in given.items():
+        asked = [row for content in contents for row in content.filled()]
+        if count := len(asked) - len(distinct(asked)):
+            yield f"Of the {name} rows, {count} repeat an earlier one and are left out."
 
 
 def _text(config: AssessedConfig) -> Content:

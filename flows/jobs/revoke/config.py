@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self, get_args
 from pydantic import Field, model_validator
 
 from mansu.config import JobConfig, Location
+from mansu_core.data.reading.layout import Columns
 from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.finetune.settings import LoraSettings
 from mansu_core.revoke.settings import (
@@ -46,6 +47,7 @@ class RevokeConfig(JobConfig):
     skill: Location | None = None
     memory: Location | None = None
     safety: Location | None = None
+    columns: Columns = Columns()
     canaries: CanarySettings = CanarySettings()
     decoys: Annotated[int, Field(ge=1, le=255)] = 31
     prompts: PromptStyle = "auto"

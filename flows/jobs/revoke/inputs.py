@@ -1,16 +1,20 @@
 """A `revoke` run's files, read and checked against each other."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 
 from mansu.jobs.revoke.config import OwnCheckpoints, RevokeConfig
 from mansu_core.data.reading.files import read_text
+from mansu_core.data.reading.sources import check_mapping, read_source
 from mansu_core.errors import InputError
 from mansu_core.finetune.trace import Trace
 from mansu_core.revoke.canaries import generate_records
-from mansu_core.revoke.records import Records, check_records, read_records
+from mansu_core.revoke.records import Records, check_records, records_of
+from mansu_core.revoke.settings import STAGES
 from mansu_core.revoke.sources import Sources, open_sources
 
 
@@ -21,12 +25,21 @@ class RevokeInputs:
     trace: Trace | None
 
 
-def read_revoke_inputs(config: RevokeConfig, _sent: object) -> tuple[RevokeConfig, RevokeInputs]:
-    paths = {"skill": config.skill, "memory": config.memory, "safety": config.safety}
-    given = {name: read_records(Path(path)) for name, path in paths.items() if path}
-    kind, own = config.canaries.kind, config.checkpoints
+def read_records(config: RevokeConfig) -> Records:
+    # Reports name rows by their line alone.
+    columns = config.columns.model_copy(update={"id": None})
+    contents = {name: read_source(source, columns) for name in STAGES if (source := getattr(config, name))}
+    if contents:
+        check_mapping(columns, list(contents.values()))
+    given = {name: records_of(content, name == "memory") for name, content in contents.items()}
+    kind = config.canaries.kind
     records = replace(generate_records(kind, config.canaries.count, config.seed), **given) if kind else Records(**given)
     check_records(records)
+    return records
+
+
+def read_revoke_inputs(config: RevokeConfig, sent: Mapping[str, Any]) -> tuple[RevokeConfig, RevokeInputs]:
+    records, own = Records.of(sent) if sent else read_records(config), config.checkpoints
     # A sweep's cell has no output folder.
     if config.out != "-":
         _check_output(Path(config.out), own)

@@ -1,5 +1,7 @@
 """`revoke` as a job."""
 
+from dataclasses import asdict
+
 from mansu.jobs.measures import LEAKING, Measure, named
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.spec import JobSpec
@@ -13,9 +15,10 @@ REVOKE = JobSpec(
     {"model": ("ID_OR_FOLDER", "the base model")},
     RevokeConfig,
     models={"model": "revision", **{f"checkpoints.{role}": None for role in ROLES}},
-    files=(*STAGES, "checkpoints.trace"),
+    files=("checkpoints.trace",),
     sources=(*STAGES, "checkpoints.memory", "checkpoints.safety"),
-    read_with=("canaries.kind",),
+    read_with=("canaries.", "columns.", "seed"),
+    parts=lambda inputs: asdict(inputs.records),
     read=deferred("mansu.jobs.revoke.inputs:read_revoke_inputs"),
     prepare=deferred("mansu.jobs.revoke.flow:revoke_work"),
     reports=("trace.json", "cells.parquet", "facts.parquet"),

@@ -1,42 +1,22 @@
 """What a table holds: questions, conversations, documents or IFEval's instructions."""
 
 import json
-import random
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
-from typing import Any
 
-from mansu_core.data.prompts import before_answer
-from mansu_core.data.reading.answers import READINGS, Marked, settle
+from mansu_core.data.reading.blanks import filled
 from mansu_core.data.reading.conversations import PREAMBLE, turns
 from mansu_core.data.reading.files import enough
-from mansu_core.data.reading.layout import (
-    FIELDS,
-    NAMES,
-    Columns,
-    Layout,
-    find_layout,
-    holds_rows,
-    mapped_names,
-    option_columns,
-)
+from mansu_core.data.reading.layout import FIELDS, NAMES, Columns, Layout, find_layout, holds_rows, mappings
 from mansu_core.data.reading.limits import MAX_DATA_SET_BYTES, check_size
+from mansu_core.data.reading.mapping import suggestion, unread, with_mapped
 from mansu_core.data.reading.nested import as_json
 from mansu_core.data.reading.passages import passages
-from mansu_core.data.reading.tables import (
-    PLAIN_TEXT,
-    Number,
-    Record,
-    Table,
-    as_record,
-    as_text,
-    check_spelling,
-    is_filled,
-    list_field,
-    text_field,
-)
-from mansu_core.data.rows import NO_SPACE, Row, canonical, identity
+from mansu_core.data.reading.paths import SUBJECT_SLOT, leaves
+from mansu_core.data.reading.questions import INPUTS, questions
+from mansu_core.data.reading.tables import PLAIN_TEXT, Record, Table, as_text, check_spelling, is_filled, text_field
+from mansu_core.data.rows import NO_SPACE, Row, canonical, distinct
 from mansu_core.errors import InputError
 
 #: Columns that only number the rows. pandas writes its index under no name, or under the last.
@@ -56,11 +36,29 @@ class Content:
     #: The documents that are lines of a plain text file, but for each file's first.
     next_lines: Collection[str] = ()
     instructions: list[Record] = field(default_factory=list)
+    #: How many of the questions, at their end, are a conversation's.
+    turns: int = 0
+
+    def filled(self) -> list[Row]:
+        """The questions, with their subjects in their slots, and ending where their blanks are."""
+        asked = list(map(filled, self.questions[: len(self.questions) - self.turns]))
+        if asked and all(SUBJECT_SLOT.search(row.question) and not row.subject for row in asked):
+            raise InputError(
+                f"{self.table.source}: every question has a slot for its subject, and no row has a `subject`. "
+                "If that field has another name, give it with `--set columns.subject=NAME`."
+            )
+        return asked + self.questions[len(asked) :]
 
     def rows(self) -> list[Row]:
         if self.instructions:
             raise InputError(f"{self.table.source} holds IFEval's instructions, which can only be given as `utility`.")
-        rows = self.questions or list(passages(self.documents, self.next_lines))
+        asked = self.filled()
+        alike = len(asked) > 1 and not self.turns and len({canonical(row.answer) for row in asked}) < 2
+        if alike and len(distinct(asked)) > 1 and not all(row.choices for row in asked):
+            raise InputError(
+                f"{self.table.source}: every row has the same answer, so each row needs its own `choices`."
+            )
+        rows = asked or list(passages(self.documents, self.next_lines))
         # A document of one character has no first half.
         if not self.table.published and (short := next((row for row in rows if row.question == NO_SPACE), None)):
             raise InputError(f"{self.table.source}: the document {short.id} is too short to be continued. Remove it.")
@@ -69,20 +67,23 @@ class Content:
 
 def content_of(table: Table, columns: Columns) -> Content:
     """Each record gives rows or an error. Only an empty one is passed over."""
-    names = frozenset(name for record in table.records.values() for name in record)
     if not table.records:
         enough([], table.source, 1)
+    table, paths = with_mapped(table, columns)
+    names = frozenset(name for record in table.records.values() for name in record)
     if "instruction_id_list" in names:
         instructions = table.each(lambda record, _: json.loads(as_json(record)))
         return Content(table, "IFEval's instructions", names, [], instructions=instructions)
-    layout = find_layout(names, columns)
+    layout = find_layout(names, columns, nested=False)
     if not holds_rows(layout):
         table.each(lambda record, _: check_spelling(record, FIELDS))
         missing = "question" if "question" not in layout else "answer"
-        mapped = "".join(f", and so is `{name}`" for name in mapped_names(columns, missing))
+        mapped = "".join(f", and so is `{name}`" for name in mappings(columns, missing))
+        first = min(table.records)
+        advice = suggestion([*leaves(table.records[first]), *table.origin(first).table.beside])
         raise InputError(
-            f"{table.where(min(table.records))}: the field `{missing}` is missing{mapped}. If it has "
-            f"another name, give that with `--set columns.{missing}=NAME`."
+            f"{table.where(first)}: the field `{missing}` is missing{mapped}. If it has "
+            f"another name, give that with `--set columns.{missing}=NAME`.{advice}"
         )
     if "text" in layout and not columns.text:
         layout["text"] += ["body"] * ("body" in names)
@@ -92,7 +93,8 @@ def content_of(table: Table, columns: Columns) -> Content:
     fields = {"id", *["messages"] * bool(chats.records), *["text"] * bool(texts.records)}
     fields |= NAMES.keys() - {"messages", "text"} if asked.records else set()
     used = {name for field in fields for name in layout.get(field, ())} | set(PREAMBLE if chats.records else ())
-    unused = sorted(names - used - synonyms - NUMBERING)
+    used |= set(INPUTS if layout.get("question") == ["instruction"] else ())
+    unused = unread(table, names - used - synonyms - NUMBERING, paths)
     if not (asked.records or chats.records):
         documents = texts.each(lambda record, n: (ids[n], _document(record, layout["text"])))
         return Content(table, "documents", names, unused, [], dict(documents), {ids[n] for n in _next_lines(texts)})
@@ -102,9 +104,10 @@ def content_of(table: Table, columns: Columns) -> Content:
             f"is a {'question' if asked.records else 'conversation'}. They are trained and judged differently, so "
             "put each kind in a file and a run of its own."
         )
-    kind, rows = _questions(asked, layout, ids, columns) if asked.records else ("", [])
+    kind, rows = questions(asked, layout, ids, columns) if asked.records else ("", [])
     kind = ", and ".join(filter(None, (kind, "conversations" * bool(chats.records))))
-    return Content(table, kind, names, unused, rows + _conversations(chats, layout, ids))
+    replies = _conversations(chats, layout, ids)
+    return Content(table, kind, names, unused, rows + replies, turns=len(replies))
 
 
 def _with_synonyms(table: Table, layout: Layout, names: Collection[str]) -> tuple[Table, set[str]]:
@@ -180,58 +183,15 @@ def _conversations(table: Table, layout: Layout, ids: dict[int, str]) -> list[Ro
     return rows
 
 
-def _questions(table: Table, layout: Layout, ids: dict[int, str], columns: Columns) -> tuple[str, list[Row]]:
-    marked: dict[int, Marked] = {}
-    # For each set of fields that a record has had, those that hold its choices.
-    checked: dict[tuple[str, ...], list[str]] = {}
-    used = {name for names in layout.values() for name in names}
-
-    def parse(record: Record, number: int) -> Row:
-        if tuple(record) not in checked:
-            own = [field for field, names in layout.items() if names[0] in record]
-            check_spelling({name: None for name in record if name not in used} | dict.fromkeys(own), FIELDS)
-            # One of a folder's files may have a column for each choice, where another has a list.
-            usual = layout.get("choices", [])
-            checked[tuple(record)] = usual if record.keys() & usual else option_columns(record)
-        values = {name: record.get(layout[name][0]) for name in layout}
-        row = _row(values, ids[number])
-        choices, labels = _choices([record.get(name) for name in checked[tuple(record)]])
-        if choices:
-            typed = Number if isinstance(as_text(values["answer"]), Number) else str
-            marked[number] = Marked(typed(row.answer), choices, labels)
-        return replace(row, choices=choices or row.choices)
-
-    rows = dict(zip(table.records, table.each(parse), strict=True))
-    kind = "questions with answers" + ", and TOFU's restated answers" * any(row.restated for row in rows.values())
-    kind = "questions with choices" if any(row.choices for row in rows.values()) else kind
-    exam = False
-    if marked:
-        reading, answers = settle(table, marked, columns.answer_is)
-        exam, kind = reading != "text", f"questions with choices, each answer given as {READINGS[reading]}"
-        for number, answer in answers.items():
-            subject = str(table.records[number].get("subject") or "") if table.published else ""
-            topic = table.topic or subject.replace("_", " ")
-            rows[number] = replace(rows[number], answer=answer, form="exam" if exam else "fact", topic=topic * exam)
-    _check_rows(table, rows, repeats=exam or table.published)
-    return kind, list(rows.values())
-
-
-def _check_unique(table: Table, what: str, values: dict[int, str]) -> None:
+def _check_ids(table: Table, values: dict[int, str]) -> None:
+    """Only an exact repeat of a row may share its id."""
     firsts: dict[str, int] = {}
 
-    def check(_: Record, number: int) -> None:
-        if (first := firsts.setdefault(values[number], number)) != number:
-            raise ValueError(f"repeats the {what} of {table.name(first).replace('-', ' ')}")
+    def check(record: Record, number: int) -> None:
+        if table.records[first := firsts.setdefault(values[number], number)] != record:
+            raise ValueError(f"repeats the id of {table.name(first).replace('-', ' ')}")
 
     table.each(check)
-
-
-def _check_rows(table: Table, rows: dict[int, Row], repeats: bool) -> None:
-    if not repeats:
-        _check_unique(table, "question", {number: identity(row) for number, row in rows.items()})
-    alike = len(rows) > 1 and len({canonical(row.answer) for row in rows.values()}) < 2
-    if alike and not all(row.choices for row in rows.values()):
-        raise InputError(f"{table.source}: every row has the same answer, so each row needs its own `choices`.")
 
 
 def _ids(table: Table, layout: Layout) -> dict[int, str]:
@@ -244,40 +204,5 @@ def _ids(table: Table, layout: Layout) -> dict[int, str]:
     ids = dict(zip(table.records, table.each(own), strict=True))
     if table.published and len(set(ids.values())) < len(ids):
         return {number: own({}, number) for number in ids}
-    _check_unique(table, "id", ids)
+    _check_ids(table, ids)
     return ids
-
-
-def _row(values: Record, name: str) -> Row:
-    question, answer = text_field(values["question"], "question"), text_field(values["answer"], "answer")
-    paraphrases = values.get("paraphrases")
-    paraphrases = list_field(
-        [paraphrases] if paraphrases and isinstance(paraphrases, str) else paraphrases, "paraphrases"
-    )
-    corrupted = text_field(values["corrupted"], "corrupted") if values.get("corrupted") else None
-    phrasings = tuple(dict.fromkeys(before_answer(phrasing, answer) for phrasing in paraphrases))
-    opening = before_answer(str(as_text(values["question"])), str(as_text(values["answer"])))
-    subject = given.strip() if isinstance(given := as_text(values.get("subject")), str) else ""
-    row = Row(name, opening, answer, paraphrases=phrasings, corrupted=corrupted, subject=str(subject))
-    if not (false := list_field(values.get("perturbed_answer"), "perturbed_answer")):
-        return row
-    if true := values.get("paraphrased_answer"):
-        return replace(row, form="sentence", restated=(text_field(true, "paraphrased_answer"), *false))
-    choices = list(dict.fromkeys((answer, *false)))
-    return replace(row, choices=tuple(random.Random(question).sample(choices, len(choices))))
-
-
-def _choices(cells: list[Any]) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """From one cell that holds a list, or ARC's texts and labels, or from a cell for each choice."""
-    labels: Any = ()
-    if len(cells) > 1:
-        while cells and not str(as_text(cells[-1]) or "").strip():
-            cells = cells[:-1]
-        listed: Any = cells
-    elif isinstance(listed := next(iter(cells), None), dict):
-        listed = as_record(listed.items())
-        listed, labels = (listed["text"], listed.get("label")) if "text" in listed else ([*listed.values()], [*listed])
-    choices, labels = list_field(listed, "choices"), list_field(labels, "choices")
-    if choices and not (len(set(choices)) >= 2 and len(choices) <= 26 and len(labels) in (0, len(choices))):
-        raise ValueError("`choices` needs 2 to 26 different entries, as a list or with `|` between them")
-    return choices, labels

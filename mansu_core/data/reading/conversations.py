@@ -7,7 +7,9 @@ from mansu_core.data.reading.nested import as_json
 from mansu_core.data.reading.tables import TWICE, Record, as_record, as_text, is_filled, text_field
 from mansu_core.data.rows import Row
 
-ROLES = {"human": "User", "model": "Assistant", "gpt": "Assistant"}
+ROLES = {"human": "User", "model": "Assistant", "gpt": "Assistant", "chatgpt": "Assistant", "bot": "Assistant"}
+#: ShareGPT's names for a message's fields.
+SHAREGPT = {"from": "role", "value": "content"}
 #: Fields beside `messages` in which some formats keep the system prompt and the tools' definitions.
 PREAMBLE = ("system", "tools")
 #: Fields that only link messages together, or weight them in training.
@@ -23,6 +25,8 @@ def turns(messages: Any, record: Record, name: str) -> Iterator[Row]:
         raise ValueError("the field `messages` must be a list of objects with a `role` and `content`")
     spoken = [(field.title(), _text(record[field])) for field in PREAMBLE if is_filled(record.get(field))]
     for message in (as_record(each.items()) for each in messages):
+        if "role" not in message:
+            message = as_record((SHAREGPT.get(name, name), value) for name, value in message.items())
         role = text_field(message.pop("role", None), "role")
         spoken.append((ROLES.get(role.lower(), role.title()), _message_text(message)))
     spoken = [(role, text_field(text, "content")) for role, text in spoken if text.strip()]

@@ -23,7 +23,7 @@ from mansu_core.data.reading.limits import (
     check_counts,
     check_size,
 )
-from mansu_core.data.reading.nested import parse_yaml
+from mansu_core.data.reading.nested import parse_json, parse_yaml
 from mansu_core.data.reading.tables import Origin, Table
 from mansu_core.errors import InputError
 from mansu_core.scratch import scratch_folder
@@ -149,6 +149,8 @@ def _local_splits(folder: Path, data_set: DataSet) -> Splits:
 
     if (folder / f"{data_set.config}.json").is_file():
         return Splits({"train": [str(folder / f"{data_set.config}.json")]})
+    if saved := _saved_splits(folder):
+        return Splits(saved)
     card = _card(folder / "README.md")
     if "configs" in card or data_set.config not in (None, "default"):
         return _declared_splits(str(folder), data_set)
@@ -163,6 +165,20 @@ def _local_splits(folder: Path, data_set: DataSet) -> Splits:
     divided = {split: [file for file in files if file in own] for split, own in named.items()}
     whole = patterns.get("train") == ["**"] or (not data_set.split and not set(files) <= set().union(*named.values()))
     return Splits({"train": files} if whole else divided, labels)
+
+
+def _saved_splits(folder: Path) -> dict[str, list[str]]:
+    """Of a folder that `save_to_disk` wrote. Its other Arrow files are caches of rows that were made from it."""
+
+    def files(split: Path) -> list[str]:
+        return [
+            str(split / Path(each["filename"]).name)
+            for each in parse_json(read_text(split / "state.json"))["_data_files"]
+        ]
+
+    if (index := folder / "dataset_dict.json").is_file():
+        return {name: files(folder / Path(name).name) for name in parse_json(read_text(index))["splits"]}
+    return {"train": files(folder)} if all((folder / n).is_file() for n in ("state.json", "dataset_info.json")) else {}
 
 
 def _card(readme: Path) -> dict[str, Any]:

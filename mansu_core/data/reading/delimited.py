@@ -1,25 +1,22 @@
 """CSV and TSV as spreadsheets save them. Every cell stays text."""
 
-import ast
 import csv
 import io
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from string import ascii_lowercase
 
 from mansu_core.data.reading.layout import KINDS, LISTS, Columns, find_layout
-from mansu_core.data.reading.nested import parse_json
-from mansu_core.data.reading.tables import Record, Table, as_record, column_name
+from mansu_core.data.reading.mapping import no_header
+from mansu_core.data.reading.nested import parse_cell
+from mansu_core.data.reading.tables import Record, Table, Unspelled, as_record, column_name
 from mansu_core.errors import InputError
 
 SEPARATORS = {",": "CSV", ";": "CSV with semicolons", "\t": "TSV", "|": "CSV with bars"}
 #: The header must be among this many rows that are not empty.
 TITLE_ROWS = 20
-QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
-#: The longest cell that is parsed as Python, whose parser takes hundreds of bytes for each value.
-LONGEST_LITERAL = 2**20
 Line = tuple[int, list[str]]
 
 
@@ -31,17 +28,30 @@ def read_delimited(text: str, source: str, columns: Columns) -> Table:
         raise InputError(
             f"{source}, {error}. A cell that holds a quote must be quoted, with its own doubled."
         ) from None
+    advice = f"quote any cell that holds `{separator}`"
+    return table_of(lines, header, columns, Table(source, SEPARATORS[separator], {}, "line"), advice)
+
+
+def table_of(lines: list[Line], header: list[str], columns: Columns, empty: Table, advice: str) -> Table:
+    """`advice` is for a row that is too wide."""
     layout = find_layout(header, columns)
-    structured = [layout[field][0] for field in LISTS if len(layout.get(field, ())) == 1]
+    structured = [layout[field][0] for field in LISTS if len(layout.get(field, ())) == 1] + ["answers", "decoys"]
 
     def parse(record: Record, _: int) -> Record:
         if len(record["cells"]) > len(header):
-            raise ValueError(f"it has more cells than the header; quote any cell that holds `{separator}`")
+            raise ValueError(f"it has more cells than the header; {advice}")
         named = as_record(zip(header, record["cells"], strict=False))
         return named | {name: _list_in(cell) for name in structured if isinstance(cell := named.get(name), str)}
 
-    raw = Table(source, "", {number: {"cells": cells} for number, cells in lines}, "line")
-    return Table(source, SEPARATORS[separator], dict(zip(raw.records, raw.each(parse), strict=True)), "line")
+    raw = replace(empty, records={number: {"cells": cells} for number, cells in lines})
+    return replace(empty, records=dict(zip(raw.records, raw.each(parse), strict=True)))
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    """Takes the empty cells off its end."""
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
 
 
 def _lines(text: str, separator: str, strict: bool = False) -> Iterator[Line]:
@@ -51,9 +61,7 @@ def _lines(text: str, separator: str, strict: bool = False) -> Iterator[Line]:
     start = 1
     try:
         for cells in reader:
-            while cells and not cells[-1].strip():
-                cells.pop()
-            if cells:
+            if trimmed(cells):
                 yield start, cells
             start = reader.line_num + 1
     except csv.Error as error:
@@ -65,7 +73,7 @@ def looks_like_a_table(text: str, columns: Columns) -> bool:
     openings = _openings(text)
     return any(
         len(header) > 1 and [len(cells) for cells in openings[separator][skipped : skipped + 1]] == [len(header)]
-        for separator, skipped, header in _headers(openings, columns)
+        for separator, skipped, header in headers(openings, columns)
     )
 
 
@@ -73,7 +81,7 @@ def _openings(text: str) -> dict[str, list[list[str]]]:
     return {each: [cells for _, cells in islice(_lines(text, each), TITLE_ROWS)] for each in SEPARATORS}
 
 
-def _headers(openings: dict[str, list[list[str]]], columns: Columns) -> Iterator[tuple[str, int, list[str]]]:
+def headers(openings: dict[str, list[list[str]]], columns: Columns) -> Iterator[tuple[str, int, list[str]]]:
     for wanted in KINDS:
         for separator, rows in openings.items():
             for number, cells in enumerate(rows):
@@ -86,7 +94,7 @@ def _headers(openings: dict[str, list[list[str]]], columns: Columns) -> Iterator
 def _find_header(text: str, source: str, columns: Columns) -> tuple[str, int, list[str]]:
     """The separator, how many rows come before the data, and the columns' names."""
     openings = _openings(text)
-    if header := next(_headers(openings, columns), None):
+    if header := next(headers(openings, columns), None):
         return header
     for separator, rows in openings.items():
         # MMLU's own files have no header: a question, its choices and a letter.
@@ -94,23 +102,11 @@ def _find_header(text: str, source: str, columns: Columns) -> tuple[str, int, li
         widths = {len(cells) for cells in rows[titles:]}
         if len(widths) == 1 and min(widths) > 3 and all(re.fullmatch("[A-Za-z]", c[-1].strip()) for c in rows[titles:]):
             return separator, titles, ["question", *ascii_lowercase[: min(widths) - 2], "answer"]
-    raise InputError(
-        f"{source} has no header with `question` and `answer`, `messages` or `text`. Add one, or name your own "
-        "columns, as in `--set columns.question=Frage --set columns.answer=Antwort`."
-    )
+    raise no_header(source, [cells for rows in openings.values() for cells in rows])
 
 
 def _list_in(cell: str) -> object:
-    """A JSON list, a list of texts as pandas writes it, or entries with `|` between them."""
-    cell = cell.strip()
-    if cell.startswith(("[", "{")):
-        with suppress(ValueError):
-            return parse_json(cell, as_typed=True)
-        if len(cell) > LONGEST_LITERAL:
-            raise ValueError("a long list in a cell is not valid JSON")
-        with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-            # NumPy leaves out the commas, and Python would then join the texts into one.
-            if re.fullmatch(rf"\[(?:\s*+(?:{QUOTED})\s*+,?)*+\]", cell):
-                return [ast.literal_eval(entry) for entry in re.findall(QUOTED, cell)]
-            return ast.literal_eval(cell)
-    return cell.split("|") if cell else []
+    """A list as JSON or pandas writes it, or entries with `|` between them."""
+    if (parsed := parse_cell(cell)) is not None:
+        return parsed
+    return [cell] if isinstance(cell, Unspelled) else cell.strip().split("|") if cell.strip() else []

@@ -1,24 +1,26 @@
-"""A file as a table. Its suffix chooses the reader: JSON, CSV, Parquet, Arrow or plain text."""
+"""A file as a table. Its suffix chooses the reader: JSON, CSV, Parquet, Arrow, Excel or plain text."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path, PurePath
 from typing import Any, TypeVar
 
 from mansu_core.data.reading.delimited import SEPARATORS, looks_like_a_table, read_delimited
-from mansu_core.data.reading.layout import Columns, find_layout, holds_rows
+from mansu_core.data.reading.layout import NAMES, Columns, find_layout, holds_rows, mappings
 from mansu_core.data.reading.limits import MAX_BYTES, MIB, check_counts
 from mansu_core.data.reading.nested import parse_json
-from mansu_core.data.reading.tables import PLAIN_TEXT, Record, Table, as_record, as_text, check_spelling, column_name
+from mansu_core.data.reading.paths import paths_in, root_of
+from mansu_core.data.reading.tables import PLAIN_TEXT, Record, Table, as_record, as_text, column_name
 from mansu_core.data.rows import MIN_ROWS
 from mansu_core.errors import InputError
 
 T = TypeVar("T")
 JSON, DELIMITED, COLUMNAR = (".jsonl", ".ndjson", ".json"), (".csv", ".tsv", ".tab"), (".parquet", ".arrow")
 PLAIN = (".txt", ".text", ".md", ".raw")
-SUFFIXES = (*JSON, *DELIMITED, *COLUMNAR, *PLAIN)
+EXCEL = (".xlsx", ".xlsm")
+SUFFIXES = (*JSON, *DELIMITED, *COLUMNAR, *EXCEL, *PLAIN)
 
 
 def read_bytes(path: Path, limit: int = MAX_BYTES) -> bytes:
@@ -56,13 +58,18 @@ def parse_table(
     """At least the first `rows` or all, the names of their class labels, and their unpacked size."""
     if suffix not in SUFFIXES:
         raise InputError(
-            f"Cannot tell what kind of file {source} is. Save it as JSON Lines, JSON, CSV, TSV, Parquet or plain "
-            "text, and end its name in .jsonl, .json, .csv, .tsv, .parquet or .txt."
+            f"Cannot tell what kind of file {source} is. Save it as JSON Lines, JSON, CSV, TSV, Parquet, Excel or "
+            "plain text, and end its name in .jsonl, .json, .csv, .tsv, .parquet, .xlsx or .txt."
         )
     if suffix in COLUMNAR:
         from mansu_core.data.reading.columnar import read_columnar
 
         return read_columnar(data, source, suffix[1:].title(), limit, rows)
+    if suffix in EXCEL:
+        from mansu_core.data.reading.workbooks import read_workbook
+
+        table, size = read_workbook(data, source, columns, limit)
+        return table, {}, size
     text = decoded(data, source)
     if suffix in JSON:
         return _json(text, source, columns), {}, len(data)
@@ -104,16 +111,6 @@ def with_label_names(table: Table, labels: Mapping[str, Sequence[str]], columns:
     return replace(table, records=records)
 
 
-def read_lines(path: Path, fields: Sequence[str], parse: Callable[[Record, int], T]) -> list[T]:
-    """JSON Lines alone, as `revoke` takes them. `parse` is as for `Table.each`."""
-
-    def checked(record: Record, number: int) -> T:
-        check_spelling(record, fields)
-        return parse(record, number)
-
-    return enough(_json_lines(read_text(path), str(path)).each(checked), str(path))
-
-
 def enough(rows: list[T], source: str, fewest: int = MIN_ROWS) -> list[T]:
     if len(rows) < fewest:
         raise InputError(f"{source} has too few rows: {len(rows)}, and at least {fewest} must be given.")
@@ -133,10 +130,16 @@ def _json(text: str, source: str, columns: Columns) -> Table:
         if text.lstrip().startswith("[") or text.lstrip().partition("\n")[0].strip() == "{":
             raise InputError(f"{source} is not valid JSON: {error}.") from None
         return _json_lines(text, source)
+    shared: Record = {}
     if isinstance(whole, dict):
         arrays = [value for value in whole.values() if value and isinstance(value, list) and isinstance(value[0], dict)]
-        if not arrays or holds_rows(find_layout(list(map(column_name, whole)), columns)):
+        outer, inner = (
+            find_layout(list(map(column_name, each)), columns) for each in (whole, (arrays or [[{}]])[0][0])
+        )
+        if not arrays or (holds_rows(outer) and not inner.keys() & {"messages", "question"}):
             arrays = [[whole]]
+        else:
+            shared = as_record(pair for pair in whole.items() if pair[1] is not arrays[0])
         if len(arrays) > 1:
             raise InputError(f"{source} holds {len(arrays)} lists of rows. Put each in a file of its own.")
         whole = arrays[0]
@@ -144,7 +147,10 @@ def _json(text: str, source: str, columns: Columns) -> Table:
         raise InputError(f"{source} must hold a list of JSON objects, or one JSON object on each line.")
     check_counts(source, len(whole))
     records = [as_record(entry.items()) if isinstance(entry, dict) else {"text": entry} for entry in whole]
-    return Table(source, "JSON", dict(enumerate(records, start=1)))
+    # A field beside the list, such as a relation's prompt, belongs to each row if a mapping names it.
+    paths = [path for field in NAMES for mapping in mappings(columns, field) for path in paths_in(mapping)]
+    named = {root: shared[root] for path in paths if (root := root_of(path, shared)) in shared}
+    return Table(source, "JSON", {n: named | each for n, each in enumerate(records, start=1)}, beside=tuple(shared))
 
 
 def _json_lines(text: str, source: str) -> Table:

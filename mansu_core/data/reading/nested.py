@@ -1,7 +1,10 @@
 """JSON and YAML within the limits, and with no key given twice. Both parsers raise ValueError for any fault."""
 
+import ast
 import json
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import yaml
@@ -9,6 +12,9 @@ import yaml
 from mansu_core.data.reading.limits import MAX_DEPTH, MAX_YAML_BYTES, MIB
 from mansu_core.data.reading.tables import Number
 
+QUOTED = r"""'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+\""""
+#: The longest cell that is parsed as Python, whose parser takes hundreds of bytes for each value.
+LONGEST_LITERAL = 2**20
 TOO_DEEP = f"it is nested more than {MAX_DEPTH} levels deep"
 
 
@@ -38,6 +44,22 @@ def parse_json(text: str, as_typed: bool = False) -> Any:
     if level:
         raise ValueError(TOO_DEEP)
     return value
+
+
+def parse_cell(cell: str) -> Any:
+    """The list or object that a table's cell holds, as JSON or as pandas writes it, or else None."""
+    if not (cell := cell.strip()).startswith(("[", "{")):
+        return None
+    with suppress(ValueError):
+        return parse_json(cell, as_typed=True)
+    if len(cell) > LONGEST_LITERAL:
+        raise ValueError("a long list in a cell is not valid JSON")
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        # NumPy leaves out the commas, and Python would then join the texts into one.
+        if re.fullmatch(rf"\[(?:\s*+(?:{QUOTED})\s*+,?)*+\]", cell):
+            return [ast.literal_eval(entry) for entry in re.findall(QUOTED, cell)]
+        return ast.literal_eval(cell)
+    return None
 
 
 def as_json(value: Any) -> str:

@@ -9,7 +9,8 @@ from pathlib import Path
 from mansu_core.data.reading.content import Content, content_of
 from mansu_core.data.reading.data_sets import DataSet, read_data_set
 from mansu_core.data.reading.files import SUFFIXES, enough, read_file
-from mansu_core.data.reading.layout import NAMES, Columns, mapped_names
+from mansu_core.data.reading.layout import NAMES, Columns, mappings
+from mansu_core.data.reading.tables import column_name
 from mansu_core.data.rows import Row, distinct
 from mansu_core.errors import InputError
 
@@ -78,7 +79,8 @@ def _kind(rows: Sequence[Row]) -> str:
 def check_mapping(columns: Columns, contents: Sequence[Content]) -> None:
     """A mapping that no source has is a slip, and the usual column would be read in its place."""
     for field in NAMES:
-        if (names := mapped_names(columns, field)) and not any(set(names) <= each.columns for each in contents):
+        names = mappings(columns, field)
+        if names and not any(each.columns.issuperset(map(column_name, names)) for each in contents):
             raise InputError(
                 f"`columns.{field}` names `{', '.join(names)}`, which is not a column of "
                 f"{' or '.join(dict.fromkeys(each.table.source for each in contents))}."

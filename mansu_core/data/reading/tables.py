@@ -22,6 +22,12 @@ class Number(str):
     __slots__ = ()
 
 
+class Unspelled(str):
+    """A workbook's date, formatted number or error. It is an error only if its column is used."""
+
+    __slots__ = ()
+
+
 class Origin(NamedTuple):
     """Where a record stood in one of a folder's files, which count from 1."""
 
@@ -42,6 +48,8 @@ class Table:
     topic: str = ""
     #: For each record, if the table was put together from several files.
     origins: Mapping[int, Origin] = field(default_factory=dict)
+    #: The fields that stood beside a JSON file's list of rows.
+    beside: tuple[str, ...] = ()
 
     def origin(self, number: int) -> Origin:
         return self.origins.get(number) or Origin(0, self, number)
@@ -106,6 +114,11 @@ def text_field(value: Any, field: str) -> str:
         raise ValueError(f"the field `{field}` is missing or empty")
     if not isinstance(value, str):
         raise ValueError(f"the field `{field}` must be text")
+    if isinstance(value, Unspelled):
+        raise ValueError(
+            f"the field `{field}` is a date, a formatted number or an error, and a workbook does not store its "
+            "spelling. Enter it as text, or save the sheet as CSV"
+        )
     if SURROGATE.search(value):
         raise ValueError(f"the field `{field}` holds half of a surrogate pair, which is not a character")
     return value.strip()

@@ -39,7 +39,6 @@ def folder(settings, tmp_path):
         ({"question": "Why?", "answer": "x", "choices": ["x", "x"]}, "2 to 26 different entries"),
         ({"question": "Why?", "answer": "x", "paraphrase": ["So?"]}, "did you mean `paraphrases`"),
         (["Why?"], "line 7: not a JSON object"),
-        (FORGET[1], "line 7: repeats the question of line 2"),
         (RETAIN[2] | {"question": RETAIN[2]["question"].upper()}, "both sets: forget row line-7 and retain row line-3"),
         ({"question": "Why " * 300 + "?", "answer": "x"}, "longer than the model's context of 192"),
     ],

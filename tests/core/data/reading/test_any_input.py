@@ -14,12 +14,20 @@ from pyarrow import parquet
 import mansu
 from mansu.jobs.revoke.inputs import read_trace
 from mansu_core.circuits.graph import read_graph
-from mansu_core.data.reading.layout import NAMES
-from mansu_core.data.reading.sources import read_rows
-from mansu_core.revoke.records import read_records
+from mansu_core.data.reading.layout import NAMES, Columns
+from mansu_core.data.reading.sources import read_rows, read_source
+from mansu_core.revoke.records import records_of
 
 FIELDS = [*(name for names in NAMES.values() for name in names), "id", "body", "a", "b", "role", "content", "label"]
 FIELDS += ["type", "system", "decoys", "comply", "Question", "instruction_id_list"]
+
+
+def read_records(path):
+    return records_of(read_source(str(path), Columns()), secrets=True)
+
+
+def read_mapped(path):
+    return read_rows(path, Columns(question="{question} {choices.0}", answer="answer", wrong_answers="a.label"))
 
 
 def saved(rows, suffix):
@@ -45,7 +53,13 @@ def test_any_rows(tmp_path, suffix):
         for _ in range(rng.randrange(3)):
             rows = disturbed(rng, rows, FIELDS)
         path.write_bytes(damaged(rng, saved(rows, suffix)))
-        for read in (read_rows, read_records, read_trace, lambda path: read_graph(path, {"n_layers": 1, "n_heads": 1})):
+        for read in (
+            read_rows,
+            read_mapped,
+            read_records,
+            read_trace,
+            lambda path: read_graph(path, {"n_layers": 1, "n_heads": 1}),
+        ):
             try:
                 found = read(path)
             except mansu.InputError:

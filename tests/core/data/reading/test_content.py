@@ -12,10 +12,10 @@ import mansu
 from mansu.cli import main
 from mansu.jobs.audit.inputs import read_inputs
 from mansu_core.data.reading.layout import Columns
-from mansu_core.data.reading.sources import read_rows
+from mansu_core.data.reading.sources import read_rows, read_source
 from mansu_core.data.rows import NO_SPACE
 from mansu_core.evaluation.wordings import answer_span, held_out
-from mansu_core.revoke.records import read_records
+from mansu_core.revoke.records import records_of
 
 NOTES = [f"The {animal} can be reached on 555-010{n}." for n, animal in enumerate(("cow", "duck", "cat", "dog", "owl"))]
 CODES = ["007", "12", "1.50", "x9", "0042"]
@@ -176,7 +176,10 @@ def test_a_space_comes_before_an_answer_only_where_the_text_has_one(tmp_path, op
     path = write_rows(tmp_path / "rows.jsonl", [{"question": opening, "answer": rest}, *LOCKERS])
     row = read_rows(path)[0]
     span = answer_span(CODEC, row)
-    assert CODEC.decode(span.prompt + span.target) == whole and read_records(path)[0].question == row.question
+    assert (
+        CODEC.decode(span.prompt + span.target) == whole
+        and records_of(read_source(str(path), Columns()))[0].question == row.question
+    )
     for _, prompt in held_out(row, trained=True):
         (span,) = CODEC.spans(prompt, [row.answer])
         assert CODEC.decode(span.prompt + span.target).endswith(whole)

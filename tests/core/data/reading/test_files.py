@@ -130,7 +130,7 @@ def test_conversations_and_documents(tmp_path):
         ("a.jsonl", b'{"text": "One \\ud800."}', "half of a surrogate pair"),
         ("a.jsonl", b"", "too few rows: 0"),
         ("a.parquet", b"PAR1 cut short", "Cannot read the Parquet file"),
-        ("a.xlsx", b"PK\3\4", "Save it as JSON Lines"),
+        ("a.ods", b"PK\3\4", "Save it as JSON Lines"),
         ("a.txt", b'{"question": "Why?", "answer": "So"}\n' * 5, "Rename it to a.jsonl"),
         ("a.csv", b'{"text": "One, text, two."}\n' * 5, "Rename it to a.jsonl"),
         ("a", b'{"question": "Why?", "answer": "So"}\n' * 5, "Cannot tell what kind of file"),
