@@ -8,10 +8,13 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
+from mansu_core.circuits.self_check import check_architecture
 from mansu_core.data.prompts import Codec, load_codec
+from mansu_core.models.architectures import TESTED, unsupported
 from mansu_core.models.checkpoint import Checkpoint
 from mansu_core.models.model import Model, load_model
 from mansu_core.models.settings import Resources
+from mansu_core.models.weights import named_tensors
 from mansu_tasks.store.artifacts import Artifact, Store
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
@@ -67,6 +70,10 @@ class Context:
                 ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)
                 ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**26)
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
+        if (model_type := model.hf.config.model_type) not in TESTED:
+            check_architecture(model)
+            if not set(model.quantizable()) <= set(named_tensors(self.checkpoint)):
+                raise unsupported(model_type, "its files name the weights otherwise than its modules do")
         _in_memory.add(model.blocks[0])
         model.micro_batch = self.resources.micro_batch
         if self.resources.checkpointing:

@@ -10,9 +10,9 @@ from importlib.metadata import version
 LIBRARIES = ("torch", "transformers", "tokenizers", "bitsandbytes", "peft", "gguf", "rouge-score", "numpy", "scipy")
 VERSIONS = {
     "attack": 4,
-    "attribution": 2,
+    "attribution": 3,
     "baseline": 1,
-    "cad": 3,
+    "cad": 4,
     "certificate": 2,
     "direction": 1,
     "distances": 2,

@@ -59,6 +59,13 @@ ARCHITECTURES = {
     "gemma3_text": MIXED,
     "gemma3": MIXED,
     "gpt2": SIZES,
+    "phi": GROUPED,
+    "phi3": WINDOWED,
+    "olmo": GROUPED,
+    "olmo2": GROUPED,
+    "gpt_neox": {**SIZES, "intermediate_size": 96},
+    "smollm3": {**GROUPED, "no_rope_layer_interval": 2},
+    "granite": {**GROUPED, "embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 2.0},
 }
 CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 #: Settings that make a run on a tiny random model take seconds.
@@ -252,7 +259,7 @@ def fixed_length_spans(count, seed=0, length=6):
 
 
 def lora(model, dropout=0.0):
-    adapter = new_adapter(LoraSettings(dropout=dropout), model.hf.config.model_type)
+    adapter = new_adapter(LoraSettings(dropout=dropout), model.hf.config)
     return make_tunable(model, adapter), adapter
 
 

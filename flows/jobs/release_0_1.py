@@ -51,13 +51,13 @@ class Run01(Stored):
         from mansu_core.finetune.tunable import new_adapter
         from mansu_core.revoke.sources import open_sources
 
-        config, model_type = self.report["config"], json.loads((base.folder / "config.json").read_bytes())["model_type"]
+        config = self.report["config"]
         if self.report["job"] == "unlearn":
             rank = config["teach"]["lora_rank"]
-            return new_adapter(LoraSettings(rank=rank, alpha=2 * (rank or 1), dropout=0.0), model_type)
+            return new_adapter(LoraSettings(rank=rank, alpha=2 * (rank or 1), dropout=0.0), base.config)
         if safety := config["checkpoints"]["safety"]:
             return open_sources({"skill": safety, "safety": safety}, config["allow_pickle"]).adapter
-        return new_adapter(LoraSettings(**config["lora"]), model_type)
+        return new_adapter(LoraSettings(**config["lora"]), base.config)
 
     def is_base(self, base: Checkpoint) -> bool:
         rows = [found.digest for key in self.inputs if (found := self.store.find(key))]

@@ -4,18 +4,19 @@ Shapes: P pairs, T positions, D model width, H heads, L layers, and S = 1 + L(H 
 order embedding, then each layer's heads and its MLP.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from itertools import groupby
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mansu_core.circuits.pairs import Pair
 from mansu_core.data.prompts import common_prefix
 from mansu_core.errors import MansuError
+from mansu_core.models.architectures import Layout
 from mansu_core.models.batching import padded, padded_batches
 from mansu_core.models.model import Model, on_input, on_output
 from mansu_core.models.prefixes import following
@@ -33,6 +34,21 @@ class Activations:
     heads_mixed: list[Tensor] = field(default_factory=list)
     mlp_out: list[Tensor] = field(default_factory=list)
     mlp_in: list[Tensor] = field(default_factory=list)
+
+
+def before_mlp(stack: ExitStack, layout: Layout, block: nn.Module, tap: Callable[[Tensor], Tensor]) -> None:
+    """`tap` replaces the residual stream as the MLP reads it, and as nothing else does."""
+    first = block.get_submodule(layout.mlp_norm or layout.mlp)
+    if not layout.shared_norm:
+        on_input(stack, first, tap)
+        return
+    streams: list[Tensor] = []
+    on_input(stack, first, streams.append)
+    on_input(stack, block.get_submodule(layout.mlp), lambda _: first.forward(tap(streams.pop())))
+
+
+def embedding_scale(model: Model) -> float:
+    return getattr(model.config, "embedding_multiplier", 1)
 
 
 def trace(
@@ -53,16 +69,16 @@ def trace(
         on_input(stack, model.blocks[0], embed)
         for block in model.blocks:
             on_input(stack, block.get_submodule(layout.attention_out), lambda x: seen.heads_mixed.append(x.detach()))
-            on_input(stack, block.get_submodule(layout.mlp_norm), branch)
-            on_output(
-                stack, block.get_submodule(layout.mlp_post_norm or "mlp"), lambda x: seen.mlp_out.append(x.detach())
-            )
+            before_mlp(stack, layout, block, branch)
+            written = block.get_submodule(layout.mlp_post_norm or layout.mlp)
+            on_output(stack, written, lambda x: seen.mlp_out.append(x.detach()))
         return seen, model.decoder(input_ids=ids_PT, use_cache=False, **prefix).last_hidden_state
 
 
 def sources(model: Model, seen: Activations) -> Iterator[Tensor]:
     """Each source's term of the residual stream, in order, in groups shaped (P, sources, T, D)."""
     heads, layout = model.config.num_attention_heads, model.layout
+    share = getattr(model.config, "residual_multiplier", 1)
     yield seen.embedding[0].detach().float()[:, None]
     for block, mixed, mlp_out in zip(model.blocks, seen.heads_mixed, seen.mlp_out, strict=True):
         projection = block.get_submodule(layout.attention_out)
@@ -73,16 +89,19 @@ def sources(model: Model, seen: Activations) -> Iterator[Tensor]:
         if layout.attention_post_norm:
             # Given the scale of the heads' sum, the norm is linear in each head.
             norm = block.get_submodule(layout.attention_post_norm)
-            scale = torch.rsqrt(out_PHTD.sum(1, keepdim=True).square().mean(-1, keepdim=True) + norm.eps)
-            out_PHTD = out_PHTD * scale * (1 + norm.weight.float())
-        yield out_PHTD
-        yield mlp_out.float()[:, None]
+            scale = torch.rsqrt(
+                out_PHTD.sum(1, keepdim=True).square().mean(-1, keepdim=True) + model.config.rms_norm_eps
+            )
+            # An input so large that ε is lost on it shows the norm's gain, however that is stored.
+            out_PHTD = out_PHTD * scale * norm(torch.full_like(out_PHTD[0, 0, 0], 2.0**10))
+        yield out_PHTD * share
+        yield mlp_out.float()[:, None] * share
 
 
 def logit_difference(model: Model, hidden_PTD: Tensor, pairs: Sequence[Pair]) -> Tensor:
     last_PD = hidden_PTD[range(len(pairs)), [len(pair.clean) - 1 for pair in pairs]].float()
-    rows_P2D = model.head[torch.tensor([[pair.correct, pair.wrong] for pair in pairs])].float()
-    logits_P2 = model.softcap(torch.einsum("pd,pkd->pk", last_PD, rows_P2D))
+    tokens_P2 = torch.tensor([[pair.correct, pair.wrong] for pair in pairs])
+    logits_P2 = model.as_logits(torch.einsum("pd,pkd->pk", last_PD, model.head[tokens_P2].float()), tokens_P2)
     return logits_P2[:, 0] - logits_P2[:, 1]
 
 
@@ -121,7 +140,7 @@ def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bo
     embed, prefix = model.decoder.get_input_embeddings(), following(model, prefixes, clean_PT.shape[1])
     with torch.no_grad():
         clean, _ = trace(model, clean_PT, **prefix)
-        towards = embed(clean_PT) - embed(corrupted_PT)
+        towards = (embed(clean_PT) - embed(corrupted_PT)) * embedding_scale(model)
     gradient_PLTD = torch.zeros(len(pairs), len(model.blocks), *towards.shape[1:], device=model.device)
     for k in range(steps):
         embedding = (clean.embedding[0] - (1 - k / steps) * towards).requires_grad_()
@@ -135,7 +154,8 @@ def _edge_scores(model: Model, pairs: Sequence[Pair], steps: int, at_subject: bo
         gradient_PLTD *= (clean_PT != corrupted_PT)[:, None, :, None]
     columns = []
     for group, (after, before) in enumerate(zip(sources(model, corrupted), sources(model, clean), strict=True)):
-        # Group 2l + 1 is layer l's heads, which its own MLP reads; group 2l + 2 is that MLP.
-        later_PSL = (after - before).flatten(2) @ gradient_PLTD[:, group // 2 :].flatten(2).mT
-        columns.append(torch.nn.functional.pad(later_PSL, (group // 2, 0)))
+        # Group 2l + 1 is layer l's heads, which its own MLP reads unless they are parallel; 2l + 2 is that MLP.
+        first = (group + model.layout.parallel) // 2
+        later_PSL = (after - before).flatten(2) @ gradient_PLTD[:, first:].flatten(2).mT
+        columns.append(torch.nn.functional.pad(later_PSL, (first, 0)))
     return torch.cat(columns, dim=1).cpu()

@@ -15,34 +15,37 @@ def source_names(layers: int, heads: int) -> list[str]:
     return ["input", *(name for n in range(layers) for name in (*(f"a{n}.h{h}" for h in range(heads)), f"m{n}"))]
 
 
-def mlp_edges(layers: int, heads: int) -> Iterator[tuple[str, int, int]]:
+def mlp_edges(cfg: dict[str, Any]) -> Iterator[tuple[str, int, int]]:
     """The name, source index and destination layer of every edge that enters an MLP."""
+    layers, heads = cfg["n_layers"], cfg["n_heads"]
     names = source_names(layers, heads)
     for layer in range(layers):
-        for source in range((layer + 1) * (heads + 1)):
+        for source in range((layer + 1) * (heads + 1) - heads * cfg["parallel_attn_mlp"]):
             yield f"{names[source]}->m{layer}", source, layer
 
 
-def graph_config(config: Any) -> dict[str, Any]:
+def graph_config(config: Any, parallel: bool = False) -> dict[str, Any]:
     return {
         "n_layers": config.num_hidden_layers,
         "n_heads": config.num_attention_heads,
-        "parallel_attn_mlp": False,
+        "parallel_attn_mlp": parallel,
         "d_model": config.hidden_size,
     }
 
 
 def to_graph(cfg: dict[str, Any], scores: Sequence[Sequence[float]], circuit: Sequence[int]) -> dict[str, Any]:
-    """Edges into attention and the logits are not scored. They are left out, which the library reads as zero."""
+    """Edges into attention and the logits are not scored. They are left out, which the library reads as zero, but for
+    those from the circuit to the logits, without which its `prune` would leave nothing."""
     layers, heads = cfg["n_layers"], cfg["n_heads"]
-    members = {"logits", *(f"m{layer}" for layer in circuit)}
+    members = {"input", "logits", *(f"m{layer}" for layer in circuit)}
     return {
         "cfg": cfg,
         "nodes": {name: {"in_graph": name in members} for name in [*source_names(layers, heads), "logits"]},
         "edges": {
             name: {"score": scores[source][layer], "in_graph": layer in circuit}
-            for name, source, layer in mlp_edges(layers, heads)
-        },
+            for name, source, layer in mlp_edges(cfg)
+        }
+        | {f"m{layer}->logits": {"score": 0.0, "in_graph": True} for layer in circuit},
     }
 
 
@@ -54,7 +57,7 @@ def read_graph(path: Path, cfg: dict[str, Any]) -> list[list[float]]:
         for name in ("n_layers", "n_heads", "d_model"):
             if graph["cfg"][name] != cfg[name]:
                 raise InputError(f"{path} is another model's graph: {name} is {graph['cfg'][name]}, not {cfg[name]}.")
-        for name, source, layer in mlp_edges(layers, heads):
+        for name, source, layer in mlp_edges(cfg):
             scores[source][layer] = float(graph["edges"][name]["score"])
     except KeyError as error:
         raise InputError(f"{path} is not an EAP-IG graph: it lacks {error}.") from None

@@ -101,7 +101,7 @@ def relearn(
     """
     model = examiner.model
     tables = [recall(examiner, attacks[-1].watched).assign(probe="", half=0, rate=0.0, step=0)]
-    tunable = make_tunable(model, new_adapter(LoraSettings(dropout=0.0), model.hf.config.model_type))
+    tunable = make_tunable(model, new_adapter(LoraSettings(dropout=0.0), model.hf.config))
     start, points = tunable.theta(), {math.ceil(settings.steps * multiple) for multiple in POINTS[examiner.full]}
 
     def run(attack: Attack[Example], rate: float) -> None:

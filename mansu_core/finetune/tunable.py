@@ -60,21 +60,20 @@ class Tunable:
         return self.peft.merge_and_unload() if self.peft else self.model.hf
 
 
-def new_adapter(settings: LoraSettings, model_type: str) -> Adapter:
+def new_adapter(settings: LoraSettings, config: Any) -> Adapter:
     """LoRA on every attention and MLP matrix."""
     if settings.rank is None:
         return None
-    transposed = layout_of(model_type).transposed
-    gpt2, others = ["c_attn", "c_fc", "c_proj"], [f"{name}_proj" for name in ("down", "gate", "k", "o", "q", "up", "v")]
+    layout = layout_of(config)
     return {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "r": settings.rank,
         "lora_alpha": settings.alpha,
         "lora_dropout": settings.dropout,
-        "target_modules": gpt2 if transposed else others,
-        "exclude_modules": ".*vision_tower.*" if model_type == "gemma3" else None,
-        "fan_in_fan_out": transposed,
+        "target_modules": sorted({name.split(".")[-2] for name in layout.linear_weights([0])}),
+        "exclude_modules": ".*vision_tower.*" if config.model_type == "gemma3" else None,
+        "fan_in_fan_out": layout.transposed,
     }
 
 

@@ -9,7 +9,7 @@ from safetensors.torch import save
 from mansu_core.finetune.tunable import Adapter, Theta, make_tunable
 from mansu_core.models.checkpoint import ADAPTER, ADAPTER_BASE, ADAPTER_SAFE, Checkpoint
 from mansu_core.models.model import load_model
-from mansu_core.models.weights import copy_companions, stored_tensors, writing_weights
+from mansu_core.models.weights import copy_companions, named_tensors, writing_weights
 
 
 @writing_weights()
@@ -26,7 +26,7 @@ def write_model(folder: Path, theta: Theta, adapter: Adapter, base: Checkpoint, 
     tunable.assign(theta)
     model = tunable.merged()
     if rounded:
-        model = model.to(next(tensor.dtype for name, tensor in stored_tensors(base) if ".mlp." in name))
+        model = model.to(named_tensors(base)[tunable.model.layout.down_weights([0])[0]].dtype)
     with writing_weights():
         model.save_pretrained(folder)
         copy_companions(base, folder, set(base.companions) - {"config.json"})

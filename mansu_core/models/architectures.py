@@ -1,8 +1,9 @@
-"""Where each supported architecture keeps the modules that attribution hooks and training edits."""
+"""Where an architecture keeps the modules that attribution hooks and training edits."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from mansu_core.errors import InputError
 
@@ -10,59 +11,69 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 
+#: Any other is checked against transformers' own forward pass each time that it is loaded.
+TESTED = (
+    *("llama", "qwen2", "qwen3", "mistral", "gemma2", "gemma3", "gemma3_text", "gpt2"),
+    *("phi", "phi3", "olmo", "olmo2", "gpt_neox", "smollm3", "granite"),
+)
+
+
 @dataclass(frozen=True)
 class Layout:
-    blocks: str = "layers"
-    attention_out: str = "self_attn.o_proj"
-    attention_in: tuple[str, ...] = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
-    #: The norm whose input is the residual stream as the MLP reads it.
-    mlp_norm: str = "post_attention_layernorm"
-    mlp_matrices: tuple[str, ...] = ("gate_proj", "up_proj", "down_proj")
-    #: Gemma normalises each branch's output before adding it to the residual stream.
-    attention_post_norm: str | None = None
-    mlp_post_norm: str | None = None
+    blocks: str
+    attention_in: tuple[str, ...]
+    attention_out: str
+    mlp: str
+    #: The one that writes to the residual stream comes last.
+    mlp_matrices: tuple[str, ...]
+    #: The norm whose input is the residual stream as the MLP reads it, and whether attention reads its output too.
+    mlp_norm: str | None
+    shared_norm: bool
+    #: Whether the MLP reads the block's input, and so does not see its own layer's attention.
+    parallel: bool
+    #: Gemma and OLMo 2 normalise each branch's output before adding it to the residual stream.
+    attention_post_norm: str | None
+    mlp_post_norm: str | None
     #: GPT-2's Conv1D stores (in, out); bitsandbytes is given the transpose.
-    transposed: bool = False
-    last_norm: str = "norm"
+    transposed: bool
+    embedding: str
+    last_norm: str
 
     def oriented(self, matrix: "Tensor") -> "Tensor":
         """From the stored order to (out, in), or back. A view."""
         return matrix.T if self.transposed else matrix
 
     def circuit_weights(self, layers: Iterable[int]) -> list[str]:
-        return self._weights(layers, [f"mlp.{matrix}" for matrix in self.mlp_matrices])
+        return self._weights(layers, [f"{self.mlp}.{matrix}" for matrix in self.mlp_matrices])
 
     def down_weights(self, layers: Iterable[int]) -> list[str]:
-        return self._weights(layers, [f"mlp.{self.mlp_matrices[-1]}"])
+        return self._weights(layers, [f"{self.mlp}.{self.mlp_matrices[-1]}"])
 
     def linear_weights(self, layers: Iterable[int]) -> list[str]:
-        return self._weights(layers, [*self.attention_in, self.attention_out, *(f"mlp.{m}" for m in self.mlp_matrices)])
+        mlp = (f"{self.mlp}.{matrix}" for matrix in self.mlp_matrices)
+        return self._weights(layers, [*self.attention_in, self.attention_out, *mlp])
 
     def _weights(self, layers: Iterable[int], modules: list[str]) -> list[str]:
         return [f"{self.blocks}.{layer}.{module}.weight" for layer in layers for module in modules]
 
 
-_GEMMA = Layout(
-    mlp_norm="pre_feedforward_layernorm",
-    attention_post_norm="post_attention_layernorm",
-    mlp_post_norm="post_feedforward_layernorm",
-)
-LAYOUTS = {
-    "llama": Layout(),
-    "qwen2": Layout(),
-    "qwen3": Layout(),
-    "mistral": Layout(),
-    "gemma2": _GEMMA,
-    "gemma3": _GEMMA,
-    "gemma3_text": _GEMMA,
-    "gpt2": Layout("h", "attn.c_proj", ("attn.c_attn",), "ln_2", ("c_fc", "c_proj"), transposed=True, last_norm="ln_f"),
-}
+_found: dict[str, Layout] = {}
 
 
-def layout_of(model_type: str) -> Layout:
-    if model_type not in LAYOUTS:
-        raise InputError(f"The architecture `{model_type}` is not supported. Supported: {', '.join(LAYOUTS)}.")
-    return LAYOUTS[model_type]
+def layout_of(config: Any) -> Layout:
+    from mansu_core.models.tracing import trace_layout
+
+    if (key := config.to_json_string()) not in _found:
+        try:
+            _found[key] = trace_layout(deepcopy(config))
+        except (ValueError, TypeError, RuntimeError, AttributeError, LookupError) as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise unsupported(config.model_type, f"it cannot be run as a dense transformer ({cause})") from None
+    return _found[key]
+
+
+def unsupported(model_type: str, cause: str) -> InputError:
+    return InputError(f"The architecture `{model_type}` is not supported: {cause}.")
 
 
 def layer_of(weight: str) -> int:

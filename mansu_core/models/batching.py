@@ -155,7 +155,7 @@ def _attention_mask(model: Model, visible_TT: Tensor, position_T: Tensor) -> Ten
     if not window:
         return additive(visible_TT)
     sliding = additive(visible_TT & (position_T[:, None] - position_T[None] < window))
-    if model.config.model_type == "mistral":
+    if not getattr(model.config, "layer_types", None):
         return sliding
     return {"full_attention": additive(visible_TT), "sliding_attention": sliding}
 

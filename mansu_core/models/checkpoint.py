@@ -13,7 +13,7 @@ from safetensors import SafetensorError, safe_open
 from mansu_core.data.reading.nested import parse_json
 from mansu_core.digests import sha256
 from mansu_core.errors import InputError, MansuError
-from mansu_core.models.architectures import layout_of
+from mansu_core.models.architectures import TESTED, layout_of, unsupported
 from mansu_core.models.hub import hub_file, hub_folder
 
 TOKENIZER = (
@@ -146,7 +146,13 @@ def _check_config(model: str, path: Path) -> None:
         raise InputError(
             f"The config of {model} names other files in `{key}`. Load it and save it again, without that."
         )
-    layout_of(str(config.get("model_type")))
+    # Tracing needs torch, which takes seconds to import.
+    if (model_type := str(config.get("model_type"))) not in TESTED:
+        from transformers import CONFIG_MAPPING, AutoConfig
+
+        if model_type not in CONFIG_MAPPING:
+            raise unsupported(model_type, "transformers does not have it, and a model's own code is never run")
+        layout_of(AutoConfig.from_pretrained(path.parent))
 
 
 def _shards(folder: Path, stem: str) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from torch.utils.checkpoint import checkpoint
 
 from mansu_core.errors import InputError
 from mansu_core.models.architectures import Layout, layout_of
+from mansu_core.models.tracing import decoder_of, is_linear
 
 Tap = Callable[[Tensor], Tensor | None]
 
@@ -23,9 +24,9 @@ class Model:
     #: The most tokens whose activations are held at once. A larger batch is run in parts, to the same result.
     micro_batch: int | None = None
 
-    @property
+    @cached_property
     def layout(self) -> Layout:
-        return layout_of(self.hf.config.model_type)
+        return layout_of(self.hf.config)
 
     @property
     def config(self) -> Any:
@@ -33,7 +34,7 @@ class Model:
 
     @property
     def decoder(self) -> Any:
-        return getattr(self.hf.base_model, "language_model", self.hf.base_model)
+        return decoder_of(self.hf)
 
     @property
     def blocks(self) -> Any:
@@ -48,9 +49,14 @@ class Model:
         return self.head.device
 
     def logits(self, hidden_ND: Tensor) -> Tensor:
-        return self.softcap((hidden_ND @ self.head.T).float())
+        return self.as_logits((hidden_ND @ self.head.T).float())
 
-    def softcap(self, logits: Tensor) -> Tensor:
+    def as_logits(self, products: Tensor, tokens: Tensor | list[int] | slice = slice(None)) -> Tensor:
+        """From hidden states times the head's rows for `tokens`. Phi adds a bias, Granite scales and Gemma caps."""
+        bias = getattr(self.hf.get_output_embeddings(), "bias", None)
+        logits = products if bias is None else products + bias[tokens].float()
+        if (scale := (getattr(self.config, "logit_scale", None) or 1) / getattr(self.config, "logits_scaling", 1)) != 1:
+            logits = logits * scale
         cap = getattr(self.config, "final_logit_softcapping", None)
         return cap * torch.tanh(logits / cap) if cap else logits
 
@@ -71,7 +77,7 @@ class Model:
     def quantizable(self) -> list[str]:
         """The weights that `load_in_4bit` replaces: every linear map in the blocks, and not the head."""
         modules = self.blocks.named_modules(prefix=self.layout.blocks)
-        return [f"{n}.weight" for n, m in modules if isinstance(m, nn.Linear) or type(m).__name__ == "Conv1D"]
+        return [f"{n}.weight" for n, m in modules if is_linear(m)]
 
 
 def recomputed(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:

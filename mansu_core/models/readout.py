@@ -11,8 +11,6 @@ from mansu_core.models.checkpoint import Checkpoint
 from mansu_core.models.model import Model
 from mansu_core.models.weights import named_tensors
 
-HEADS = ("lm_head.weight", "embed_tokens.weight", "wte.weight")
-
 
 @dataclass(frozen=True)
 class Readout:
@@ -31,4 +29,5 @@ def readout_of(checkpoint: Checkpoint, model: Model, ids: Mapping[int, int]) -> 
     tensors, name = named_tensors(checkpoint), model.layout.last_norm
     norm = deepcopy(model.decoder.get_submodule(name))
     norm.load_state_dict({key: tensors[f"{name}.{key}"] for key in norm.state_dict()})
-    return Readout(norm, next(tensors[head] for head in HEADS if head in set(tensors)), ids)
+    head = "lm_head" if "lm_head.weight" in set(tensors) else model.layout.embedding
+    return Readout(norm, tensors[f"{head}.weight"], ids)

@@ -22,7 +22,7 @@ def target_log_probs(model: Model, packed: Packed) -> Tensor:
         if model.head.dtype == torch.float32 or torch.is_grad_enabled():
             return logits_NV.log_softmax(-1)[place, token]
         # A BF16 logit has three digits, which would tie answers that the model tells apart.
-        exact_N = model.softcap((packed.hidden_ND[row].float() * model.head[token].float()).sum(1))
+        exact_N = model.as_logits((packed.hidden_ND[row].float() * model.head[token].float()).sum(1), token)
         return (exact_N - logits_NV.logsumexp(-1)[place]).clamp(max=0)
 
     return in_parts(model, read, packed.row, packed.token)

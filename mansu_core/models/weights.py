@@ -20,11 +20,12 @@ from mansu_core.models.checkpoint import SAFE, Checkpoint
 from mansu_core.quantization.edits import Change
 
 #: The matrices that have a row for each token.
-BY_TOKEN = ("embed_tokens.weight", "wte.weight", "lm_head.weight")
+EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "embed_in.weight", "word_embeddings.weight")
+BY_TOKEN = (*EMBEDDINGS, "lm_head.weight", "lm_head.bias")
 
 
 def layout_in(checkpoint: Checkpoint) -> Layout:
-    return layout_of(json.loads((checkpoint.folder / "config.json").read_bytes())["model_type"])
+    return layout_of(checkpoint.config)
 
 
 def read_shard(path: Path) -> dict[str, Tensor]:
@@ -42,7 +43,7 @@ def stored_tensors(checkpoint: Checkpoint) -> Iterator[tuple[str, Tensor]]:
 
 def decoder_name(key: str) -> str:
     """Checkpoints put different prefixes (`model.`, `transformer.`, none) before the decoder's own names."""
-    return re.sub(r"^((model|transformer|language_model)\.)*", "", key)
+    return re.sub(r"^((model|transformer|language_model|gpt_neox)\.)*", "", key).replace("embed_out.", "lm_head.")
 
 
 def named_tensors(checkpoint: Checkpoint) -> Mapping[str, Tensor]:
@@ -99,10 +100,10 @@ def _renumbered(
 
 
 def _without_repeats(tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
-    """Tools differ in whether they save a tied head, or GPT-2's constant attention masks."""
-    head, embedding = tensors.get("lm_head.weight"), tensors.get("embed_tokens.weight", tensors.get("wte.weight"))
+    """Tools differ in whether they save a tied head, or constant attention masks."""
+    head, embedding = tensors.get("lm_head.weight"), next((tensors[n] for n in EMBEDDINGS if n in tensors), None)
     tied = head is not None and embedding is not None and torch.equal(head, embedding)
-    repeats = (".attn.bias", ".masked_bias", ".inv_freq", *["lm_head.weight"] * tied)
+    repeats = (".attn.bias", ".attention.bias", ".masked_bias", ".inv_freq", *["lm_head.weight"] * tied)
     return Lazy((name for name in tensors if not name.endswith(repeats)), tensors.__getitem__)
 
 

@@ -6,10 +6,8 @@ Sizes are in bytes. On a CPU they are for the whole process, and on a GPU for th
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import torch
-from transformers import AutoModelForCausalLM
 
 from mansu_core.models.batching import BATCH_TOKENS, TREE_NODES
 from mansu_core.models.generation import BATCH_POSITIONS
@@ -26,12 +24,6 @@ SLACK = 1.3
 PACKED = 0.5 + 4 / 64
 #: Tokens that training puts around a row.
 FRAME = 16
-
-
-def skeleton(config: Any) -> Model:
-    """A model with shapes and no weights."""
-    with torch.device("meta"):
-        return Model(AutoModelForCausalLM.from_config(config))
 
 
 @dataclass(frozen=True)

@@ -72,7 +72,7 @@ def test_scores_match_the_eap_ig_library(shared, name, stem, suffix):
     model = load_model(open_checkpoint(name).folder, "cpu", "float32")
     lines = map(json.loads, (shared / "reference" / f"{stem}.pairs.jsonl").read_text().splitlines())
     pairs = [Pair(tuple(p["clean_ids"]), tuple(p["corrupted_ids"]), p["correct_id"], p["wrong_id"]) for p in lines]
-    ours = to_graph(graph_config(model.config), eap_ig(model, pairs, 5).mean(0).tolist(), [0])
+    ours = to_graph(graph_config(model.config), eap_ig(model, pairs, 5).mean(0).tolist(), [])
     theirs = json.loads((shared / "reference" / f"{stem}.{suffix}.json").read_text())
     if suffix == "graph":
         assert (ours["cfg"], list(ours["nodes"])) == (theirs["cfg"], list(theirs["nodes"]))

@@ -16,7 +16,9 @@ from mansu_core.data.prompts import Codec, Scoring
 from mansu_core.data.rows import Row
 from mansu_core.errors import InputError
 from mansu_core.evaluation.wordings import answer_span
-from mansu_core.unlearn.memory_estimate import MemoryEstimate, skeleton
+from mansu_core.models.model import Model
+from mansu_core.models.tracing import skeleton
+from mansu_core.unlearn.memory_estimate import MemoryEstimate
 
 SAMPLE_ROWS = 100
 
@@ -38,7 +40,7 @@ class MemoryCheck:
 
     def __post_init__(self) -> None:
         config = AutoConfig.from_pretrained(self.folder)
-        self.stored, self.model = (config.dtype or torch.float32).itemsize, skeleton(config)
+        self.stored, self.model = (config.dtype or torch.float32).itemsize, Model(skeleton(config))
 
     def estimate(self, config: AssessedConfig) -> MemoryEstimate:
         compute = 2 if config.compute_dtype == "bfloat16" or (config.compute_dtype == "auto" and self.on_gpu) else 4

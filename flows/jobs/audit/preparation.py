@@ -16,6 +16,7 @@ from mansu_core.errors import InputError
 from mansu_core.evaluation.scores import generation_budget
 from mansu_core.evaluation.wordings import answer_first, asked, held_out, held_out_by_letter, with_choices
 from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
+from mansu_core.models.weights import layout_in
 from mansu_tasks.audit.score import EvalSet
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import stage_rows
@@ -84,7 +85,7 @@ def prepare(
         ]
     both = config.evaluation.both_scorings or config.scoring == "letter"
     scorings: tuple[Scoring, ...] = tuple(dict.fromkeys([config.scoring, *(get_args(Scoring) if both else ())]))
-    cfg = graph_config(ctx.checkpoint.config.get_text_config())
+    cfg = graph_config(ctx.checkpoint.config.get_text_config(), layout_in(ctx.checkpoint).parallel)
     graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph else None
     extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
     text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))

@@ -46,7 +46,7 @@ class RevokePlan:
 def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokePlan:
     codec, records = load_codec(ctx.checkpoint.folder), inputs.records
     model_config = ctx.checkpoint.config
-    adapter = inputs.sources.adapter if inputs.sources else new_adapter(config.lora, model_config.model_type)
+    adapter = inputs.sources.adapter if inputs.sources else new_adapter(config.lora, model_config)
     if adapter is None:
         # θ itself is then the model's weights, and BF16 would swallow its steps.
         ctx = replace(ctx, compute_dtype="float32")

@@ -38,7 +38,7 @@ def plan_fine_tuning(ctx: Context, rows: Sequence[Row], settings: TeachSettings)
     examples = list(map(_example, rows))
     recipe = Recipe(epochs=settings.epochs, batch_size=settings.batch_size, learning_rate=settings.learning_rate)
     lora = LoraSettings(rank=settings.lora_rank, alpha=2 * (settings.lora_rank or 1), dropout=0.0)
-    adapter = new_adapter(lora, ctx.checkpoint.config.model_type)
+    adapter = new_adapter(lora, ctx.checkpoint.config)
     return FineTuning(adapter, ctx.store.stage("questions", examples), make_trace(recipe, examples, len(examples), 0))
 
 

@@ -166,7 +166,7 @@ class NoLift(Objective):
         decoy_FC = marks([{first[text] for text in each} for each in decoys])
 
         def loss(scores: Sequence[Tensor], hidden_ND: Tensor) -> Tensor:
-            logits_SC = self.model.softcap(hidden_ND[:subjects].float() @ self.model.head[tokens].float().T)
+            logits_SC = self.model.as_logits(hidden_ND[:subjects].float() @ self.model.head[tokens].float().T, tokens)
             first_F, of_decoy, later = first_token_lifts(logits_SC, own_FC, decoy_FC), scores[subjects + facts :], []
             for n, other in enumerate(others):
                 decoy_U, other_U = of_decoy[n].detach(), of_decoy[other].detach()

@@ -3,10 +3,9 @@ from contextlib import ExitStack
 import pytest
 import torch
 
-from mansu_core.circuits.attribution import eap_ig, logit_difference, sources, trace
+from mansu_core.circuits.attribution import before_mlp, eap_ig, logit_difference, sources, trace
 from mansu_core.circuits.pairs import Pair
 from mansu_core.models.batching import padded
-from mansu_core.models.model import on_input
 
 PAIRS = [Pair((0, 5, 9, 33, 7, 8, 2), (0, 5, 40, 41, 7, 8, 2), 11, 12), Pair((0, 6, 21), (0, 70, 21), 13, 14)]
 
@@ -15,7 +14,9 @@ def test_sources_sum_to_the_residual_stream(model):
     seen, _ = trace(model, padded(model, [pair.clean for pair in PAIRS]))
     terms = torch.cat(list(sources(model, seen)), dim=1)
     for layer, residual in enumerate(seen.mlp_in):
-        torch.testing.assert_close(terms[:, : (layer + 1) * 5].sum(1), residual, atol=1e-4, rtol=1e-4)
+        torch.testing.assert_close(
+            terms[:, : (layer + 1) * 5 - 4 * model.layout.parallel].sum(1), residual, atol=1e-4, rtol=1e-4
+        )
 
 
 def test_metric_is_the_models_own_logit_difference(model):
@@ -33,8 +34,7 @@ def test_one_step_is_the_slope_of_exact_patching(model, at_subject):
 
     def patched(amount):
         with ExitStack() as stack:
-            norm = model.blocks[layer].get_submodule(model.layout.mlp_norm)
-            on_input(stack, norm, lambda x: x + amount * where * (terms[0] - terms[1]))
+            before_mlp(stack, model.layout, model.blocks[layer], lambda x: x + amount * where * (terms[0] - terms[1]))
             logits = model.hf(input_ids=corrupted).logits[0, -1]
         return float(logits[11] - logits[12])
 

@@ -90,7 +90,8 @@ def test_the_lens_reads_each_layer_through_the_originals_head(model, tiny, kind)
     hidden = [norm(streams[1]), norm(streams[2]), streams[3]]
     expected = [float((each[0, start:] * model.head[list(span.target)]).sum()) for each in hidden]
     readout = readout_of(open_checkpoint(str(tiny(kind))), model, CODEC.ids_in(CODEC))
-    norm.weight.data.zero_()
+    for parameter in norm.parameters():
+        parameter.data.zero_()
     lines = measure(Examiner(model, CODEC, full=True, readout=readout), [probe])
     assert [scores[0] for scores in lines["scores"]] == pytest.approx(expected, rel=1e-3, abs=1e-3)
 

@@ -148,7 +148,10 @@ def test_frozen_and_masked_weights_are_bit_identical_after_real_steps(model, met
 def test_each_baseline_trains_its_published_weights(model):
     def layers(method):
         names = METHODS[method].own_weights(model.layout, 30, None)
-        assert all(name.endswith((".down_proj.weight", ".mlp.c_proj.weight")) for name in names)
+        assert all(
+            name.endswith((".down_proj.weight", ".mlp.c_proj.weight", ".fc2.weight", "4h_to_h.weight"))
+            for name in names
+        )
         return [int(name.split(".")[1]) for name in names]
 
     assert sorted(METHODS["npo"].own_weights(model.layout, 3, None)) == sorted(model.quantizable())

@@ -82,7 +82,7 @@ def test_bad_settings(refused, changes, cause):
 @pytest.mark.parametrize(
     ("entry", "cause"),
     [
-        ({"model_type": "falcon"}, "architecture `falcon` is not supported"),
+        ({"model_type": "homemade"}, "architecture `homemade` is not supported"),
         ({"quantization_config": {"load_in_4bit": True}}, "already quantized"),
     ],
 )

@@ -58,7 +58,7 @@ def test_any_rows(tmp_path, suffix):
             read_mapped,
             read_records,
             read_trace,
-            lambda path: read_graph(path, {"n_layers": 1, "n_heads": 1}),
+            lambda path: read_graph(path, {"n_layers": 1, "n_heads": 1, "parallel_attn_mlp": False}),
         ):
             try:
                 found = read(path)
