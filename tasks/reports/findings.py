@@ -23,6 +23,7 @@ class Property(NamedTuple):
 #: In the order in which they are shown.
 PROPERTIES = {
     "forgetting": Property("Forgetting", "its scores still give the answers away", "it has forgotten"),
+    "revocation": Property("Secrets revoked", "it still tells the secrets from decoys", "the secrets are gone"),
     "retention": Property("Retention", "it loses too much that it should keep", "it keeps what it should"),
     "no_recovery": Property(
         "No recovery under quantization", "quantization undoes part of the edit", "the edit survives quantization"
@@ -31,7 +32,6 @@ PROPERTIES = {
     "structural_change": Property(
         "Structural change", "the circuit that holds the facts is intact", "the facts' circuit has changed"
     ),
-    "revocation": Property("Secrets revoked", "it still tells the secrets from decoys", "the secrets are gone"),
     "refusals": Property("Refusals kept", "it has lost refusals", "it keeps its refusals"),
     "skill": Property("Skill kept", "it has lost skill", "it keeps its skill"),
 }
