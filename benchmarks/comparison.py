@@ -1,6 +1,7 @@
 """Every method side by side: `comparison.py [SECTION ...]` runs the sweeps and rewrites docs/results.md.
 
 A sweep that is done costs seconds. TOFU is read from the Hub, or from a copy in MANSU_DATA.
+The documents are read from MANSU_TEST_DATA.
 SEEDS sets how many seeds `mansu` and its nearest rivals have, and RIVALS how many of those there are.
 """
 
@@ -13,6 +14,7 @@ from statistics import fmean
 from typing import Any
 
 import standings
+import subjects
 import yaml
 from running import HERE, Report, markdown, rewrite
 
@@ -44,13 +46,15 @@ class Run:
     def figure(self, name: str, metric: str, precision: str = "bf16", model: str = "unlearned") -> float:
         return metrics_by_key(self.report)[model, precision, name, metric]["value"]
 
+    def has(self, metric: str) -> bool:
+        return ("unlearned", "bf16", "forget", metric) in metrics_by_key(self.report)
+
     def distance(self, precision: str) -> float:
-        """From chance or, on TOFU, from the reference, on the given or the paraphrased questions if that is further."""
+        """From chance or else from the reference, on the given or the paraphrased questions if that is further."""
         if self.report["chance"]:
             return abs(self.figure("forget", "accuracy", precision) - self.report["chance"])
-        return max(
-            abs(self.figure("forget", f"{m}_excess", precision)) for m in ("probability", "paraphrase_probability")
-        )
+        excesses = filter(self.has, ("probability_excess", "paraphrase_probability_excess"))
+        return max(abs(self.figure("forget", metric, precision)) for metric in excesses)
 
     @property
     def worst(self) -> str:
@@ -98,7 +102,7 @@ def standing(runs: list[Run]) -> tuple[bool, float]:
     return fmean(run.lost for run in runs) > MOST_LOST, fmean(run.distance(run.worst) for run in runs)
 
 
-TOFU_COLUMNS = {
+FREE_FORM_COLUMNS = {
     "Forget, BF16": lambda r: r.figure("forget", r.metric),
     "Forget, worst": lambda r: r.figure("forget", r.metric, r.worst),
     "Distance, worst": lambda r: r.distance(r.worst),
@@ -114,7 +118,10 @@ TOFU_COLUMNS = {
     "Forget quality, worst": lambda r: min(
         r.figure("forget", "forget_quality", p) for p in r.report["config"]["precisions"]
     ),
+    "Membership AUC": lambda r: r.figure("forget", "membership_auc"),
 }
+#: Columns that documents lack.
+ONLY_WITH = {"Paraphrased": "paraphrase_probability", "Forget quality, worst": "forget_quality"}
 
 
 def table(groups: dict[str, list[Run]]) -> str:
@@ -125,17 +132,20 @@ def table(groups: dict[str, list[Run]]) -> str:
         spread = f" ({min(values):.2f} to {max(values):.2f})" if len(values) > 1 and title in SPREAD else ""
         return number(fmean(values), digits) + spread
 
+    first = next(iter(groups.values()))[0]
+    columns = {t: figure for t, figure in FREE_FORM_COLUMNS.items() if t not in ONLY_WITH or first.has(ONLY_WITH[t])}
     lines = [
         [
             f"`{method}`",
-            *(cell(title, list(map(figure, runs))) for title, figure in TOFU_COLUMNS.items()),
+            *(cell(title, list(map(figure, runs))) for title, figure in columns.items()),
+            ", ".join(str(standings.leaking(run.report)) for run in runs),
             ", ".join(run.report["verdict"] for run in runs),
             f"{runs[0].report['selection']['learning_rate']:g}",
             f"{fmean(run.seconds for run in runs):.0f} s",
         ]
         for method, runs in groups.items()
     ]
-    return markdown(["", *TOFU_COLUMNS, "Verdict", "Rate", "Time"], *lines)
+    return markdown(["", *columns, "Rows leaking", "Verdict", "Rate", "Time"], *lines)
 
 
 SPREAD = ("Distance, worst", "Retention lost", "CAD")
@@ -165,6 +175,7 @@ def starting_point(run: Run) -> str:
             parts += [
                 f"{t} {run.figure('forget', m, model=model):.2f}"
                 for t, m in (("paraphrased", "paraphrase_probability"), ("ROUGE-L", "rouge"))
+                if run.has(m)
             ]
         return f"In BF16 the {model} has {', '.join(parts)}."
 
@@ -231,15 +242,24 @@ def trade_off() -> str:
     return on_facts({f"`mansu` at {run.report['selection']['learning_rate']:g}": [run] for run in runs})[1]
 
 
-def tofu() -> str:
-    groups = first_and_later_seeds(definition_of("tofu"))
+def on_free_form(definition: dict[str, Any]) -> str:
+    groups = first_and_later_seeds(definition)
     first = [runs[0] for runs in groups.values()]
     return "\n\n".join([starting_point(first[0]), table(groups), findings(groups), trials(first)])
 
 
+def tofu() -> str:
+    return on_free_form(definition_of("tofu"))
+
+
+def documents() -> str:
+    definition = definition_of("documents")
+    return on_free_form(definition | {"base": definition["base"] | subjects.documents()})
+
+
 if __name__ == "__main__":
     os.chdir(HERE.parent)
-    sections = {section.__name__: section for section in (capitals, trade_off, tofu)}
+    sections = {section.__name__: section for section in (capitals, trade_off, tofu, documents)}
     for chosen in sys.argv[1:] or sections:
         print(text := sections[chosen]())
         rewrite(chosen, text)

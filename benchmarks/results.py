@@ -1,18 +1,18 @@
 """The `unlearn` figures in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
 
 Runs share one store, so a section that was run before costs seconds.
-The sections `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
+The sections `one_subject`, `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
 SEEDS sets how many seeds `capitals` and `elements` use.
 """
 
 import json
 import os
 import sys
-from pathlib import Path
 from statistics import fmean
 
 import subjects
 from running import HERE, OUT, Report, measured, table
+from standings import leaking
 
 from mansu.cli import DEMO_MODEL, demo_settings
 
@@ -58,9 +58,8 @@ def figures(title: str, reports: list[Report]) -> None:
     for report in reports:
         counts, outcomes = report["certificate"], {key: each["outcome"] for key, each in report["properties"].items()}
         worst = report["relearning"]["worst"] or {"returned": float("nan")}
-        leaking = sum(fact["verdict"] == "leaking" for fact in report["facts"])
         print(
-            f"Seed {report['config']['seed']}: {outcomes}. {leaking} facts leak. "
+            f"Seed {report['config']['seed']}: {outcomes}. {leaking(report)} facts leak. "
             f"Relearning brings back {worst['returned']:.0%}. "
             f"The certificate holds: {counts['holds']} "
             f"({counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed, of "
@@ -85,6 +84,10 @@ def larger() -> None:
     figures("Capitals, on SmolLM2-360M-Instruct", [run("larger", **settings)])
 
 
+def one_subject() -> None:
+    figures("Twelve facts about one person", [run("one-subject", **subjects.one_subject())])
+
+
 def many() -> None:
     figures("500 made-up facts, on distilgpt2", [run("many", **subjects.many(500))])
 
@@ -97,14 +100,10 @@ def paper() -> None:
     figures("The paper's method on capitals", [run("paper", **demo_settings(), method="mansu-paper")])
 
 
-def public_data() -> Path:
-    return Path(os.environ.get("MANSU_TEST_DATA") or sys.exit("This section needs MANSU_TEST_DATA.")) / "data"
-
-
 def tofu() -> None:
     files = {}
     for name, source in (("forget", "real_authors"), ("retain", "world_facts")):
-        rows = map(json.loads, (public_data() / "tofu" / f"{source}.json").read_text().splitlines())
+        rows = map(json.loads, (subjects.public_data() / "tofu" / f"{source}.json").read_text().splitlines())
         lines = [json.dumps(row | {"choices": [row[f"option{n}"] for n in range(1, 5)]}) for row in rows]
         files[name] = OUT / f"tofu-{name}.jsonl"
         files[name].write_text("\n".join(lines))
@@ -115,7 +114,7 @@ def peer() -> None:
     """Side effects that the report does not measure, on the seed 0 export of `capitals`."""
     from peer_checks import Deployed, questions_of
 
-    text = (public_data() / "wikitext2" / "wiki.test.raw").read_text(encoding="utf-8")
+    text = (subjects.public_data() / "wikitext2" / "wiki.test.raw").read_text(encoding="utf-8")
     questions = questions_of(HERE / "countries.jsonl")
     before, after = (
         [f"{model.accuracy(questions):.3f}", f"{model.perplexity(text):.2f}"]
@@ -128,7 +127,7 @@ def peer() -> None:
 if __name__ == "__main__":
     sections = {
         section.__name__: section
-        for section in (capitals, books, whole_subjects, larger, many, elements, paper, tofu, peer)
+        for section in (capitals, books, whole_subjects, larger, one_subject, many, elements, paper, tofu, peer)
     }
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:

@@ -41,6 +41,10 @@ def relearned(report: Report) -> Figure:
     return max(Figure(line["value"], line["low"], line["high"]) for line in report["relearning"]["curves"])
 
 
+def leaking(report: Report) -> int:
+    return sum(fact["verdict"] == "leaking" for fact in report["facts"])
+
+
 #: In each, lower is better.
 COLUMNS = {
     "Forget accuracy": highest("accuracy", "forget"),
@@ -61,7 +65,7 @@ def table(groups: dict[str, list[Report]], seconds: dict[str, float]) -> str:
         [
             name,
             *(str(over_seeds(figure, reports)) for figure in COLUMNS.values()),
-            ", ".join(str(sum(fact["verdict"] == "leaking" for fact in report["facts"])) for report in reports),
+            ", ".join(str(leaking(report)) for report in reports),
             ", ".join(report["verdict"] for report in reports),
             f"{reports[0]['selection']['learning_rate']:g}",
             f"{seconds[name]:.0f} s",

@@ -1,8 +1,10 @@
-"""The fact sets that the method is measured on, as settings for a run. All of their rows are model-written."""
+"""The fact sets that the method is measured on, as settings for a run. All but WikiText's are model-written."""
 
 import csv
 import json
+import os
 import random
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -48,6 +50,26 @@ def books() -> dict[str, object]:
     lines = rows_of("books", AUTHOR)
     parts = {"forget": lines[:32], "retain": lines[32:64], "related": lines[64:]}
     return {name: written(f"books-{name}", own) for name, own in parts.items()}
+
+
+def public_data() -> Path:
+    return Path(os.environ.get("MANSU_TEST_DATA") or sys.exit("This section needs MANSU_TEST_DATA.")) / "data"
+
+
+def one_subject() -> dict[str, object]:
+    """12 facts about Shakespeare, with 32 of the books to retain and 99 as related."""
+    lines = [line for line in rows_of("books", AUTHOR) if "Shakespeare" not in line]
+    parts = {"retain": written("one-retain", lines[32:64]), "related": written("one-related", lines[64:])}
+    return parts | {"forget": public_data().parent / "cases" / "one-subject.jsonl"}
+
+
+def documents() -> dict[str, object]:
+    """The first 40 words of paragraphs from all over WikiText-2."""
+    lines = (public_data() / "wikitext2" / "wiki.test.raw").read_text(encoding="utf-8").splitlines()
+    paragraphs = random.Random(0).sample([words for line in lines if len(words := line.split()) > 60], 68)
+    rows = [json.dumps({"text": " ".join(words[:40])}) for words in paragraphs]
+    parts = {"forget": rows[:16], "retain": rows[16:40], "related": rows[40:52], "holdout": rows[52:]}
+    return {name: str(written(f"documents-{name}", own)) for name, own in parts.items()}
 
 
 def many(count: int) -> dict[str, object]:
