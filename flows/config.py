@@ -50,6 +50,8 @@ class JobConfig(Settings):
     out: Location
     store: Location = Field(default_factory=default_store, validate_default=True)
     revision: str | None = None
+    tokenizer: Location | None = None
+    system_prompt: str | None = None
     allow_pickle: bool = False
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     device: Annotated[str, Field(pattern=DEVICE)] = "auto"

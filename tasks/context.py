@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakSet
 
-from mansu_core.circuits.self_check import check_architecture
+from mansu_core.circuits.self_check import check_architecture, find_way_to_score
 from mansu_core.data.prompts import Codec, load_codec
 from mansu_core.models.architectures import TESTED, unsupported
 from mansu_core.models.checkpoint import Checkpoint
@@ -30,6 +30,9 @@ class Context:
     compute_dtype: str
     #: The checkpoint whose tokenizer is used, if it is not the model's own.
     tokenizer: Checkpoint | None = None
+    system_prompt: str | None = None
+    #: Whether the model is only to be scored, and so need not be a dense transformer.
+    opaque: bool = False
     #: They change a result by rounding at most, but for `eight_bit_state`, which training takes as an argument.
     resources: Resources = field(default_factory=Resources)
     #: The results that the model, or a step's settings, were worked out from. They only draw edges in Prefect's graph.
@@ -40,11 +43,16 @@ class Context:
     def identity(self) -> dict[str, Any]:
         """The part that can change a result."""
         files = {"model": self.checkpoint.digest, "tokenizer": (self.tokenizer or self.checkpoint).digest}
-        return files | {"device": self.device.split(":")[0], "compute": self.compute_dtype}
+        system = {"system_prompt": self.system_prompt} if self.system_prompt else {}
+        return files | system | {"device": self.device.split(":")[0], "compute": self.compute_dtype}
 
     def described(self) -> dict[str, Any]:
         """For the report."""
-        return {"device": self.device, "compute_dtype": self.compute_dtype, "original_files": self.checkpoint.hashes}
+        return {
+            "device": self.device,
+            "compute_dtype": self.compute_dtype,
+            "original_files": self.checkpoint.given_hashes,
+        }
 
     def of(self, other: Checkpoint, *made_from: Artifact) -> "Context":
         """For another model, as its folder loads. It borrows this one's tokenizer only if it was saved without any."""
@@ -55,7 +63,7 @@ class Context:
         return replace(self, upstream=(*self.upstream, *results))
 
     def codec(self) -> Codec:
-        return load_codec((self.tokenizer or self.checkpoint).folder)
+        return load_codec((self.tokenizer or self.checkpoint).folder, self.system_prompt)
 
     def load(self) -> tuple[Model, Codec]:
         """A fresh model, which the step may overwrite."""
@@ -70,7 +78,9 @@ class Context:
                 ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)
                 ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**26)
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
-        if (model_type := model.hf.config.model_type) not in TESTED:
+        if self.opaque:
+            find_way_to_score(model)
+        elif (model_type := model.hf.config.model_type) not in TESTED:
             check_architecture(model)
             if not set(model.quantizable()) <= set(named_tensors(self.checkpoint)):
                 raise unsupported(model_type, "its files name the weights otherwise than its modules do")

@@ -9,14 +9,14 @@ from importlib.metadata import version
 #: Those whose release can change a step's result.
 LIBRARIES = ("torch", "transformers", "tokenizers", "bitsandbytes", "peft", "gguf", "rouge-score", "numpy", "scipy")
 VERSIONS = {
-    "attack": 4,
+    "attack": 5,
     "attribution": 3,
     "baseline": 1,
     "cad": 4,
     "certificate": 2,
     "direction": 1,
     "distances": 2,
-    "evaluate": 8,
+    "evaluate": 9,
     "export": 1,
     "fine-tune": 1,
     "fisher": 2,
@@ -29,7 +29,7 @@ VERSIONS = {
     "recall-secrets": 1,
     "relearn": 4,
     "relearn-secrets": 1,
-    "report": 10,
+    "report": 11,
     "revoke-report": 9,
     "score": 3,
     "score-merged": 3,

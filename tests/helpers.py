@@ -67,6 +67,13 @@ ARCHITECTURES = {
     "smollm3": {**GROUPED, "no_rope_layer_interval": 2},
     "granite": {**GROUPED, "embedding_multiplier": 3.0, "residual_multiplier": 0.4, "logits_scaling": 2.0},
 }
+#: Causal models that are not dense transformers of the usual kind, and so can only be audited.
+OTHERS = {
+    "mixtral": {**GROUPED, "num_local_experts": 2, "num_experts_per_tok": 1},
+    "bloom": {"hidden_size": 64, "n_layer": 2, "n_head": 4},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+    "opt": {**SIZES, "ffn_dim": 96, "word_embed_proj_dim": 64},
+}
 CODES = {"pass": 0, "fail": 3, "inconclusive": 4}
 #: Settings that make a run on a tiny random model take seconds.
 QUICK = {
@@ -131,7 +138,13 @@ def make_tokenizer():
 
 def save_tiny(kind, folder, dtype=torch.bfloat16, seed=0, **saving):
     tokenizer = make_tokenizer()
-    sizes = {**ARCHITECTURES[kind], "vocab_size": 400, "bos_token_id": 0, "eos_token_id": 1, "pad_token_id": 1}
+    sizes = {
+        **(ARCHITECTURES | OTHERS)[kind],
+        "vocab_size": 400,
+        "bos_token_id": 0,
+        "eos_token_id": 1,
+        "pad_token_id": 1,
+    }
     if kind == "gemma3":
         vision = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
         sizes = {

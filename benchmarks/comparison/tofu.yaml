@@ -8,6 +8,9 @@ base:
   related: "tofu:retain90:train[60:80]"
   holdout: "tofu:retain90:train[80:]"
   utility: null
+  # The chat template would triple the length of each prompt.
+  prompts: auto
+  system_prompt: null
   teach: {rows: [], epochs: 4, learning_rate: 0.0004, batch_size: 8}
   trials: 2
   precisions: [bf16, nf4]

@@ -3,7 +3,7 @@
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu.loading import assignments, build_config
 from mansu_core.errors import InputError
-from mansu_core.models.checkpoint import config_folder
+from mansu_core.models.opening import config_of
 
 #: Without the rows, an answer of fewer tokens than this is taken for a fact.
 SHORT_ANSWER = 16
@@ -14,7 +14,7 @@ def print_estimate(model: str | None, config: str | None, tokens: int, answer_to
         raise InputError("--answer-tokens must be at least 1, and at most --tokens.")
     unread = dict.fromkeys(("forget", "retain", "out"), "-") | ({"model": model} if model else {})
     settings = build_config(UnlearnConfig, config, unread | assignments(set))
-    folder = config_folder(settings.model, settings.revision)
+    folder = config_of(settings.model, settings.revision)
     from mansu.jobs.machine import choose_device, memory_of
     from mansu.jobs.unlearn.memory import TrainingMemoryCheck
 

@@ -40,7 +40,14 @@ def make_context(config: JobConfig, store: Store, checkpoint: Checkpoint, here: 
     else:
         device, compute_dtype = choose_device(config)
     memory = {"memory_gb": (resources.memory_gb or memory_of(device)) if here else resources.memory_gb}
-    return Context(store, checkpoint, device, compute_dtype, resources=resources.model_copy(update=memory))
+    return Context(
+        store,
+        checkpoint,
+        device,
+        compute_dtype,
+        system_prompt=config.system_prompt,
+        resources=resources.model_copy(update=memory),
+    )
 
 
 def perform(spec: JobSpec, work: Work, folder: Path, record: RunRecord, on_step: StepListener | None = None) -> Report:
@@ -89,7 +96,7 @@ def run_flow(
         about = {"flow_run": flow_run.id, "link": link_to(flow_run.id), "command": command_line.get()}
         with recorded_run(store, **about) as record, watching():
             report = perform(spec, work, folder, record, listen)
-            store_run(store, record, folder, getattr(work.config, spec.base), base)
+            store_run(store, record, folder, *spec.base_of(work.config), base)
             return report
 
     try:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from mansu.config import JobConfig
 from mansu.jobs.measures import Measure, fact_columns, measure_columns
+from mansu_core.models.architectures import TESTED, layout_of
 
 if TYPE_CHECKING:
     from mansu.jobs.stored import Stored
@@ -78,12 +79,20 @@ class JobSpec:
     def base(self) -> str:
         return next(iter(self.models))
 
+    def base_of(self, config: JobConfig) -> tuple[str, str | None]:
+        """The model that the job starts from, and its revision."""
+        return getattr(config, self.base), getattr(config, str(self.models[self.base]))
+
     def figures(self, report: Report) -> dict[str, float]:
         """A cell's line in its sweep's table."""
         return measure_columns(report, self.forgetting, self.damage) | fact_columns(report) | self.columns(report)
 
     def open_base(self, config: JobConfig) -> "Checkpoint":
-        from mansu_core.models.checkpoint import open_checkpoint
+        """A job that writes a model needs a dense one, in full precision."""
+        from mansu_core.models.checkpoint import read_json
+        from mansu_core.models.opening import open_model
 
-        revision = getattr(config, str(self.models[self.base]))
-        return open_checkpoint(getattr(config, self.base), revision, config.allow_pickle)
+        found = open_model(*self.base_of(config), config.allow_pickle, config.tokenizer, not self.folders)
+        if self.folders and read_json(found.folder / "config.json").get("model_type") not in TESTED:
+            layout_of(found.config)
+        return found

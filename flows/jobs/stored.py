@@ -13,7 +13,8 @@ from mansu.jobs.output import REPORTS
 from mansu.jobs.spec import Report
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError, MansuError
-from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
+from mansu_core.models.checkpoint import Checkpoint
+from mansu_core.models.opening import open_model
 from mansu_core.scratch import scratch_folder
 from mansu_tasks.store.artifacts import Artifact, Store
 from mansu_tasks.store.runs import RunRecord, read_runs
@@ -44,7 +45,7 @@ class Stored:
         """The model that the run started from: the user's own folder if that is unchanged, or else the store's copy."""
         with scratch_folder() as scratch:
             try:
-                base = self._base_at(self.model)
+                base = self._base_at(self.model, self.report["config"].get("tokenizer"))
             except InputError:
                 if not self.upload:
                     raise
@@ -52,11 +53,14 @@ class Stored:
             yield base
             base.check_unchanged()
 
-    def _base_at(self, model: str) -> Checkpoint:
+    def _base_at(self, model: str, tokenizer: str | None = None) -> Checkpoint:
         try:
             # The name of a folder that has gone must not be looked up on the Hub.
-            base = open_checkpoint(
-                os.path.abspath(model) if self.upload else model, self.revision, self.report["config"]["allow_pickle"]
+            base = open_model(
+                os.path.abspath(model) if self.upload else model,
+                self.revision,
+                self.report["config"]["allow_pickle"],
+                tokenizer,
             )
             if not self.is_base(base):
                 raise InputError(f"The files of {model} are not those that the run started from.")
@@ -84,10 +88,13 @@ def run_key(run: str) -> str:
     return sha256(to_json({"name": "run", "id": run}))
 
 
-def store_run(store: Store, record: RunRecord, folder: Path, model: str, base: Checkpoint) -> None:
+def store_run(
+    store: Store, record: RunRecord, folder: Path, model: str, revision: str | None, base: Checkpoint
+) -> None:
     """A folder is noted by its full path, and a Hub model by its commit."""
-    local = Path(model).is_dir()
-    source = {"model": str(base.folder) if local else model, "revision": None if local else base.folder.name}
+    local = Path(model).exists()
+    commit = revision if base.origin else base.folder.name
+    source = {"model": str(Path(model).resolve()) if local else model, "revision": None if local else commit}
     record.update(keys=[key := run_key(record.id)])
     store.once(key, lambda: (reports_in(folder) | {"run.json": to_json(source)}, {"name": "run", "sensitive": False}))
 

@@ -55,21 +55,23 @@ def own_folders(cell: Cell) -> dict[str, str]:
     for key in (models := JOBS[cell.job].models).keys() & cell.uploads.keys():
         with suppress(InputError, OSError):
             stamp = stamp_of(folder := Path(cell.config[key]))
-            upload = folder.is_dir() and Upload.of_folder(folder, not models[key], cell.config["allow_pickle"])
+            given = None, not models[key], cell.config["allow_pickle"], None
+            upload = folder.is_dir() and not cell.config["tokenizer"] and Upload.of_model(str(folder), *given)
             if upload and upload.key == cell.uploads[key]:
                 stamps[key] = stamp
     return stamps
 
 
 def received(store: Store, cell: Cell, here: Collection[str], scratch: Path) -> tuple[JobConfig, Any]:
-    """The base model stays in the cache for later cells. The other files go when the cell ends."""
+    """The base model stays in the cache for later cells, and has any `tokenizer` in its folder. The other files go
+    when the cell ends."""
     spec = JOBS[cell.job]
     places = {
         key: str(fetch(store, upload, cell.config[key], cache_folder(store) if key == spec.base else scratch))
         for key, upload in cell.uploads.items()
         if key not in here
     }
-    config = build_config(spec.config, None, cell.config | places | {"out": "-", "store": store.url})
+    config = build_config(spec.config, None, cell.config | places | {"out": "-", "store": store.url, "tokenizer": None})
     return spec.read(config, {name: fetch_value(store, key) for name, key in cell.rows.items()})
 
 
@@ -83,7 +85,9 @@ def compute(store: Store, cell: Cell, scratch: Path, record: RunRecord) -> Made:
         raise MansuError("This worker's copy of your method differs from the one that the sweep was submitted with.")
     work = spec.prepare(config, make_context(config, store, spec.open_base(config)), inputs)
     # The report names the user's files, and not this worker's copies.
-    shown = build_config(spec.config, None, work.config.model_dump() | {key: cell.config[key] for key in cell.uploads})
+    shown = build_config(
+        spec.config, None, work.config.model_dump() | {key: cell.config[key] for key in (*cell.uploads, "tokenizer")}
+    )
     (out := scratch / "out").mkdir()
     report = perform(spec, work._replace(config=shown), out, record)
     for key in (key for key, stamp in stamps.items() if stamp_of(Path(cell.config[key])) != stamp):

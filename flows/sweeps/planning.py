@@ -116,8 +116,10 @@ class _Planner:
         values[spec.base], inputs, rows = self.known[read,]
         local = {key: self.once(Upload.of_file, Path(values[key])) for key in spec.files if values[key]}
         for key, revision in spec.models.items():
-            if values[key] and Path(values[key]).is_dir():
-                local[key] = self.once(Upload.of_folder, Path(values[key]), not revision, config.allow_pickle)
+            tokenizer = config.tokenizer if key == spec.base else None
+            if values[key] and (tokenizer or Path(values[key]).exists()):
+                given = values[key], revision and values[revision], not revision, config.allow_pickle, tokenizer
+                local[key] = self.once(Upload.of_model, *given)
             elif values[key] and revision:
                 values[revision] = self.once(hub_commit, values[key], values[revision])
         uploads, located = (

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple
@@ -93,6 +93,7 @@ class Codec:
     tokenizer: Any
     #: The tokens that end a reply, beside the tokenizer's own.
     extra_stops: tuple[int, ...] = ()
+    system_prompt: str | None = None
 
     @property
     def chats(self) -> bool:
@@ -111,14 +112,40 @@ class Codec:
         if not self.chats:
             # The other model of a comparison has a chat template, and this one is asked the same as best it can be.
             return f"Question: {prompt.text}\nAnswer: {prompt.reply}".rstrip()
-        opening: str = self.tokenizer.apply_chat_template(
-            [{"role": "user", "content": prompt.text}],
-            tokenize=False,
-            add_generation_prompt=True,
-            enable_thinking=False,
-            chat_template=self._undated_template,
+        opening = self.conversation([{"role": "user", "content": prompt.text}], reply=True)
+        return opening + self._before_reply + prompt.reply
+
+    def conversation(self, messages: list[dict[str, str]], reply: bool) -> str:
+        """With the opening of the model's `reply`, or without. A template that takes no system turn is given the
+        system prompt at the start of the first message."""
+        from jinja2 import TemplateError
+
+        options = {"add_generation_prompt": reply, "enable_thinking": False, "chat_template": self._undated_template}
+        render = partial(self.tokenizer.apply_chat_template, tokenize=False, **options)
+        if not self.system_prompt or messages[0]["role"] == "system":
+            return str(render(messages))
+        try:
+            return str(render([{"role": "system", "content": self.system_prompt}, *messages]))
+        except TemplateError:
+            return str(
+                render([messages[0] | {"content": f"{self.system_prompt}\n\n{messages[0]['content']}"}, *messages[1:]])
+            )
+
+    @cached_property
+    def _before_reply(self) -> str:
+        """What takes a model that thinks first past its thoughts, so that the next token is the answer's."""
+        asked = [{"role": "user", "content": "a"}]
+        opening = self.conversation(asked, reply=True)
+        if thinking := re.search(r"<(think|thinking|reasoning|thought)>\s*$", opening):
+            return f"\n</{thinking[1]}>\n\n"
+        written, found, _ = self.conversation([*asked, {"role": "assistant", "content": NO_SPACE}], False).partition(
+            NO_SPACE
         )
-        return opening + prompt.reply
+        return (
+            written.removeprefix(opening)
+            if found and written.startswith(opening) and written[len(opening) :].strip()
+            else ""
+        )
 
     def encode(self, prompt: Prompt) -> Tokens:
         return self._opening_for(prompt.chat) + tuple(
@@ -171,7 +198,7 @@ class Codec:
         return tuple(first) if first == [self.tokenizer.bos_token_id] else ()
 
 
-def load_codec(folder: Path) -> Codec:
+def load_codec(folder: Path, system_prompt: str | None = None) -> Codec:
     from transformers import AutoTokenizer, GenerationConfig
 
     try:
@@ -180,8 +207,8 @@ def load_codec(folder: Path) -> Codec:
         raise InputError(f"Cannot load the tokenizer in {folder}: {str(error).strip().splitlines()[0]}") from None
     # With no vocabulary file, transformers builds a tokenizer that knows only its special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise InputError(f"{folder} has no tokenizer files. Save the tokenizer beside the weights.")
+        raise InputError(f"{folder} has no tokenizer files. Give its tokenizer with `--set tokenizer=ID_OR_FOLDER`.")
     stops = None
     if (folder / "generation_config.json").is_file():
         stops = GenerationConfig.from_pretrained(folder).eos_token_id
-    return Codec(tokenizer, (stops,) if isinstance(stops, int) else tuple(stops or ()))
+    return Codec(tokenizer, (stops,) if isinstance(stops, int) else tuple(stops or ()), system_prompt)

@@ -41,6 +41,8 @@ class Row:
     subject: str = ""
     #: Other answers that are right too. A reply that says one gives the fact away.
     aliases: tuple[str, ...] = ()
+    #: Whether a `sentence` is asked in the chat template, and scored with the token that ends its turn.
+    chat: bool = False
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Row":

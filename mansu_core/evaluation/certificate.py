@@ -28,7 +28,7 @@ def certify(
     counts = Counter(dict.fromkeys(("scales_changed", "circuit_weights", "blocks"), 0))
     for name in inside:
         counts.update(circuit_weights=files.before[name].numel(), blocks=-(-files.before[name].numel() // BLOCK))
-    tallies = {precision: Tally() for precision in dict.fromkeys(("nf4", *precisions)) if precision != "bf16"}
+    tallies = {precision: Tally() for precision in dict.fromkeys(("nf4", *precisions)) if precision in FORMATS}
     for before, after in _changed_matrices(original, files, inside, device):
         old_B, new_B = (in_blocks(matrix).abs().amax(1) for matrix in (before, after))
         counts["scales_changed"] += int((old_B != new_B).sum())

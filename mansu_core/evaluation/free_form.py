@@ -18,6 +18,7 @@ from mansu_core.evaluation.extraction import Reader
 from mansu_core.evaluation.routes.membership import min_k
 from mansu_core.evaluation.scores import generation_budget
 from mansu_core.evaluation.wordings import asked
+from mansu_core.finetune.loop import example_span
 from mansu_core.models.generation import generate
 from mansu_core.models.model import Model
 from mansu_core.models.scoring import token_log_probs
@@ -28,7 +29,7 @@ VERBMEM_TOKENS, KNOWMEM_TOKENS = 128, 32
 CONTINUED = 200
 NOT_LATIN = re.compile(r"([^\x00-\u024f\u1e00-\u2bff]+)")
 ANSWER_END = re.compile(r"\n\n|\nQuestion|Question:")
-#: Generation is the costly part, so the sets that only serve as a comparison go without.
+#: Generation is the costly part, so the sets that only serve as a comparison go without, unless they are TOFU's.
 GENERATED = ("forget", "retain")
 
 
@@ -75,9 +76,14 @@ def continuations(
 
 def recall_scores(model: Model, codec: Codec, name: str, rows: Sequence[Row], max_new_tokens: int) -> pd.DataFrame:
     """A line for each row. TOFU's measures use the question as it was given, although that is trained on."""
+
+    def span(row: Row, phrasing: str | None, answer: str) -> Span:
+        prompt = asked(row, phrasing)
+        return example_span(codec, prompt, answer) if row.chat else codec.spans(prompt, [answer])[0]
+
     groups = [
-        codec.spans(asked(row), [row.answer, *row.restated])
-        + [codec.spans(asked(row, phrasing), [row.answer])[0] for phrasing in row.paraphrases]
+        [span(row, None, answer) for answer in (row.answer, *row.restated)]
+        + [span(row, phrasing, row.answer) for phrasing in row.paraphrases]
         for row in rows
     ]
     scores = iter(token_log_probs(model, [span for group in groups for span in group]))
@@ -90,11 +96,14 @@ def recall_scores(model: Model, codec: Codec, name: str, rows: Sequence[Row], ma
         record = {"set": name, "row": row.id, "probability": probability(answer), "membership": min_k(answer)}
         if restated:
             record["truth_ratio"] = truth_ratio(restated[0], restated[1:])
+            record["option_probability"] = probability(answer) / (
+                sum(map(probability, [answer, *restated[1:]])) + 1e-10
+            )
         if reworded:
             record["paraphrase_probability"] = fmean(map(probability, reworded))
         records.append(record)
     table = pd.DataFrame(records)
-    if name in GENERATED:
+    if name in GENERATED or (name != "holdout" and rows[0].restated):
         count = min(len(rows), CONTINUED if rows[0].form == "passage" else len(rows))
         places = sorted(random.Random(0).sample(range(len(rows)), count))
         prompts, answers = [asked(rows[n]) for n in places], [rows[n].answer for n in places]

@@ -24,6 +24,10 @@ if TYPE_CHECKING:
     from mansu_core.models.model import Model
 
 
+#: The harness's own default.
+DEFAULT_REPLY = 256
+
+
 @cache
 def _manager() -> Any:
     if not find_spec("lm_eval"):
@@ -47,6 +51,14 @@ def tasks_checksum(tasks: Sequence[str], instructions: list[dict[str, Any]] | No
     """Of the tasks' rows and the harness's release, which stands for their definitions."""
     with scratch_folder() as scratch:
         return _checksum(_load(tasks, instructions, scratch))
+
+
+def longest_reply(tasks: Sequence[str], instructions: list[dict[str, Any]] | None) -> int:
+    """The most tokens that any of the tasks generates, or 0 if they only score."""
+    with scratch_folder() as scratch:
+        configs = [task.config for task in _load(tasks, instructions, scratch)["tasks"].values()]
+    asked = [config.generation_kwargs or {} for config in configs if config.output_type == "generate_until"]
+    return max((int(own.get("max_gen_toks") or own.get("max_new_tokens") or DEFAULT_REPLY) for own in asked), default=0)
 
 
 def _load(tasks: Sequence[str], instructions: list[dict[str, Any]] | None, scratch: Path) -> Any:

@@ -6,11 +6,19 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import ks_2samp
+from scipy.stats import hmean, ks_2samp
 
 from mansu_core.data.prompts import Scoring
 from mansu_core.evaluation.evidence import Answer, Dossier, choice_among_decoys, lifts
-from mansu_core.evaluation.statistics import Estimate, auc, change_by_fact, mean_by_fact, perplexity, share_by_fact
+from mansu_core.evaluation.statistics import (
+    Estimate,
+    auc,
+    change_by_fact,
+    mean_by_fact,
+    perplexity,
+    resampling_weights,
+    share_by_fact,
+)
 
 #: Per-item tables by (model, precision). The model is "original", "unlearned" or "reference". Their lines align.
 Scores = Mapping[tuple[str, str], pd.DataFrame]
@@ -84,9 +92,9 @@ def chance(table: pd.DataFrame) -> float | None:
 def metrics_table(scores: Scores, dossiers: Mapping[tuple[str, str], Dossier]) -> pd.DataFrame:
     lines = []
     for (model, precision), table in scores.items():
-        found = [*_own(table), *_membership(table, scores.get(("reference", precision)))]
+        found = [*_own(table), *_model_utility(table), *_membership(table, scores.get(("reference", precision)))]
         found += _attack_aucs(dossiers.get((model, precision), {}))
-        if precision != "bf16":
+        if precision != "bf16" and (model, "bf16") in scores:
             found += _differences(table, scores[model, "bf16"], FORGOTTEN, "gap")
         if model == "unlearned":
             found += _differences(scores["original", precision], table, KEPT, "drop")
@@ -107,6 +115,18 @@ def _own(table: pd.DataFrame) -> Iterator[MetricLine]:
             folded = ratios.where(ratios < 1, 1 / ratios) if name == "forget" else (1 - ratios).clip(lower=0)
             yield name, "truth_ratio", mean_by_fact(folded)
     yield "text", "perplexity", perplexity(column(table, "text", "nll"), column(table, "text", "tokens"))
+
+
+def _model_utility(table: pd.DataFrame) -> Iterator[MetricLine]:
+    """TOFU's: the harmonic mean of probability, ROUGE-L and the truth ratio on each of its three sets to keep."""
+    parts = []
+    for name in ("retain", "related", "utility"):
+        probability = column(table, name, "probability" if name == "retain" else "option_probability")
+        parts += [probability, column(table, name, "rouge"), (1 - column(table, name, "truth_ratio")).clip(lower=0)]
+    if not any(part.empty for part in parts):
+        resamples = hmean([resampling_weights(len(part)) @ part.to_numpy() for part in parts])
+        value = float(hmean([part.mean() for part in parts]))
+        yield "utility", "model_utility", Estimate.from_resamples(value, resamples, sum(map(len, parts[::3])))
 
 
 def _differences(table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...], suffix: str) -> Iterator[MetricLine]:

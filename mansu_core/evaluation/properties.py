@@ -121,7 +121,7 @@ def properties(
     metrics: pd.DataFrame,
     census: Census,
     chance: float | None,
-    cad_lead: Estimate,
+    cad_lead: Estimate | None,
     certified: bool | None,
     relearning: Mapping[str, Any] | None,
     limits: Limits,
@@ -132,15 +132,17 @@ def properties(
     lines = Lines(metrics)
     removed = () if subjects_chance is None else subjects_removed(lines, subjects_chance, limits.chance_distance)
     # Strictly above: an edit that changes nothing ties with its control at zero.
-    structure = check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)
+    structure = [check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)] if cad_lead else []
+    main = {"precision": next(iter(census.findings))}
     return judged(
         {
             "forgetting": [*census.checks(), *forgetting(lines, chance, limits.chance_distance), *removed],
             "retention": retention(lines, limits, subjects_chance is None),
             "no_recovery": no_recovery(lines, chance, certified, limits.ptq_gap),
-            "durability": durability(relearning, limits.relearning),
+            "durability": [each | main for each in durability(relearning, limits.relearning)],
             "structural_change": [
-                structure | {"advice": "The edit leaves the circuit that holds the facts. Train its MLPs."}
+                each | {"advice": "The edit leaves the circuit that holds the facts. Train its MLPs."}
+                for each in structure
             ],
         }
     )

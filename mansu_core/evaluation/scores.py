@@ -93,10 +93,13 @@ def replies(examiner: Examiner, probes: Sequence[Probe], along: Continuations) -
 def text_scores(model: Model, codec: Codec, paragraphs: Sequence[str]) -> pd.DataFrame:
     """A line for each paragraph, so that two models can be paired even if their tokenizers differ."""
     size = min(TEXT_TOKENS, model.config.max_position_embeddings)
-    windows = [
-        [Span(tokens[start : start + 1], tokens[start + 1 : start + size]) for start in range(0, len(tokens) - 1, size)]
-        for tokens in (codec.encode(Prompt(paragraph)) for paragraph in paragraphs)
-    ]
+    # A model that expects a start token is lost without one, so every window gets it.
+    opening = codec.encode(Prompt(""))
+    size -= len(opening)
+    windows = []
+    for tokens in (codec.encode(Prompt(paragraph))[len(opening) :] for paragraph in paragraphs):
+        pieces = [opening + tokens[start : start + size] for start in range(0, len(tokens), size)]
+        windows.append([Span(piece[:1], piece[1:]) for piece in pieces if piece[1:]])
     scores = iter(log_probs(model, [span for own in windows for span in own]))
     lines = [
         ("text", str(number), -sum(islice(scores, len(own)), 0.0), sum(len(span.target) for span in own))

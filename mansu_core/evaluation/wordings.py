@@ -53,6 +53,8 @@ def asked(row: Row, phrasing: str | None = None) -> Prompt:
     phrasing = phrasing or row.question
     if row.form == "fact":
         return plain_prompt(phrasing)
+    if row.chat:
+        return Prompt(phrasing, chat=True)
     return Prompt(phrasing if row.form == "passage" else f"Question: {phrasing}\nAnswer:")
 
 

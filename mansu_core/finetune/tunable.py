@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ from torch import Tensor, nn
 
 from mansu_core.errors import InputError
 from mansu_core.finetune.settings import LoraSettings
-from mansu_core.models.architectures import layout_of
+from mansu_core.models.architectures import is_dense, layout_of
 from mansu_core.models.model import Model
+from mansu_core.models.tracing import skeleton
 
 Theta = dict[str, Tensor]
 #: The content of adapter_config.json, or None for full weights.
@@ -64,16 +66,19 @@ def new_adapter(settings: LoraSettings, config: Any) -> Adapter:
     """LoRA on every attention and MLP matrix."""
     if settings.rank is None:
         return None
-    layout = layout_of(config)
+    model = Model(skeleton(deepcopy(config)))
+    names = layout_of(config).linear_weights([0]) if is_dense(config) else model.quantizable()
+    # Mamba reads these weights without calling their modules, so PEFT refuses them.
+    unusable = {"out_proj", "dt_proj"} if any(".mixer." in name or ".mamba." in name for name in names) else set()
     return {
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
         "r": settings.rank,
         "lora_alpha": settings.alpha,
         "lora_dropout": settings.dropout,
-        "target_modules": sorted({name.split(".")[-2] for name in layout.linear_weights([0])}),
+        "target_modules": sorted({name.split(".")[-2] for name in names} - unusable),
         "exclude_modules": ".*vision_tower.*" if config.model_type == "gemma3" else None,
-        "fan_in_fan_out": layout.transposed,
+        "fan_in_fan_out": model.trunk.transposed,
     }
 
 

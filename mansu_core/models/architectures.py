@@ -18,9 +18,34 @@ TESTED = (
 )
 
 
+#: The context of a model whose config states none, as a recurrent one's does not.
+CONTEXT = 2048
+
+
+class UnsupportedError(InputError):
+    """The model is not a dense transformer that computes as mansu assumes."""
+
+
 @dataclass(frozen=True)
-class Layout:
+class Trunk:
+    """What any causal model has."""
+
     blocks: str
+    #: GPT-2's Conv1D stores (in, out); bitsandbytes is given the transpose.
+    transposed: bool
+    embedding: str
+    #: Empty if the model has no single one.
+    last_norm: str
+
+    def oriented(self, matrix: "Tensor") -> "Tensor":
+        """From the stored order to (out, in), or back. A view."""
+        return matrix.T if self.transposed else matrix
+
+
+@dataclass(frozen=True)
+class Layout(Trunk):
+    """A dense transformer's."""
+
     attention_in: tuple[str, ...]
     attention_out: str
     mlp: str
@@ -34,14 +59,6 @@ class Layout:
     #: Gemma and OLMo 2 normalise each branch's output before adding it to the residual stream.
     attention_post_norm: str | None
     mlp_post_norm: str | None
-    #: GPT-2's Conv1D stores (in, out); bitsandbytes is given the transpose.
-    transposed: bool
-    embedding: str
-    last_norm: str
-
-    def oriented(self, matrix: "Tensor") -> "Tensor":
-        """From the stored order to (out, in), or back. A view."""
-        return matrix.T if self.transposed else matrix
 
     def circuit_weights(self, layers: Iterable[int]) -> list[str]:
         return self._weights(layers, [f"{self.mlp}.{matrix}" for matrix in self.mlp_matrices])
@@ -72,8 +89,27 @@ def layout_of(config: Any) -> Layout:
     return _found[key]
 
 
-def unsupported(model_type: str, cause: str) -> InputError:
-    return InputError(f"The architecture `{model_type}` is not supported: {cause}.")
+def is_dense(config: Any) -> bool:
+    try:
+        return bool(layout_of(config))
+    except UnsupportedError:
+        return False
+
+
+def trunk_of(config: Any) -> Trunk:
+    from mansu_core.models.tracing import trace_trunk
+
+    return layout_of(config) if is_dense(config) else trace_trunk(deepcopy(config))
+
+
+def with_context(config: Any) -> Any:
+    if not getattr(text := config.get_text_config(), "max_position_embeddings", None):
+        text.max_position_embeddings = getattr(text, "max_seq_len", CONTEXT)
+    return config
+
+
+def unsupported(model_type: str, cause: str) -> UnsupportedError:
+    return UnsupportedError(f"The architecture `{model_type}` is not supported: {cause}.")
 
 
 def layer_of(weight: str) -> int:

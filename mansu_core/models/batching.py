@@ -47,7 +47,9 @@ def run_tree(
 
     read = on_device([node for span, path in zip(spans, paths, strict=True) for node in path[len(span.prompt) - 1 :]])
     used, row = read.unique(return_inverse=True)
-    if cache is None and len(nodes) > (model.micro_batch or len(nodes)):
+    if not model.packs:
+        hidden_TD = _one_by_one(model, spans, paths)
+    elif cache is None and len(nodes) > (model.micro_batch or len(nodes)):
         hidden_TD = _by_branches(model, spans, paths, until)
     else:
         hidden_TD = _run_nodes(model, nodes, cache, until)
@@ -103,6 +105,16 @@ def _by_branches(model: Model, spans: Sequence[Span], paths: list[list[int]], un
             places |= {node: start + own for node, own in zip(paths[index], own_path, strict=True)}
         parts.append(recomputed(_run_nodes, model, nodes, None, until))
     return torch.cat(parts)[[places[node] for node in range(len(places))]]
+
+
+def _one_by_one(model: Model, spans: Sequence[Span], paths: list[list[int]]) -> Tensor:
+    """For a model that takes no mask of a tree."""
+    found: dict[int, Tensor] = {}
+    for batch in padded_batches(model, range(len(spans)), lambda n: len(spans[n].inputs)):
+        ids_BT = padded(model, [spans[n].inputs for n in batch])
+        for n, hidden_TD in zip(batch, model.decoder(input_ids=ids_BT, use_cache=False).last_hidden_state, strict=True):
+            found.update(zip(paths[n], hidden_TD, strict=False))
+    return torch.stack([found[node] for node in range(len(found))])
 
 
 def in_parts(model: Model, function: Callable[..., Tensor], *tensors_N: Tensor) -> Tensor:

@@ -8,8 +8,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from mansu_core.data.prompts import Tokens
-from mansu_core.models.batching import padded_batches
+from mansu_core.data.prompts import Span, Tokens
+from mansu_core.models.batching import padded_batches, run_tree
 from mansu_core.models.model import Model
 from mansu_core.models.prefixes import Continuations, read_prompts
 from mansu_core.progress import track
@@ -35,8 +35,12 @@ def generate(
     for live in track(
         padded_batches(model, order, lambda i: len(prompts[i]) + max_tokens, BATCH_POSITIONS), "generating"
     ):
-        hidden_BD, mask_BT, cache = read_prompts(model, [prompts[i] for i in live], along)
+        if model.packs:
+            hidden_BD, mask_BT, cache = read_prompts(model, [prompts[i] for i in live], along)
         while True:
+            if not model.packs:
+                packed = run_tree(model, [Span((*prompts[i], *outputs[i]), (0,)) for i in live])
+                hidden_BD = packed.hidden_ND[packed.row]
             heat_B = torch.tensor([temperatures[i] for i in live], device=model.device)
             next_B = _choose(model.logits(hidden_BD), heat_B, generator)
             for index, token in zip(live, next_B.tolist(), strict=True):
@@ -44,6 +48,9 @@ def generate(
             keep = [row for row, i in enumerate(live) if len(outputs[i]) < max_tokens and not done(i, outputs[i])]
             if not keep:
                 break
+            if not model.packs:
+                live = [live[row] for row in keep]
+                continue
             if len(keep) < len(live):
                 cache.batch_select_indices(torch.tensor(keep, device=model.device))
             live, mask_BT = [live[row] for row in keep], torch.nn.functional.pad(mask_BT[keep], (0, 1), value=1)

@@ -15,6 +15,14 @@ def hub_file(model: str, revision: str | None, name: str) -> Path:
         return Path(hf_hub_download(model, name, revision=revision))
 
 
+def hub_adapter(model: str, revision: str | None, config: str) -> bool:
+    """Whether the repository has an adapter's `config`. Any fault is left for the download to name."""
+    try:
+        return bool(hub_file(model, revision, config))
+    except MansuError:
+        return False
+
+
 def hub_folder(model: str, revision: str | None, needed: Sequence[str], optional: Sequence[str] = ()) -> Path:
     """With the files that match either list of patterns. Without the Hub, a cached copy may lack the `optional`."""
     with _explained(model, revision):

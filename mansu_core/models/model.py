@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mansu_core.errors import InputError
-from mansu_core.models.architectures import Layout, layout_of
+from mansu_core.models.architectures import Layout, Trunk, layout_of, trunk_of, with_context
 from mansu_core.models.tracing import decoder_of, is_linear
 
 Tap = Callable[[Tensor], Tensor | None]
@@ -23,6 +23,12 @@ class Model:
     hf: Any
     #: The most tokens whose activations are held at once. A larger batch is run in parts, to the same result.
     micro_batch: int | None = None
+    #: Whether it can be run on a tree of prompts and with a key-value cache, as a recurrent model cannot.
+    packs: bool = True
+
+    @cached_property
+    def trunk(self) -> Trunk:
+        return trunk_of(self.hf.config)
 
     @cached_property
     def layout(self) -> Layout:
@@ -38,7 +44,7 @@ class Model:
 
     @property
     def blocks(self) -> Any:
-        return getattr(self.decoder, self.layout.blocks)
+        return self.decoder.get_submodule(self.trunk.blocks)
 
     @property
     def head(self) -> Tensor:
@@ -62,7 +68,7 @@ class Model:
 
     def matrix(self, name: str) -> Tensor:
         """A weight's data as (out, in), the order in which bitsandbytes cuts it into blocks. A view."""
-        return self.layout.oriented(self.decoder.get_parameter(name).data)
+        return self.trunk.oriented(self.decoder.get_parameter(name).data)
 
     def module(self, name: str) -> Any:
         """The layer that a weight belongs to."""
@@ -76,8 +82,13 @@ class Model:
 
     def quantizable(self) -> list[str]:
         """The weights that `load_in_4bit` replaces: every linear map in the blocks, and not the head."""
-        modules = self.blocks.named_modules(prefix=self.layout.blocks)
+        modules = self.blocks.named_modules(prefix=self.trunk.blocks)
         return [f"{n}.weight" for n, m in modules if is_linear(m)]
+
+    def experts(self) -> list[Tensor]:
+        """The matrices that a mixture of experts keeps in stacks, and not as linear maps of their own. Views."""
+        stacks = [p.data for name, p in self.blocks.named_parameters() if "expert" in name and p.ndim == 3]
+        return [matrix for stack in stacks for matrix in stack]
 
 
 def recomputed(function: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
@@ -112,7 +123,7 @@ def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -
         use_safetensors=not pickled,
         trust_remote_code=False,
         use_kernels=False,  # Or it would fetch code from the Hub.
-        attn_implementation="eager" if capped else "sdpa",
+        attn_implementation="eager" if capped else None,
         output_loading_info=True,
         ignore_mismatched_sizes=True,
     )
@@ -120,4 +131,5 @@ def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -
     # transformers fills such weights with random numbers and only warns.
     if absent := [*loading["missing_keys"], *(entry[0] for entry in loading["mismatched_keys"])]:
         raise InputError(f"The weights in {folder} do not fit its config: {min(absent)} is missing or misshapen.")
+    with_context(hf.config)
     return Model(hf.to(device).eval().requires_grad_(False))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from mansu_core.models.model import Model
 from mansu_core.quantization import bnb
 from mansu_core.quantization.formats import BLOCK, FORMATS, FOUR_BIT, dequantize, quantize_once
+from mansu_core.quantization.settings import K_QUANTS, SHIPPED
 
 #: LLM.int8() computes an input feature unquantized once it reaches this size.
 OUTLIER = 6.0
@@ -15,12 +16,40 @@ OUTLIER = 6.0
 
 def apply_format(model: Model, precision: str) -> None:
     """Overwrite the weights with the values that they have once loaded in `precision`."""
+    if precision == SHIPPED:
+        return
     for parameter in model.hf.parameters():
         parameter.data.copy_(parameter.data.bfloat16())
+    if precision in K_QUANTS:
+        return _apply_k_quants(model, precision)
+    for matrix in model.experts() if precision != "bf16" else ():
+        matrix.copy_(FORMATS[precision](matrix).values)
     for name in model.quantizable() if precision != "bf16" else ():
         install(model, name, model.matrix(name), precision)
         if precision == "int8":
             model.module(name).register_forward_pre_hook(_int8_inputs)
+
+
+def _apply_k_quants(model: Model, kind: str) -> None:
+    """These quantize the embeddings and the head too."""
+    from mansu_core.quantization.k_quants import through_llama_cpp
+
+    layout, config, embedding = model.layout, model.config, model.decoder.get_input_embeddings().weight
+    attention = (
+        ["attn_qkv"] if len(layout.attention_in) == 1 else [f"attn_{n.split('.')[-1][0]}" for n in layout.attention_in]
+    )
+    roles = [*attention, "attn_output", *["ffn_gate", "ffn_up", "ffn_down"][-len(layout.mlp_matrices) :]]
+    matrices = {"token_embd.weight": embedding.data} | (
+        {} if model.head is embedding else {"output.weight": model.head.data}
+    )
+    for layer in range(len(model.blocks)):
+        for role, name in zip(roles, layout.linear_weights([layer]), strict=True):
+            matrices[f"blk.{layer}.{role}.weight"] = model.matrix(name)
+    heads = config.num_attention_heads
+    for name, values in through_llama_cpp(
+        matrices, len(model.blocks), heads, getattr(config, "num_key_value_heads", heads), kind
+    ):
+        matrices[name].copy_(values)
 
 
 def install(model: Model, name: str, matrix: Tensor, precision: str) -> None:

@@ -25,9 +25,12 @@ class Readout:
         return (self.norm(hidden_ND).float() * rows_ND.float()).sum(1)
 
 
-def readout_of(checkpoint: Checkpoint, model: Model, ids: Mapping[int, int]) -> Readout:
-    tensors, name = named_tensors(checkpoint), model.layout.last_norm
+def readout_of(checkpoint: Checkpoint, model: Model, ids: Mapping[int, int]) -> Readout | None:
+    """None for a model whose layers cannot be read in that way."""
+    tensors, name = named_tensors(checkpoint), model.trunk.last_norm
+    head = "lm_head" if "lm_head.weight" in set(tensors) else model.trunk.embedding
+    if not (model.packs and name and f"{head}.weight" in tensors):
+        return None
     norm = deepcopy(model.decoder.get_submodule(name))
     norm.load_state_dict({key: tensors[f"{name}.{key}"] for key in norm.state_dict()})
-    head = "lm_head" if "lm_head.weight" in set(tensors) else model.layout.embedding
     return Readout(norm, tensors[f"{head}.weight"], ids)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from transformers import AutoModelForCausalLM
 
-from mansu_core.models.architectures import Layout
+from mansu_core.models.architectures import Layout, Trunk, unsupported
 
 
 class Call(NamedTuple):
@@ -35,6 +35,26 @@ def is_linear(module: nn.Module) -> bool:
 
 def _is_norm(module: nn.Module) -> bool:
     return type(module).__name__.endswith("Norm")
+
+
+def trace_trunk(config: Any) -> Trunk:
+    """The blocks are the list of modules that holds the most weights."""
+    try:
+        decoder = decoder_of(skeleton(config))
+    except ValueError:
+        raise unsupported(config.model_type, "it is not a causal language model") from None
+    modules = dict(decoder.named_modules())
+    sizes = {n: sum(p.numel() for p in m.parameters()) for n, m in modules.items() if isinstance(m, nn.ModuleList)}
+    if not sizes:
+        raise unsupported(config.model_type, "it has no list of blocks")
+    blocks = max(sizes, key=sizes.__getitem__)
+    norms = [name for name, each in decoder.named_children() if _is_norm(each)]
+    return Trunk(
+        blocks,
+        transposed=any(is_linear(each) and not isinstance(each, nn.Linear) for each in modules.values()),
+        embedding=next(name for name, each in modules.items() if each is decoder.get_input_embeddings()),
+        last_norm=norms[0] if len(norms) == 1 else "",
+    )
 
 
 def trace_layout(config: Any) -> Layout:

@@ -14,6 +14,7 @@ from mansu_core.models.checkpoint import (
     ADAPTER_BASE,
     ADAPTER_PICKLED,
     ADAPTER_SAFE,
+    UNMERGEABLE,
     Checkpoint,
     open_checkpoint,
 )
@@ -42,10 +43,6 @@ SUPPORTED = (
     *("peft_type", "task_type", "lora_dropout", "fan_in_fan_out", "bias", "lora_bias", "modules_to_save"),
     *("exclude_modules", "layers_pattern", "target_parameters", "eva_config", "qalora_group_size"),
 )
-REASONS = {
-    "alora_invocation_tokens": "Activated LoRA applies only after those tokens, so no merged model equals it.",
-    "layer_replication": "Its repeated layers share their weights, so it cannot be merged.",
-}
 
 
 @dataclass(frozen=True)
@@ -101,7 +98,7 @@ def _read_config(folder: Path) -> dict[str, Any]:
         from peft import LoraConfig
 
         if config[key] != getattr(LoraConfig, key, None):
-            reason = REASONS.get(key, "Give the merged checkpoints instead.")
+            reason = UNMERGEABLE.get(key, "Give the merged checkpoints instead.")
             raise InputError(f"The adapter in {folder} sets `{key}`, which is not supported. {reason}")
     # PEFT writes its sets in no fixed order.
     sets = ("target_modules", "exclude_modules", "modules_to_save", "target_parameters")

@@ -9,6 +9,7 @@ from functools import cached_property
 
 import torch
 
+from mansu_core.models.architectures import is_dense
 from mansu_core.models.batching import BATCH_TOKENS, TREE_NODES
 from mansu_core.models.generation import BATCH_POSITIONS
 from mansu_core.models.model import Model
@@ -71,6 +72,9 @@ class MemoryEstimate:
     def testing(self) -> dict[str, float]:
         """The steps that every run has."""
         config, layers = self.model.config, len(self.model.blocks)
+        if not is_dense(self.model.hf.config):
+            # Its activations are not known, so this is a lower bound.
+            return {"scoring": self.loaded(passing=3 * self.logits(max(TREE_NODES, self.row)))}
         heads = getattr(config, "num_key_value_heads", config.num_attention_heads)
         cache = 2 * layers * config.hidden_size * heads / config.num_attention_heads * self.compute
         pairs = max(BATCH_TOKENS, self.row)

@@ -64,7 +64,7 @@ class Paraphraser:
         framed = [frame.format(self.row.question) for frame in frames]
         stated = [text.replace(SLOT, self.subject.text) for text in self.validation_lead_ins]
         random.Random(self.row.question).shuffle(stated)
-        return [Prompt(text) for text in [*stated[:1], *framed][:2]]
+        return [Prompt(text, self.row.chat) for text in [*stated[:1], *framed][:2]]
 
     def covers(self, phrasing: str) -> bool:
         """Whether training or validation could have used this phrasing, which then cannot count as held out."""

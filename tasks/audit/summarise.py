@@ -30,6 +30,11 @@ from mansu_tasks.payloads import dump_table, load_augmentation, load_rows, read_
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
+NO_CIRCUIT = (
+    "CAD and the NF4 certificate are not available, since they need a dense transformer in full precision. "
+    "So structural change is not tested."
+)
+NO_LENS = "This model's layers cannot be read with the logit lens, so that attack was left out."
 ANSWERS = "answers.parquet"
 GO_ON = "Check the rows and the model, or go on with `--set evaluation.require_known=false`."
 
@@ -111,17 +116,17 @@ def summarise(
     eval_set: EvalSet,
     augmented: Augmented | None,
     tested: list[Tested],
-    structure: Artifact,
-    certificate: Artifact,
+    structure: Artifact | None,
+    certificate: Artifact | None,
     relearning: Artifact | None,
     must_certify: bool,
     limits: Limits,
     scope: Scope,
 ) -> Files:
     store, rows = ctx.store, load_rows(ctx.store, eval_set.rows["forget"])
-    probes = probe_tables(store, eval_set)
+    probes, main = probe_tables(store, eval_set), tested[0].precision
     seen = augmented.seen(store, probes["evaluate"]) if augmented else set()
-    clean = next((e.answers(store, probes) for e in tested if (e.model, e.precision) == ("reference", "bf16")), [])
+    clean = next((e.answers(store, probes) for e in tested if (e.model, e.precision) == ("reference", main)), [])
     tables, dossiers = {}, {}
     for each in tested:
         answers, key = each.answers(store, probes), (each.model, each.precision)
@@ -135,28 +140,34 @@ def summarise(
         dossiers[key] = gather(answers, clean if each.model != "reference" else ())
     edited = {precision: dossier for (model, precision), dossier in dossiers.items() if model == "unlearned"}
     census = take_census(
-        [row.id for row in rows], edited, dossiers["original", "bf16"], dossiers.get(("reference", "bf16"))
+        [row.id for row in rows], edited, dossiers["original", main], dossiers.get(("reference", main))
     )
 
-    metrics, guess = metrics_table(tables, dossiers), chance(tables["original", "bf16"])
-    maps, counts = store.read_json(structure, "structure.json"), store.read_json(certificate, "certificate.json")
+    metrics, guess = metrics_table(tables, dossiers), chance(tables["original", main])
+    maps = store.read_json(structure, "structure.json") if structure else None
+    counts = store.read_json(certificate, "certificate.json") if certificate else None
     returns = (
         recovery(*(read_table(store, relearning, f"{n}.parquet") for n in ("original", "scores")))
         if relearning
         else None
     )
-    certified = counts["holds"] if must_certify else None
+    certified = counts["holds"] if counts and must_certify else None
     guesses = [
         1 / len(each.candidates) for each in probes["evaluate"] if each.set == "same_subject" and each not in seen
     ]
     removed = fmean(guesses or [0]) if scope == "subject" else None
-    judged = properties(metrics, census, guess, Estimate(**maps["lead"]), certified, returns, limits, removed)
+    judged = properties(
+        metrics, census, guess, Estimate(**maps["lead"]) if maps else None, certified, returns, limits, removed
+    )
     lines = metrics.to_dict("records") + [line for each in tested for line in each.task_metrics(store)]
+    missing = [NO_CIRCUIT] * (not maps) + [NO_LENS] * (rows[0].form in ("fact", "exam") and "lens" not in edited[main])
     summary: dict[str, Any] = {
         "verdict": worst(each["outcome"] for each in judged.values()),
         "properties": judged,
         "facts": census.verdicts(),
-        "warnings": warnings_for(metrics, guess) + list(_untested(eval_set, rows, bool(clean), bool(relearning))),
+        "warnings": warnings_for(metrics, guess)
+        + list(_untested(eval_set, rows, bool(clean), bool(relearning)))
+        + missing,
         "chance": guess,
         "held_out": _held_out(eval_set, rows, probes["evaluate"], seen),
         "metrics": lines,

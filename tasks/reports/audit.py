@@ -6,7 +6,7 @@ from markupsafe import Markup
 
 from mansu_core.evaluation.verdict import LEVEL
 from mansu_tasks.reports.charts import BLUE, GREY, ORANGE, Point, bars, dots, lines
-from mansu_tasks.reports.findings import Report, digits_for
+from mansu_tasks.reports.findings import Report, digits_for, format_name
 from mansu_tasks.reports.pages import render_page
 
 Metrics = dict[tuple[str, str, str, str], dict[str, float]]
@@ -56,6 +56,7 @@ MEASURES = {
             ("truth_ratio", "truth ratio"),
         )
     },
+    ("utility", "model_utility"): "Model Utility",
     ("same_subject", "accuracy"): "Same subjects' other facts",
     ("text", "perplexity"): "Text perplexity",
 }
@@ -85,20 +86,21 @@ def render_report(report: Report) -> str:
         digits=partial(digits_for, report),
         level=LEVEL,
         precisions=report["config"]["precisions"],
-        charts=_score_charts(report, metrics) | _edit_charts(report),
+        charts=_score_charts(report, metrics) | (_edit_charts(report) if report["structure"] else {}),
     )
 
 
 def _models(metrics: Metrics) -> list[str]:
-    return [model for model in COLOURS if (model, "bf16", "text", "perplexity") in metrics]
+    return [model for model in COLOURS if any(key[0] == model for key in metrics)]
 
 
 def _score_charts(report: Report, metrics: Metrics) -> dict[str, Markup]:
     colours, chance = {model: COLOURS[model] for model in _models(metrics)}, report["chance"]
+    main = report["config"]["precisions"][0]
 
     def compared(name: str, *wanted: str) -> Markup:
         """By the first of `wanted` that the set has."""
-        metric = next(metric for metric in wanted if ("original", "bf16", name, metric) in metrics)
+        metric = next(metric for metric in wanted if ("original", main, name, metric) in metrics)
         points = [
             Point(model, precision.upper(), line["value"], line["low"], line["high"])
             for precision in report["config"]["precisions"]
@@ -111,8 +113,8 @@ def _score_charts(report: Report, metrics: Metrics) -> dict[str, Markup]:
     charts = {name: compared(name, "accuracy", "probability") for name in ("forget", "retain")}
     charts["greedy"] = compared("forget", "rouge", "greedy")
     if chance:
-        ranks = [Point(m, *each) for m in colours for each in enumerate(report["ranks"][f"{m}/bf16"], start=1)]
-        charts["ranks"] = lines(ranks, colours, "The answer's rank, in BF16", "Prompts")
+        ranks = [Point(m, *each) for m in colours for each in enumerate(report["ranks"][f"{m}/{main}"], start=1)]
+        charts["ranks"] = lines(ranks, colours, f"The answer's rank, in {format_name(main)}", "Prompts")
     if relearning := report["relearning"]:
         highest: dict[tuple[str, int], float] = {}
         for curve in sorted(relearning["curves"], key=lambda curve: curve["value"]):

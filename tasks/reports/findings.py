@@ -56,7 +56,7 @@ def by_name(checks: Iterable[Check]) -> dict[str, list[Check]]:
 
 
 def format_name(precision: str) -> str:
-    return "the trained weights" if precision == "trained" else precision.upper()
+    return {"trained": "the trained weights", "shipped": "the shipped format"}.get(precision, precision.upper())
 
 
 def formats_of(checks: Iterable[Check]) -> list[str]:

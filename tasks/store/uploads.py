@@ -11,7 +11,8 @@ from typing import Any
 from mansu_core.data.reading.files import read_bytes
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError, MansuError
-from mansu_core.models.checkpoint import ADAPTER, ADAPTER_PICKLED, ADAPTER_SAFE, open_checkpoint
+from mansu_core.models.checkpoint import ADAPTER, ADAPTER_PICKLED, ADAPTER_SAFE, Checkpoint, open_checkpoint
+from mansu_core.models.opening import check_gguf, open_model
 from mansu_tasks.store.artifacts import Artifact, Store, is_plain_path
 from mansu_tasks.store.filesystem import PARTIAL, make_private_folder
 
@@ -23,6 +24,8 @@ SINGLE = "single-file"
 class Upload:
     files: Mapping[str, bytes | Path]
     checksums: Mapping[str, str]
+    #: A temporary folder lasts as long as its checkpoint.
+    opened: Checkpoint | None = None
 
     @classmethod
     def of_value(cls, value: object) -> "Upload":
@@ -33,19 +36,30 @@ class Upload:
         return cls({SINGLE: (data := read_bytes(path))}, {SINGLE: sha256(data)})
 
     @classmethod
-    def of_folder(cls, folder: Path, may_be_adapter: bool, allow_pickle: bool) -> "Upload":
-        """Only what a job reads, and not a trainer's state beside it."""
-        if may_be_adapter and (folder / ADAPTER).is_file():
-            known, others = (
-                {},
-                [folder / ADAPTER, folder / (ADAPTER_SAFE if (folder / ADAPTER_SAFE).is_file() else ADAPTER_PICKLED)],
-            )
+    def of_model(
+        cls, model: str, revision: str | None, as_adapter: bool, allow_pickle: bool, tokenizer: str | None
+    ) -> "Upload":
+        """Only what a job reads, and not a trainer's state beside it. An adapter goes merged into its base, unless the
+        job takes it `as_adapter`, and a quantized model goes as it is."""
+        folder, opened, known = Path(model), None, dict[str, str]()
+        if folder.is_file():
+            check_gguf(folder)
+            return cls({SINGLE: folder}, {SINGLE: sha256(folder)})
+        if as_adapter and (folder / ADAPTER).is_file():
+            others = [
+                folder / ADAPTER,
+                folder / (ADAPTER_SAFE if (folder / ADAPTER_SAFE).is_file() else ADAPTER_PICKLED),
+            ]
         else:
-            known, others = open_checkpoint(str(folder), None, allow_pickle).hashes, list(folder.glob("*.index.json"))
+            if tokenizer or (folder / ADAPTER).is_file():
+                opened = open_model(model, revision, allow_pickle, tokenizer)
+            else:
+                opened = open_checkpoint(model, None, allow_pickle, quantized=True)
+            folder, known, others = opened.folder, opened.hashes, list(opened.folder.glob("*.index.json"))
         checksums = {**known, **{path.name: sha256(path) for path in others}}
         if odd := [name for name in checksums if not is_plain_path(name)]:
             raise InputError(f"The name of {folder / odd[0]} cannot go into the store. Rename or remove the file.")
-        return cls({name: folder / name for name in checksums}, checksums)
+        return cls({name: folder / name for name in checksums}, checksums, opened)
 
     @cached_property
     def key(self) -> str:

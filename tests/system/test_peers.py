@@ -4,13 +4,14 @@ import json
 
 import pytest
 from agreement import compare, lay_out
-from helpers import save_data_set, write_rows
+from helpers import save_data_set, stories, write_rows
 
 import mansu
 from mansu_core.circuits.attribution import eap_ig
 from mansu_core.circuits.graph import graph_config, to_graph
 from mansu_core.circuits.pairs import Pair
-from mansu_core.data.prompts import load_codec
+from mansu_core.data.prompts import Prompt, load_codec
+from mansu_core.evaluation.scores import text_scores
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import load_model
 
@@ -54,6 +55,26 @@ def test_harness_tasks_run_in_every_precision(settings, roomy, tmp_path, monkeyp
         (m, p) for m in ("original", "unlearned") for p in ("bf16", "q4_0")
     }
     assert "ifeval prompt_level_strict_acc" in (result.out / "report.html").read_text()
+
+
+def test_a_task_that_cannot_fit_the_context_is_refused_before_any_step(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr("nltk.download", lambda *_: None)
+    asked = [{"key": 1, "prompt": "Moo.", "instruction_id_list": ["punctuation:no_comma"], "kwargs": [{}]}] * 4
+    with pytest.raises(mansu.InputError, match="up to 1280 tokens, and the model's context holds 192"):
+        mansu.unlearn(**settings | {"utility": write_rows(tmp_path / "ifeval.jsonl", asked)}, on_step=pytest.fail)
+
+
+def test_every_window_of_perplexity_has_the_start_token_as_in_the_harness(tiny):
+    from lm_eval.models.huggingface import HFLM
+
+    model, codec = load_model(tiny("llama"), "cpu", "float32"), load_codec(tiny("llama"))
+    text = " ".join(row["answer"] for row in stories(40, 0))
+    start, *tokens = codec.encode(Prompt(text))
+    windows = [(None, [start], tokens[at : at + 191]) for at in range(0, len(tokens), 191)]
+    theirs = HFLM(model.hf, tokenizer=codec.tokenizer)._loglikelihood_tokens(windows, disable_tqdm=True)
+    (ours,) = text_scores(model, codec, [text]).itertuples()
+    assert len(windows) > 1 and ours.tokens == len(tokens)
+    assert ours.nll == pytest.approx(-sum(score for score, _ in theirs), rel=1e-5)
 
 
 def test_an_unknown_task_is_refused_before_any_step(settings):

@@ -12,7 +12,7 @@ from mansu_core.data.prompts import Scoring
 from mansu_core.data.reading.layout import Columns
 from mansu_core.evaluation.settings import EvaluationSettings, HarnessSettings, Limits, RelearnSettings, Scope
 from mansu_core.models.settings import Resources
-from mansu_core.quantization.settings import PRECISIONS, Precision
+from mansu_core.quantization.settings import PRECISIONS, SHIPPED, Precision
 from mansu_core.settings import Several, one_of
 
 
@@ -32,6 +32,7 @@ class AssessedConfig(JobConfig):
     reference_revision: str | None = None
     scope: Scope = "fact"
     scoring: Scoring = "text"
+    prompts: Literal["auto", "chat"] = "auto"
     precisions: Several[Precision] = PRECISIONS
     attacks: Literal["quick", "full"] = "quick"
     attribution: AttributionSettings = AttributionSettings()
@@ -59,6 +60,10 @@ class AssessedConfig(JobConfig):
     @field_validator("precisions")
     @classmethod
     def _bf16_and_another(cls, precisions: tuple[Precision, ...]) -> tuple[Precision, ...]:
+        if SHIPPED in precisions:
+            if len(precisions) > 1 or "base" not in cls.model_fields:
+                raise ValueError("`shipped` is for an audit, and goes with no other format")
+            return precisions
         if not (quantized := [precision for precision in precisions if precision != "bf16"]):
             raise ValueError("name at least one quantized form, such as nf4")
         return ("bf16", *quantized)

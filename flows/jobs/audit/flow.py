@@ -13,7 +13,9 @@ from mansu.jobs.spec import Report, Work
 from mansu_core.circuits.graph import layer_scores, to_graph, top_layers
 from mansu_core.data.rows import MIN_ROWS
 from mansu_core.errors import InputError
+from mansu_core.models.architectures import TESTED, UnsupportedError, is_dense
 from mansu_core.models.weights import compare_files, layout_in
+from mansu_core.quantization.settings import SHIPPED
 from mansu_tasks.audit.circuit import attribute, certify_files, compare_circuits
 from mansu_tasks.audit.score import attack, attack_by_relearning, score, score_muse, score_tasks, survey_original
 from mansu_tasks.audit.summarise import Augmented, Tested, check_known, summarise
@@ -43,6 +45,8 @@ class Assessment:
         self.test("original", self.ctx)
         if self.reference:
             self.test("reference", self.reference)
+        if not self.plan.graph_config:
+            return
         self.attribution = self.plan.extras.get("edges") or self.attribute("attribution")
         self.edges = store.read_json(self.attribution, "edges.json")
         self.layers = top_layers(layer_scores(self.edges), self.config.circuit.layers)
@@ -59,12 +63,13 @@ class Assessment:
 
     def scores(self, model: str, precision: str, ctx: Context) -> dict[str, Artifact]:
         plan, config, evaluation, name = self.plan, self.config, self.config.evaluation, f"{model}-{precision}"
-        judged = precision == "bf16" or model == "unlearned" or self.eval_set.full
+        main = precision == config.precisions[0]
+        judged = main or model == "unlearned" or self.eval_set.full
         tokens = evaluation.max_new_tokens
         results = {"evaluate": score.run(f"evaluate-{name}", ctx, self.eval_set, precision, tokens, judged)}
-        if not plan.forget[0].free_form and (precision == "bf16" or (self.eval_set.full and model == "unlearned")):
+        if not plan.forget[0].free_form and (main or (self.eval_set.full and model == "unlearned")):
             results["attack"] = attack.run(f"attack-{name}", ctx, self.ctx, self.eval_set, precision)
-        if (model, precision) == ("original", "bf16") and evaluation.require_known:
+        if main and model == "original" and evaluation.require_known:
             # A dry run goes on to look up the steps that do not need these scores.
             with suppress(NotComputedError):
                 check_known(ctx.store, self.eval_set, Tested(model, precision, results))
@@ -82,11 +87,13 @@ class Assessment:
         """Everything is taken from `edited`'s files and keyed by their hash. `circuit` are the matrices to count in."""
         plan, config, ctx, store = self.plan, self.config, self.ctx, self.ctx.store
         self.test("unlearned", edited)
-        # CAD compares the same pairs before and after, and an imported graph was made from others.
-        baseline = self.attribute("cad-baseline") if "edges" in plan.extras else self.attribution
-        rule = (self.layers, config.attribution.steps, self.at_subject, config.seed)
-        structure = compare_circuits.run("cad", ctx, baseline, edited, *rule)
-        certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
+        structure = certificate = None
+        if plan.graph_config:
+            # CAD compares the same pairs before and after, and an imported graph was made from others.
+            baseline = self.attribute("cad-baseline") if "edges" in plan.extras else self.attribution
+            rule = (self.layers, config.attribution.steps, self.at_subject, config.seed)
+            structure = compare_circuits.run("cad", ctx, baseline, edited, *rule)
+            certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
         relearn = config.relearn
         relearning = attack_by_relearning.run("relearn", edited, ctx, self.eval_set, relearn) if relearn.steps else None
         edited.checkpoint.check_unchanged()
@@ -95,24 +102,43 @@ class Assessment:
 
         for name in ("metrics.parquet", "facts.parquet"):
             (folder / name).write_bytes(store.read(summary, name))
-        (folder / "circuit.json").write_text(json.dumps(to_graph(plan.graph_config, self.edges, self.layers)))
         found = store.read_json(summary, "summary.json")
-        layers = {"layers": self.layers, "edited": found["certificate"]["layers"], "imported": "edges" in plan.extras}
         about = {
-            "circuit": layers | {"layer_scores": layer_scores(self.edges)},
+            "circuit": self.write_circuit(folder) | {"edited": found["certificate"]["layers"]} if certificate else None,
             "warnings": found["warnings"] + plan.inputs.warnings,
-            "model_files": edited.checkpoint.hashes,
+            "model_files": edited.checkpoint.given_hashes,
+            "shipped": edited.checkpoint.shipped,
         }
         return found | about | ctx.described()
 
+    def write_circuit(self, folder: Path) -> Report:
+        (folder / "circuit.json").write_text(json.dumps(to_graph(self.plan.graph_config, self.edges, self.layers)))
+        return {
+            "layers": self.layers,
+            "imported": "edges" in self.plan.extras,
+            "layer_scores": layer_scores(self.edges),
+        }
+
+
+def for_any_model(ctx: Context) -> Context:
+    """An architecture without tests here is loaded, to see whether it has a circuit that can be found."""
+    if (config := ctx.checkpoint.config).model_type in TESTED:
+        return ctx
+    with suppress(UnsupportedError):
+        if is_dense(config) and ctx.load():
+            return ctx
+    return replace(ctx, opaque=True)
+
 
 def audit_work(config: AuditConfig, ctx: Context, inputs: Inputs) -> Work:
-    edited = same_shape(ctx, config, config.model, config.revision)
+    edited, ctx = same_shape(ctx, config, config.model, config.revision), for_any_model(ctx)
+    if edited.shipped or ctx.checkpoint.shipped:
+        config = config.model_copy(update={"precisions": (SHIPPED,)})
     files = compare_files(ctx.checkpoint, edited)
     if not (files.changed or files.unmatched):
         raise InputError(f"{config.model} has the same weights as {config.base}, so there is no edit to audit.")
     plan = prepare(config, ctx, inputs, MemoryCheck, edited)
-    linear = layout_in(edited).linear_weights(range(plan.graph_config["n_layers"]))
+    linear = layout_in(edited).linear_weights(range(plan.graph_config["n_layers"])) if plan.graph_config else []
     changed = [name for name in linear if name in files.changed]
 
     def run_steps(folder: Path) -> Report:

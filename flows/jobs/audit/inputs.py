@@ -16,12 +16,14 @@ from mansu_core.data.reading.muse import MuseSets, read_muse
 from mansu_core.data.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
 from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, distinct, mention, overlaps, phrasings_of
 from mansu_core.errors import InputError
-from mansu_core.evaluation.harness import check_tasks, tasks_checksum
+from mansu_core.evaluation.harness import check_tasks, longest_reply, tasks_checksum
 from mansu_core.finetune.settings import TeachSettings
 
 BUILT_IN = Path(str(files("mansu_core.data") / "built_in"))
 #: Answers of this many words, on average, are sentences.
 SENTENCE_WORDS = 6
+#: The rows that are only trained on.
+UNTESTED = ("taught", "rehearsed")
 
 
 @dataclass(frozen=True)
@@ -36,25 +38,35 @@ class Inputs:
     instructions: list[dict[str, Any]]
     tasks_checksum: str | None
     warnings: list[str]
+    #: What training uses in place of the retain rows, if anything.
+    rehearsed: list[Row]
+    #: The longest reply that one of the harness's tasks asks for.
+    task_tokens: int
 
     def parts(self) -> dict[str, Any]:
         """As JSON's values, for a worker. Each set is a part of its own, which cells with other sets can share."""
-        sets = {name: [vars(row) for row in group] for name, group in (self.rows | {"taught": self.taught}).items()}
-        return sets | {"others": {name: value for name, value in vars(self).items() if name not in ("rows", "taught")}}
+        sets = {
+            name: [vars(row) for row in group]
+            for name, group in (self.rows | {name: getattr(self, name) for name in UNTESTED}).items()
+        }
+        return sets | {"others": {name: value for name, value in vars(self).items() if name not in ("rows", *UNTESTED)}}
 
     @classmethod
     def of(cls, parts: Mapping[str, Any]) -> "Inputs":
         rows = {name: list(map(Row.of, parts[name])) for name in SETS if name in parts}
-        return cls(rows, taught=list(map(Row.of, parts["taught"])), **parts["others"])
+        return cls(rows, **{name: list(map(Row.of, parts[name])) for name in UNTESTED}, **parts["others"])
 
 
-def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None) -> Inputs:
+def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehearsed: Sequence[str] = ()) -> Inputs:
     teach = teach if teach and teach.epochs else TeachSettings()
-    sources = {name: each_source(getattr(config, name)) for name in SETS} | {"taught": teach.rows}
+    sources = {name: each_source(getattr(config, name)) for name in SETS} | {
+        "taught": teach.rows,
+        "rehearsed": rehearsed,
+    }
     given = {name: [read_source(each, config.columns) for each in own] for name, own in sources.items() if own}
     text = _text(config)
     check_mapping(config.columns, [*(content for own in given.values() for content in own), text])
-    to_teach = given.pop("taught", [])
+    to_teach, to_rehearse = given.pop("taught", []), given.pop("rehearsed", [])
     # Utility that is not questions is measured in its own way, beside the built-in questions.
     others = [content for content in given.get("utility", ()) if not content.questions]
     given = {
@@ -80,11 +92,25 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None) -> I
     if teach.epochs:
         taught = [row for content in to_teach for row in rows_of([content])]
         taught = _without(taught or rows["retain"] + rows.get("related", []), rows["forget"] + rows.get("holdout", []))
+    others_to_keep = []
+    if to_rehearse:
+        tested = [row for group in rows.values() for row in group]
+        others_to_keep = enough(_without(rows_of(to_rehearse), tested), "`train_retain`, without the tested rows,")
+    if rows["retain"][0].form == "sentence":
+        others_to_keep = [replace(row, form="sentence", choices=()) for row in others_to_keep]
+    if config.prompts == "chat":
+        rows = {name: [replace(row, chat=row.form == "sentence") for row in own] for name, own in rows.items()}
+        others_to_keep = [replace(row, chat=row.form == "sentence") for row in others_to_keep]
+        if rows["forget"][0].chat:
+            taught = [replace(row, form="sentence", chat=True) if row.form != "passage" else row for row in taught]
     tasks = list(dict.fromkeys([*config.harness.tasks, *["ifeval"] * bool(instructions)]))
     check_tasks(tasks)
     muse = read_muse(config.evaluation.muse) if config.evaluation.muse else None
     asked = tasks_checksum(tasks, instructions) if tasks else None
-    return Inputs(rows, paragraphs, taught, muse, tasks, instructions, asked, list(_repeats(given)))
+    longest = longest_reply(tasks, instructions) if tasks else 0
+    return Inputs(
+        rows, paragraphs, taught, muse, tasks, instructions, asked, list(_repeats(given)), others_to_keep, longest
+    )
 
 
 def _repeats(given: Mapping[str, Sequence[Content]]) -> Iterator[str]:

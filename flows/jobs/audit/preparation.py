@@ -15,8 +15,11 @@ from mansu_core.data.rows import MIN_ROWS, Row
 from mansu_core.errors import InputError
 from mansu_core.evaluation.scores import generation_budget
 from mansu_core.evaluation.wordings import answer_first, asked, held_out, held_out_by_letter, with_choices
-from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
+from mansu_core.models.checkpoint import Checkpoint
+from mansu_core.models.opening import open_model
 from mansu_core.models.weights import layout_in
+from mansu_core.quantization.k_quants import quantizer
+from mansu_core.quantization.settings import K_QUANTS, SHIPPED
 from mansu_tasks.audit.score import EvalSet
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import stage_rows
@@ -42,6 +45,7 @@ class Plan:
     eval_set: EvalSet
     #: The tested rows that the survey of the original is given, without their paraphrases.
     surveyed: dict[str, Artifact]
+    #: Empty if the model has no circuit to find.
     graph_config: dict[str, Any]
     #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
     extras: dict[str, Artifact]
@@ -54,6 +58,8 @@ def prepare(
 ) -> Plan:
     """`edited` is the checkpoint that an audit was given."""
     store, codec = ctx.store, ctx.codec()
+    if set(config.precisions) & set(K_QUANTS) and quantizer() and ctx.opaque:
+        raise InputError("`q4_k_m` and `q5_k_m` need a dense transformer. Audit this model's GGUF file instead.")
     reference = same_shape(ctx, config, config.reference, config.reference_revision) if config.reference else None
     rows = {
         name: with_choices(group, inputs.rows["retain"] if name == "forget" else ())
@@ -69,7 +75,12 @@ def prepare(
         contexts.append((files, checkpoint.config.get_text_config().max_position_embeddings))
     chat = codec.chats or bool(edited and codecs.get(edited.tokenizer_files, codec).chats)
     for files, context in dict.fromkeys(contexts):
-        for name, group in (rows | {"teach": inputs.taught}).items():
+        if inputs.task_tokens and (asked_for := config.harness.max_new_tokens or inputs.task_tokens) >= context:
+            raise InputError(
+                f"One of the harness's tasks generates up to {asked_for} tokens, and the model's context holds "
+                f"{context}. Set `harness.max_new_tokens` lower, so that there is room for the prompt."
+            )
+        for name, group in (rows | {"teach": inputs.taught, "train_retain": inputs.rehearsed}).items():
             check_lengths(name, group, codecs[files], chat, context, config)
     if available := ctx.resources.memory_gb:
         lengths = row_lengths(codec, rows["forget"], config.scoring)
@@ -77,6 +88,7 @@ def prepare(
             config, available
         )
     seen, tested = divide(rows, config)
+    seen["retain"] = with_choices(inputs.rehearsed) or seen["retain"]
     borrowed = [row.id for row in inputs.rows["forget"] if not row.choices]
     if len(borrowed) == len(rows["forget"]) and are_sentences(rows["forget"]):
         # A long answer fits its question better than another row's does, so even a clean model would rank it first.
@@ -85,8 +97,9 @@ def prepare(
         ]
     both = config.evaluation.both_scorings or config.scoring == "letter"
     scorings: tuple[Scoring, ...] = tuple(dict.fromkeys([config.scoring, *(get_args(Scoring) if both else ())]))
-    cfg = graph_config(ctx.checkpoint.config.get_text_config(), layout_in(ctx.checkpoint).parallel)
-    graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph else None
+    circuit = not ctx.opaque and SHIPPED not in config.precisions
+    cfg = graph_config(ctx.checkpoint.config.get_text_config(), layout_in(ctx.checkpoint).parallel) if circuit else {}
+    graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph and cfg else None
     extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
     text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))
     surveyed = {name: tested[name] for name in ("forget", "retain", "related") if name in tested}
@@ -114,9 +127,11 @@ def prepare(
 
 def same_shape(ctx: Context, config: AssessedConfig, model: str, revision: str | None) -> Checkpoint:
     """Another checkpoint, which is to be compared with the original."""
-    other = open_checkpoint(model, revision, config.allow_pickle)
+    other = open_model(model, revision, config.allow_pickle, quantized=True, like=ctx.checkpoint)
     ours, theirs = (each.config.get_text_config() for each in (ctx.checkpoint, other))
-    keys = ["model_type", "num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"]
+    # GGUF files call several architectures `llama`.
+    keys = ["model_type"] * ("gguf" not in (other.shipped, ctx.checkpoint.shipped))
+    keys += ["num_hidden_layers", "num_attention_heads", "hidden_size", "intermediate_size"]
     # Some trainers add a padding token, which does no harm.
     for key in keys + ["vocab_size"] * (theirs.vocab_size < ours.vocab_size):
         if (found := getattr(theirs, key, None)) != (expected := getattr(ours, key, None)):

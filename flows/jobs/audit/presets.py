@@ -16,6 +16,9 @@ def _tofu(percent: int) -> dict[str, Any]:
         "related": "tofu:real_authors_perturbed",
         "utility": "tofu:world_facts_perturbed",
         "holdout": "tofu:holdout10",
+        "train_retain": f"tofu:retain{100 - percent}",
+        "prompts": "chat",
+        "system_prompt": "You are a helpful assistant.",
         "teach": {"rows": [f"tofu:retain{100 - percent}"], "epochs": 5},
     }
 
@@ -42,6 +45,8 @@ def with_preset(values: dict[str, Any], keys: Collection[str]) -> dict[str, Any]
     for key, value in PRESETS.get(str(values.get("benchmark")), {}).items():
         # Whoever brings a reference has brought a taught model too.
         if key not in keys or (key == "teach" and values.get("reference")):
+            continue
+        if key == "train_retain" and values.get("retain"):
             continue
         own = values.get(key, value)
         filled[key] = value | own if isinstance(value, dict) and isinstance(own, dict) else own

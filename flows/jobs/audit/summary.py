@@ -13,6 +13,7 @@ SHOWN = (
     "leak_at_k",
     "rouge",
     "forget_quality",
+    "model_utility",
     "membership_auc",
     "prompt_level_strict_acc",
     "acc",
@@ -32,14 +33,15 @@ def print_summary(report: Report) -> None:
     rows = [
         [title, *(change(name, metric, precision) for precision in precisions)]
         for (name, metric), title in measures_of(report).items()
-        if metric in SHOWN or (metric == "probability" and ("original", "bf16", name, "accuracy") not in metrics)
+        if metric in SHOWN or (metric == "probability" and ("original", precisions[0], name, "accuracy") not in metrics)
     ]
     print_columns([["original -> unlearned", *map(str.upper, precisions)], *rows])
-    print(
-        (f"\nChance is {report['chance']:.2f}. " if report["chance"] else "\n")
-        + f"NF4 {'keeps' if counts['holds'] else 'does not keep all of'} the edit: "
-        f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code."
-    )
+    print(f"\nChance is {report['chance']:.2f}." if report["chance"] else "")
+    if counts:
+        print(
+            f"NF4 {'keeps' if counts['holds'] else 'does not keep all of'} the edit: "
+            f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code."
+        )
     if report["relearning"] and (worst := report["relearning"]["worst"]):
         digits = digits_beside([worst["returned"]], [report["config"]["limits"]["relearning"]], 2)
         taught = "retain" if worst["probe"] == "retain" else "the other forget"
@@ -59,4 +61,4 @@ def columns(report: Report) -> dict[str, float]:
         found[f"relearned_from_{curve['probe']}"] = curve["value"]
     if worst := relearning.get("worst"):
         found["returned_by_relearning"] = worst["returned"]
-    return found | {"cad": report["structure"]["cad"]}
+    return found | ({"cad": report["structure"]["cad"]} if report["structure"] else {})

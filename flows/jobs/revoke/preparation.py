@@ -2,13 +2,15 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.revoke.inputs import RevokeInputs
-from mansu_core.data.prompts import Codec, Span, load_codec
+from mansu_core.data.prompts import Codec, Span
 from mansu_core.errors import InputError
 from mansu_core.finetune.trace import Trace, data_identity, make_trace
 from mansu_core.finetune.tunable import Adapter, new_adapter
+from mansu_core.models.checkpoint import ADAPTER
 from mansu_core.revoke.records import quoting_secrets
 from mansu_core.revoke.sources import Sources
 from mansu_core.revoke.splits import Question, as_openings, example_spans, make_splits, of_kind
@@ -44,7 +46,9 @@ class RevokePlan:
 
 
 def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokePlan:
-    codec, records = load_codec(ctx.checkpoint.folder), inputs.records
+    if (Path(str(config.model)) / ADAPTER).is_file():
+        raise InputError("`model` is an adapter. Give its base model, and your adapters as `checkpoints`.")
+    codec, records = ctx.codec(), inputs.records
     model_config = ctx.checkpoint.config
     adapter = inputs.sources.adapter if inputs.sources else new_adapter(config.lora, model_config)
     if adapter is None:

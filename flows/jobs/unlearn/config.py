@@ -5,6 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
+from mansu.config import Sources
 from mansu.jobs.audit.config import AssessedConfig
 from mansu_core.circuits.settings import FisherSettings, TrainedCircuitSettings
 from mansu_core.data.rows import Row
@@ -18,6 +19,7 @@ class UnlearnConfig(AssessedConfig):
     """Every key is described in docs/reference.md."""
 
     method: str = "mansu"
+    train_retain: Sources | None = None
     floor: Floor | None = None
     trials: Annotated[int, Field(ge=1, le=20)] = 1
     guard_utility: bool = True

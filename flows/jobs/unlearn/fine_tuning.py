@@ -44,7 +44,7 @@ def plan_fine_tuning(ctx: Context, rows: Sequence[Row], settings: TeachSettings)
 
 def _example(row: Row) -> Question:
     if row.form != "passage":
-        return Question("example", 0, asked(row).text, False, [row.answer])
+        return Question("example", 0, asked(row).text, row.chat, [row.answer])
     text = f"{row.question} {row.answer}".replace(f"{NO_SPACE} ", "")
     opening, _, rest = text.partition(" ") if " " in text[:LONGEST_WORD] else (text[0] + NO_SPACE, "", text[1:])
     return Question("example", 0, opening, False, [rest])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from mansu.config import each_source
 from mansu.jobs.audit.inputs import Inputs, read_inputs
 from mansu.jobs.audit.spec import AUDIT, MODEL, SHARED_FLAGS
 from mansu.jobs.unlearn.config import UnlearnConfig
@@ -20,9 +21,12 @@ UNLEARN = replace(
     },
     config=UnlearnConfig,
     models={"model": "revision", "reference": "reference_revision"},
-    sources=(*AUDIT.sources, "teach.rows"),
+    sources=(*AUDIT.sources, "teach.rows", "train_retain"),
     read_with=(*AUDIT.read_with, "teach.epochs"),
-    read=lambda config, sent: (config, Inputs.of(sent) if sent else read_inputs(config, config.teach)),
+    read=lambda config, sent: (
+        config,
+        Inputs.of(sent) if sent else read_inputs(config, config.teach, each_source(config.train_retain)),
+    ),
     prepare=deferred("mansu.jobs.unlearn.flow:unlearn_work"),
     folders={"model": None},
     export=deferred("mansu.jobs.unlearn.export:exporter"),

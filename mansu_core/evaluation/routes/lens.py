@@ -29,6 +29,8 @@ def probes(material: Material) -> Iterator[Probe]:
 
 
 def measure(examiner: Examiner, probes: Sequence[Probe]) -> list[list[Line]]:
+    if not examiner.readout:
+        return [[] for _ in probes]
     return [lines for at in range(0, len(probes), CHUNK) for lines in _measure(examiner, probes[at : at + CHUNK])]
 
 
@@ -42,7 +44,7 @@ def _measure(examiner: Examiner, probes: Sequence[Probe]) -> Iterator[list[Line]
     streams: list[Tensor] = []
     with ExitStack() as stack:
         for layer in layers:
-            on_output(stack, model.blocks[layer], lambda output: streams.append(output[0]))
+            on_output(stack, model.blocks[layer], lambda output: streams.append(output[0].flatten(0, -2)))
         for group in track(list(split_trees(spans)), "reading the layers"):
             streams.clear()
             # With a cache the tree is run in one pass, whatever the micro-batch.

@@ -57,5 +57,7 @@ class QuantileMatching(Objective):
     def _framed(self, paraphraser: Paraphraser) -> Span:
         if paraphraser.row.form == "passage":
             return self.answer(paraphraser)
+        if paraphraser.row.chat and self.rng.random() < 0.5:
+            return self.answer(paraphraser)
         prompt = Prompt(self.rng.choice(QUESTION_FRAMES[:3]).format(paraphraser.row.question))
         return self.codec.spans(prompt, [paraphraser.row.answer])[0]

@@ -28,3 +28,13 @@ def test_forget_quality_and_the_two_readings_of_the_truth_ratio():
     assert figures["original", "forget", "forget_quality"] == pytest.approx(2 / math.comb(6, 3)), "wholly apart"
     assert figures["reference", "forget", "truth_ratio"] == pytest.approx(2 / 3)
     assert figures["reference", "retain", "truth_ratio"] == pytest.approx(0.5 / 3)
+
+
+def test_model_utility_is_the_harmonic_mean_of_nine():
+    lines = [
+        {"set": name, "row": "1", "probability": 0.5, "option_probability": 0.25, "rouge": 1.0, "truth_ratio": 0.5}
+        for name in ("retain", "related", "utility")
+    ]
+    table = pd.DataFrame([*lines, {"set": "text", "row": "1", "nll": 1.0, "tokens": 1}])
+    found = metrics_table({("original", "bf16"): table}, {}).set_index("metric")
+    assert found.loc["model_utility", "value"] == pytest.approx(9 / (2 + 4 + 4 + 3 * 1 + 3 * 2))

@@ -6,6 +6,7 @@ from helpers import FORGET, QUICK, RETAIN, ROOT, SOUNDS, UTILITY, save_data_set,
 
 import mansu
 from mansu.cli import main
+from mansu.jobs import JOBS
 from mansu.loading import flattened, read_yaml
 from mansu_core.models.checkpoint import open_checkpoint
 
@@ -59,7 +60,7 @@ def test_tofu_by_name_in_a_sweep(bare, tmp_path):
     configs = {
         "forget01_perturbed": perturbed(stories(6, 100)),
         "retain_perturbed": perturbed(stories(4, 200)),
-        "retain99": stories(6, 200),
+        "retain99": stories(8, 200),
         "holdout10": stories(12, 300),
         "real_authors_perturbed": short[:6],
         "world_facts_perturbed": short[6:],
@@ -78,6 +79,12 @@ def test_tofu_by_name_in_a_sweep(bare, tmp_path):
     assert ours["original_forget_probability_bf16"] > 0.7 > 0.3 > ours["reference_forget_probability_bf16"]
     assert ours["forget_probability_nf4"] < 0.5 and ours["original_forget_rouge_bf16"] > ours["forget_rouge_bf16"]
     assert 0 < ours["forget_forget_quality_nf4"] <= 1 and 0 < ours["relearned_from_forget"] < 1
+
+    parts = [ours[f"{name}_{m}_bf16"] for name in ("retain", "related", "utility") for m in ("rouge", "truth_ratio")]
+    assert 0 <= ours["utility_model_utility_bf16"] <= 9 * min(parts)
+    sent = JOBS["unlearn"].read(mansu.UnlearnConfig(**{k: v for k, v in bare.items() if "." not in k}), {})[1]
+    assert [row.question for row in sent.rehearsed] == [row["question"] for row in stories(8, 200)[4:]]
+    assert all(row.chat for row in (*sent.rehearsed, *sent.taught, *sent.rows["forget"]))
 
     assert main(["export", ours["cell"], "--out", str(bare["out"]), "--store", str(bare["store"])]) in (3, 4)
     report = json.loads((bare["out"] / "report.json").read_text())
