@@ -1,16 +1,15 @@
-# The paired comparison in docs/results.md. revoke.py adds the seed and the kind of canary.
-# Half the default grid, few decoys and few validation prompts keep seven methods affordable on a CPU.
+# The paired comparison in docs/results.md. revoke.py adds the seed, the kind of canary and the selector's rule.
+# It has the full grid and the recipe of examples/revoke.yaml. Few decoys and prompts keep it affordable on a CPU.
 model: distilbert/distilgpt2
-decoys: 7
-validation_prompts: 16
+decoys: 5
+validation_prompts: 12
+lora: {rank: 32, alpha: 256, dropout: 0}
 train:
-  skill: {epochs: 3}
-  memory: {epochs: 25, learning_rate: 0.003}
-  safety: {learning_rate: 0.001}
-grid:
-  gammas: [0, 1, 2]
+  skill: {epochs: 1, learning_rate: 0.0002}
+  memory: {epochs: 14, learning_rate: 0.0005}
+  safety: {epochs: 3, learning_rate: 0.0006, max_grad_norm: 0.01}
+grid: {refinements: 0}
 precisions: []
-oracle: true
+relearn: {steps: 0}
 baselines:
-  methods: [random, task-arithmetic, jvp-line, ga, npo, rmu]
-  learning_rates: [0.0003, 0.001]
+  methods: [task-arithmetic, jvp-line]
