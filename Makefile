@@ -18,7 +18,7 @@ demo: install
 test: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q --numprocesses 2 --dist loadfile --ignore tests/system
 
-# Whole processes, real servers and workers, and peer tools. It needs weed, chromium and docker-compose on the PATH.
+# Whole processes, real servers and workers, and peer tools. It needs weed, chromium, docker-compose and llama.cpp on the PATH.
 test-system: install
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q tests/system
 
@@ -60,5 +60,6 @@ results: install
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/revoke.py
+	$(BIN)/python benchmarks/deletion.py
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/dashboard.py

@@ -1,7 +1,21 @@
 """Make a language model forget something, and show whether the forgetting holds in 4 bits."""
 
-from mansu.api import AuditResult, RevokeResult, UnlearnResult, audit, results, revoke, sweep, unlearn
+from mansu.api import (
+    AuditResult,
+    ForgetResult,
+    RevokeResult,
+    UnlearnResult,
+    VerifyResult,
+    audit,
+    forget,
+    results,
+    revoke,
+    sweep,
+    unlearn,
+    verify,
+)
 from mansu.jobs.audit.config import AuditConfig
+from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu_core.errors import InputError, MansuError
@@ -12,6 +26,8 @@ __all__ = [
     "AuditConfig",
     "AuditResult",
     "Defaults",
+    "ForgetConfig",
+    "ForgetResult",
     "InputError",
     "MansuError",
     "Method",
@@ -20,11 +36,14 @@ __all__ = [
     "RevokeResult",
     "UnlearnConfig",
     "UnlearnResult",
+    "VerifyResult",
     "audit",
+    "forget",
     "from_logits",
     "from_loss",
     "results",
     "revoke",
     "sweep",
     "unlearn",
+    "verify",
 ]

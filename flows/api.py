@@ -7,14 +7,16 @@ from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mansu.config import JobConfig, store_url
+from mansu.config import NO_OUTPUT, JobConfig, store_url
 from mansu.jobs import JOBS
 from mansu.jobs.audit.config import AuditConfig
+from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.spec import JobSpec, Report, StepListener
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu.loading import build_config
 from mansu.runtime import prefect_session, quiet_defaults
+from mansu_core.scratch import scratch_folder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -36,12 +38,14 @@ class Result:
 
     @property
     def exit_code(self) -> int:
-        return {"pass": 0, "fail": 3, "inconclusive": 4}[self.verdict]
+        return 0 if self.report.get("dry_run") else {"pass": 0, "fail": 3, "inconclusive": 4}[self.verdict]
 
     @property
     def metrics(self) -> "pd.DataFrame":
         import pandas as pd
 
+        if self.out == NO_OUTPUT:
+            return pd.DataFrame(self.report.get("metrics"))
         return pd.read_parquet(self.place("metrics.parquet"))
 
 
@@ -53,6 +57,21 @@ class UnlearnResult(Result):
 
 class AuditResult(Result):
     """It has no model folder."""
+
+
+class VerifyResult(Result):
+    @property
+    def people(self) -> "pd.DataFrame":
+        """A line for each person and field, with its `result`."""
+        import pandas as pd
+
+        return pd.DataFrame(self.report["people"])
+
+
+class ForgetResult(UnlearnResult, VerifyResult):
+    @property
+    def record(self) -> Path | str:
+        return self.place("record.json")
 
 
 class RevokeResult(Result):
@@ -100,6 +119,21 @@ def revoke(
     return RevokeResult(*start_job(JOBS["revoke"], config, settings, on_step))
 
 
+def forget(
+    config: ForgetConfig | str | os.PathLike[str] | None = None, *, on_step: StepListener | None = None, **settings: Any
+) -> ForgetResult:
+    """Answer a deletion request, as `mansu forget` does. The arguments and errors are those of `unlearn`."""
+    return ForgetResult(*start_job(JOBS["forget"], config, settings, on_step))
+
+
+def verify(after: str | os.PathLike[str], *, on_step: StepListener | None = None, **settings: Any) -> VerifyResult:
+    """Test a model against every request up to the one whose output folder is `after`, as `mansu verify` does.
+
+    Raises `InputError` if a record or that folder's model has been changed.
+    """
+    return VerifyResult(*start_job(JOBS["verify"], None, settings | {"after": after}, on_step))
+
+
 def sweep(
     file: str | os.PathLike[str], *, store: str | os.PathLike[str] | None = None, pool: str | None = None
 ) -> "pd.DataFrame":
@@ -133,15 +167,29 @@ def start_job(
     from mansu.jobs.output import Output
     from mansu_tasks.store.artifacts import Store
 
-    output = Output(config.out, spec.name, config.store, {key: attrgetter(key)(config) for key in spec.models})
+    dry_run = getattr(config, "dry_run", False)
+    models = {key: attrgetter(key)(config) for key in spec.models}
+    output = None if dry_run or config.out == NO_OUTPUT else Output(config.out, spec.name, config.store, models)
     config, inputs = spec.read(config, {})
+    if dry_run and spec.preview:
+        from mansu.jobs.run import make_context
+
+        return NO_OUTPUT, spec.preview(
+            config, make_context(config, Store(config.store), spec.open_base(config)), inputs
+        )
     store = Store(config.store).initialise()
     checkpoint = spec.open_base(config)
+
     with prefect_session() as wait_for_server:
         from mansu.jobs.run import make_context, run_flow
 
         work = spec.prepare(config, make_context(config, store, checkpoint), inputs)
         # A model is written only after the long steps, which is too late to learn that it will not fit.
-        with output.staging(work.room) as staging:
+        with output.staging(work.room) if output else scratch_folder() as staging:
             wait_for_server()
-            return output.location, output.publish(staging, run_flow(spec, work, store, checkpoint, staging, on_step))
+            report = run_flow(spec, work, store, checkpoint, staging, on_step)
+            return (
+                (output.location, output.publish(staging, report))
+                if output
+                else (NO_OUTPUT, report | {"earlier_files": []})
+            )

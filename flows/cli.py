@@ -14,10 +14,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from mansu.config import SETS
 from mansu.jobs import JOBS
 from mansu.runtime import command_line, quiet_defaults, typed_in
-from mansu_core.errors import InputError, MansuError
+from mansu_core.errors import BrokenChainError, InputError, MansuError
 from mansu_core.lazy import deferred
 from mansu_core.progress import set_to
 
@@ -71,10 +70,10 @@ def add_jobs(group: Any) -> None:
         parsers.append(job := add_command(group, spec.name, "jobs:run_job", spec.purpose, EXIT_CODES))
         job.set_defaults(spec=spec)
         for key, (metavar, purpose) in spec.flags.items():
-            options: Any = (
-                {"action": "append", "help": f"{purpose}; may be repeated"} if key in SETS else {"help": purpose}
-            )
-            job.add_argument(f"--{key}", metavar=metavar, **options)
+            options: Any = {"metavar": metavar} if metavar else {"action": "store_true", "default": None}
+            if key in spec.repeated:
+                options["action"], purpose = "append", f"{purpose}; may be repeated"
+            job.add_argument(key if key == spec.argument else f"--{key.replace('_', '-')}", help=purpose, **options)
         job.add_argument("--out", metavar="DIR", help=OUT_HELP)
         job.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
     purpose = "Make a small chat model forget 32 capital cities."
@@ -201,7 +200,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return int(flags.pop("run")(**flags))
     except (MansuError, OSError) as error:
         print(f"mansu: {error}", file=sys.stderr)
-        return 2 if isinstance(error, InputError) else 1
+        return 3 if isinstance(error, BrokenChainError) else 2 if isinstance(error, InputError) else 1
     except MemoryError:
         print("mansu: it ran out of memory. Finished steps are kept.", file=sys.stderr)
         return 1

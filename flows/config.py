@@ -26,6 +26,8 @@ Sources = Annotated[Location | Annotated[tuple[Location, ...], Field(min_length=
 SETS = ("forget", "retain", "related", "utility", "holdout")
 
 
+#: The `out` of a run that writes no output folder.
+NO_OUTPUT = "-"
 DEVICE = r"^(auto|cpu|cuda(:\d+)?)$"
 
 

@@ -66,7 +66,7 @@ def assignments(texts: Sequence[str]) -> dict[str, Any]:
             raise InputError(f"--set takes key=value, but got `{text}`.")
         given.setdefault(key, []).append(None if value == "null" else value)
     for key, values in given.items():
-        if len(set(values)) > 1 and key not in (*SETS, "teach.rows"):
+        if len(set(values)) > 1 and key not in (*SETS, "teach.rows", "train_retain", "who"):
             raise InputError(f"--set gives `{key}` twice, and it takes one value.")
     return {key: values if len(set(values)) > 1 else values[0] for key, values in given.items()}
 

@@ -3,6 +3,7 @@
 import atexit
 import logging
 import os
+import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -87,4 +88,9 @@ def check_server() -> None:
 
 def typed_in(folder: str, words: Sequence[str]) -> str:
     """A `mansu` command for a shell. Paths in it, and in the files that it names, start from `folder`."""
-    return f"cd {shlex.quote(folder)} && {shlex.join(['mansu', *words])}"
+    # A person who asks to be forgotten is not named in the store's records.
+    shown = [
+        "NAME" if before == "--who" else re.sub(r"(?s)^(--who=|(--set=)?\s*who\s*=).*", r"\1NAME", word)
+        for before, word in zip(["", *words], words, strict=False)
+    ]
+    return f"cd {shlex.quote(folder)} && {shlex.join(['mansu', *shown])}"

@@ -11,6 +11,10 @@ class InputError(MansuError):
     """The user's files, model or settings cannot be used as they are."""
 
 
+class BrokenChainError(InputError):
+    """A deletion's record or model is not as its hashes say."""
+
+
 class CancelledError(MansuError):
     """The user has asked for the run to stop."""
 

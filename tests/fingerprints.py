@@ -25,6 +25,7 @@ os.environ |= {
 import numpy as np
 import pandas as pd
 import torch
+from customers import NAMES, write_table
 from helpers import (
     QUICK_REVOKE,
     SOUNDS,
@@ -113,6 +114,10 @@ def runs(settings):
     stages = {stage: f"revoke/stages/{stage}" for stage in ("skill", "memory", "safety")}
     yield "own", "revoke", secrets | {"checkpoints": stages | {"trace": "revoke/trace.json"}}, "replay-distance"
 
+    request = {"records": write_table(Path("table.csv")), "key": "name", "label": "id", "who": NAMES[0]}
+    quick = {"edit": {"steps": 4, "batch_size": 18}, "precisions": "nf4", "relearn.steps": 2}
+    yield "forget", "forget", {"model": settings["model"], **request, **quick}, None
+
 
 def fingerprints(settings):
     """For each run's each step: its name in VERSIONS, its key and its output's digest."""
@@ -121,7 +126,9 @@ def fingerprints(settings):
     def run(name, job, given, last):
         def note(done):
             manifest = store.manifest(done["key"])
-            if not done["cached"]:
+            if manifest["name"] == "ledger":
+                found[f"{name}: ledger"] = "ledger of-a-record with-a-date"
+            elif not done["cached"]:
                 found[f"{name}: {done['name']}"] = f"{manifest['name']} {done['key'][:16]} {manifest['digest'][:16]}"
             if done["name"] == last:
                 raise StopIteration

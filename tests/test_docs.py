@@ -40,8 +40,8 @@ def test_the_reference_has_exactly_the_keys_and_their_defaults(job):
     fields = dict(fields_of(JOBS[job].config))
     assert sorted(key for key, _ in documented(job)) == sorted(fields)
     for key, text in documented(job):
-        if (field := fields[key]).is_required() or field.default_factory:
-            assert text == ("required" if field.is_required() else "see text"), key
+        if (field := fields[key]).is_required() or field.default_factory or key == "out":
+            assert text == ("required" if field.is_required() and key != "out" else "see text"), key
         else:
             assert TypeAdapter(field.annotation).validate_python(yaml.safe_load(text.strip("`"))) == field.default, key
 
@@ -55,7 +55,7 @@ def test_the_reference_has_every_command_and_flag():
     options = dict(re.findall(r"^(\w[\w ]+): +(.*)", REFERENCE, re.M))
     for parser in commands(make_parser()):
         usage = re.search(rf"^{parser.prog} .*", REFERENCE, re.M)[0]
-        usage = re.sub(r"\[((?:ROW )?OPTIONS)\]", lambda found: options[found[1]], usage)
+        usage = re.sub(r"\[((?:ROW |REQUEST )?OPTIONS)\]", lambda found: options[found[1]], usage)
         assert set(re.findall(r"--[\w-]+", usage)) == set(re.findall(r"--[\w-]+", parser.format_usage())), parser.prog
 
 

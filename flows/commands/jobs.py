@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from mansu.api import Result, start_job
+from mansu.config import NO_OUTPUT
 from mansu.jobs import JOBS
 from mansu.jobs.output import Output
 from mansu.jobs.spec import JobSpec
@@ -27,7 +28,10 @@ def print_outputs(result: Result) -> int:
     for name in model_folders(result.report):
         print(f"{name.title() + ':':<9}{result.place(name)}")
     # A run that is rebuilt from release 0.1.0's record has no page, and no `device`.
-    print(f"Report:  {result.place('report.html' if 'device' in result.report else 'report.json')}")
+    if result.out != NO_OUTPUT:
+        print(f"Report:  {result.place('report.html' if 'device' in result.report else 'report.json')}")
+    if "record.html" in result.report["files"]:
+        print(f"Record:  {result.place('record.html')}")
     if earlier := sorted({name.partition("/")[0] for name in result.report["earlier_files"]}):
         print(f"An earlier run's {' and '.join(earlier)} folder is still there. This verdict is not about it.")
     return result.exit_code
@@ -37,7 +41,7 @@ def run_job(spec: JobSpec, config: str | None, set: list[str], **flags: Any) -> 
     settings = {name: value for name, value in flags.items() if value is not None}
     result = Result(*start_job(spec, config, settings | assignments(set), print_step))
     spec.print_summary(result.report)
-    return print_outputs(result)
+    return 0 if result.report.get("dry_run") else print_outputs(result)
 
 
 def best_cell(store: Store, sweep: str) -> str | None:

@@ -10,6 +10,7 @@ from mansu.config import each_source, store_url
 from mansu.jobs import JOBS
 from mansu.loading import flattened
 from mansu_core.data.reading.sources import BENCHMARKS, HUB_ID, data_set_named
+from mansu_core.errors import listed
 from mansu_core.scratch import abandoned_folders
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.copies import cached_data_sets, remove_folders, stale_models
@@ -51,7 +52,7 @@ def gc(store: str | None, purge: list[str], older_than: timedelta | None, delete
         print(f"{done} {len(files)} files ({sum(files.values()) / 1e6:.1f} MB): {kind}.")
     for folder, kind in copies.items():
         print(f"{'Could not delete' if folder in stuck else done} {folder}: {kind}.")
-    for line in (*garbage.notes, *(_out_of_reach(garbage, purged) if purge else ())):
+    for line in (*garbage.notes, *_untestable(purged, others), *(_out_of_reach(garbage, purged) if purge else ())):
         print(line)
     if not (found or copies):
         print("There is nothing else to delete." if garbage.notes else "There is nothing to delete.")
@@ -75,6 +76,19 @@ def _hub_data_sets(records: Iterable[Record]) -> set[str]:
     named = {each.repository for each in map(data_set_named, _sources(records)) if each}
     on_hub = {name for name in named if HUB_ID.fullmatch(name)}
     return on_hub - {each.repository for each in BENCHMARKS.values()}
+
+
+def _untestable(purged: list[Record], others: list[Record]) -> Iterator[str]:
+    def requests(records: list[Record]) -> list[Record]:
+        return [each for each in records if (each.get("job"), each.get("state")) == ("forget", "done")]
+
+    for record in requests(purged):
+        yield (
+            f"Once it is purged, the deletion requests in {record['config']['out']} can no longer be tested from there "
+            "with `mansu verify`, or added to with `--after`. Its record and its model stay as they are."
+        )
+    if requests(purged) and (left := [record["id"][:10] for record in requests(others)]):
+        yield f"Each request holds the table and all earlier requests, and these stay: {listed(left, 10)}."
 
 
 def _out_of_reach(garbage: Garbage, purged: list[Record]) -> Iterator[str]:

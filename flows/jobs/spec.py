@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from mansu.config import JobConfig
+from mansu.config import SETS, JobConfig
 from mansu.jobs.measures import Measure, fact_columns, measure_columns
 from mansu_core.models.architectures import TESTED, layout_of
 
@@ -37,6 +37,7 @@ class JobSpec:
 
     name: str
     #: For `mansu --help`: a sentence, and the placeholder and help of each key that has a flag of its own.
+    #: One without a placeholder is a switch.
     purpose: str
     flags: Mapping[str, tuple[str, str]]
     config: type[JobConfig]
@@ -74,6 +75,14 @@ class JobSpec:
     with_defaults: Callable[[Any, Any], JobConfig] = lambda config, _: config
     #: The hash of any code of the user's that it runs. That code is never sent: each worker must have the same.
     own_code: Callable[[Any], str] = lambda _: ""
+    #: The flags that may be repeated, and the one that is given without its name.
+    repeated: tuple[str, ...] = SETS
+    argument: str | None = None
+    can_be_swept: bool = True
+    #: With `dry_run`, what takes the place of `prepare` and the steps.
+    preview: Callable[[Any, "Context", Any], Report] | None = None
+    #: The folder, if it is there, of a model that lends the job's own whatever its files lack.
+    like: Callable[[Any], str | None] = lambda _: None
 
     @property
     def base(self) -> str:
@@ -89,10 +98,15 @@ class JobSpec:
 
     def open_base(self, config: JobConfig) -> "Checkpoint":
         """A job that writes a model needs a dense one, in full precision."""
-        from mansu_core.models.checkpoint import read_json
-        from mansu_core.models.opening import open_model
+        from mansu_core.models.checkpoint import open_checkpoint, read_json
+        from mansu_core.models.opening import open_model, with_tokenizer
 
-        found = open_model(*self.base_of(config), config.allow_pickle, config.tokenizer, not self.folders)
+        model, revision = self.base_of(config)
+        other = self.like(config)
+        like = open_checkpoint(other) if other and other != model and Path(other).is_dir() else None
+        found = open_model(model, revision, config.allow_pickle, config.tokenizer, not self.folders, like)
+        if like and not found.tokenizer_files:
+            found = with_tokenizer(found, str(like.folder), config.allow_pickle)
         if self.folders and read_json(found.folder / "config.json").get("model_type") not in TESTED:
             layout_of(found.config)
         return found

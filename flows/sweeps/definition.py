@@ -28,7 +28,7 @@ NAME = r"\w[\w.-]{0,99}"
 class SweepFile(Settings):
     schema_version: Literal[1] = 1
     name: Annotated[str, Field(pattern=f"^{NAME}$", coerce_numbers_to_str=True)]
-    job: Annotated[str, one_of(JOBS)] = "unlearn"
+    job: Annotated[str, one_of([name for name, spec in JOBS.items() if spec.can_be_swept])] = "unlearn"
     store: str | None = None
     require: Literal["pass"] | None = None
     #: Config keys, or the path of a config file.

@@ -106,6 +106,14 @@ class Codec:
     def render(self, prompt: Prompt) -> str:
         return self._marked(prompt).replace(NO_SPACE, "")
 
+    def as_text(self, prompt: Prompt) -> str:
+        """The plain prompt that gives the same tokens, and that its continuation follows in the same way."""
+        return self.without_opening(self._marked(prompt))
+
+    def without_opening(self, text: str) -> str:
+        """A chat template writes the start token that a plain prompt is given anyway."""
+        return text.removeprefix(self.tokenizer.bos_token) if self._opening else text
+
     def _marked(self, prompt: Prompt) -> str:
         if not prompt.chat:
             return prompt.text

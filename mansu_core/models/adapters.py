@@ -37,8 +37,8 @@ def write_merged(adapter: Path, base: Checkpoint, allow_pickle: bool, folder: Pa
     reshaped = _make_room(hf, tensors, config)
     try:
         with warnings.catch_warnings(action="ignore"):
-            peft = get_peft_model(hf, LoraConfig.from_peft_type(**config | {"inference_mode": True})).eval()
-            loading = set_peft_model_state_dict(peft, tensors)
+            peft: Any = get_peft_model(hf, LoraConfig.from_peft_type(**config | {"inference_mode": True})).eval()
+            loading: Any = set_peft_model_state_dict(peft, tensors)
         if odd := [*loading.unexpected_keys, *(name for name in loading.missing_keys if "lora_" in name)]:
             raise ValueError(f"{odd[0]} is in only one of them")
         for layer in (each for each in peft.modules() if isinstance(each, LoraLayer)):

@@ -60,7 +60,7 @@ def open_model(
         if method := quantization_of(read_json(found.folder / "config.json")):
             dequantize = deferred("mansu_core.models.shipped:write_dequantized")
             found = _written(partial(dequantize, found, method), method, found.hashes)
-    return _with_tokenizer(found, tokenizer, allow_pickle) if tokenizer else found
+    return with_tokenizer(found, tokenizer, allow_pickle) if tokenizer else found
 
 
 def config_of(model: str, revision: str | None) -> Path:
@@ -122,7 +122,7 @@ def _base_of(adapter: Path, name: str) -> tuple[str, str | None]:
     return base, config.get("revision")
 
 
-def _with_tokenizer(model: Checkpoint, tokenizer: str, pickled: bool) -> Checkpoint:
+def with_tokenizer(model: Checkpoint, tokenizer: str, pickled: bool) -> Checkpoint:
     source = Path(tokenizer) if Path(tokenizer).is_dir() else hub_folder(tokenizer, None, TOKENIZER)
     if not (names := files_matching(source, TOKENIZER)):
         raise InputError(f"`tokenizer` is {tokenizer}, which has no tokenizer files.")

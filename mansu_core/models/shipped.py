@@ -76,11 +76,12 @@ def write_dequantized(packed: Checkpoint, method: str, folder: Path) -> None:
 
 def _matrix(layer: Any, plain: Any, dtype: torch.dtype) -> Tensor | None:
     """A quantized layer's, as (out, in). A layer of unknown packing gives it as its response to the unit vectors."""
+    weight: Any = getattr(layer, "weight", None)
     if isinstance(layer, bnb.nn.Linear4bit):
-        return dequantize((layer.weight.data, layer.weight.quant_state))
+        return dequantize((weight.data, weight.quant_state))
     if isinstance(layer, bnb.nn.Linear8bitLt):
-        scale_O: Any = layer.state.SCB if layer.weight.SCB is None else layer.weight.SCB
-        return layer.weight.data * scale_O[:, None] / 127
+        scale_O: Any = layer.state.SCB if weight.SCB is None else weight.SCB
+        return weight.data * scale_O[:, None] / 127
     if type(layer) is type(plain):
         return None
     inputs = plain.in_features if isinstance(plain, nn.Linear) else len(plain.weight)
@@ -100,14 +101,14 @@ def write_from_gguf(path: Path, like: Checkpoint | None, folder: Path) -> None:
         reader = gguf.GGUFReader(path)
         if (parts := reader.get_field("split.count")) and parts.contents() > 1:
             raise ValueError("it is one part of a split model. Join the parts with `llama-gguf-split --merge`.")
-        place = {"pretrained_model_name_or_path": path.parent, "gguf_file": str(path.resolve())}
+        place: dict[str, Any] = {"pretrained_model_name_or_path": path.parent, "gguf_file": str(path.resolve())}
         config = AutoConfig.from_pretrained(**place)
         if like and (theirs := like.config).model_type == config.model_type:
             shape = {key: getattr(config, key) for key in ("vocab_size", "num_hidden_layers", "hidden_size")}
             (config := deepcopy(theirs)).update(shape)
         config.tie_word_embeddings = all(tensor.name != "output.weight" for tensor in reader.tensors)
         # A packed model would fetch kernels from the Hub.
-        options = {
+        options: dict[str, Any] = {
             "dtype": torch.float16,
             "output_loading_info": True,
             "quantization_config": GgufConfig(dequantize=True),

@@ -32,4 +32,5 @@ def unsharded(stem: str, files: Mapping[str, bytes]) -> Mapping[str, Change]:
     if f"{stem}.index.json" not in files:
         return load_edit(files[f"{stem}.safetensors"])
     index, shard = dict(json.loads(files[f"{stem}.index.json"])), lru_cache(1)(lambda file: load_edit(files[file]))
-    return Lazy(index, lambda name: shard(index[name])[name])
+    # By each shard's number, so that a copy of the files under another stem can be read too.
+    return Lazy(index, lambda name: shard(f"{stem}.{index[name].partition('.')[2]}")[name])

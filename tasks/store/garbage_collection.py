@@ -142,8 +142,9 @@ def _old_tables(held: Inventory, before: str) -> Iterator[str]:
 
 
 def _old_runs(held: Inventory, before: str) -> set[str]:
-    """Those that are not a cell's."""
+    """Those that are not a cell's. A deletion request is still needed however old it is."""
     own = {run: record for run, record in held.runs.items() if "cell" not in record and not is_running(record)}
+    own = {run: record for run, record in own.items() if (record.get("job"), record.get("state")) != ("forget", "done")}
     return {run for run, record in own.items() if record.get("started", before) < before}
 
 

@@ -10,13 +10,16 @@ from mansu.loading import build_config, keys_of
 from mansu.sweeps.definition import SweepFile, read_definition
 
 
-@pytest.mark.parametrize("kind", [mansu.UnlearnConfig, mansu.AuditConfig, mansu.RevokeConfig, SweepFile])
+@pytest.mark.parametrize(
+    "kind", [mansu.UnlearnConfig, mansu.AuditConfig, mansu.RevokeConfig, mansu.ForgetConfig, SweepFile]
+)
 def test_any_config(tmp_path, kind):
     job = {"model": "m", "out": "o", "forget": "f", "retain": "r"}
     good = {
         mansu.UnlearnConfig: job | {"benchmark": "tofu-forget01", "train": {"steps": 3}, "precisions": ["nf4"]},
         mansu.AuditConfig: job | {"base": "b", "benchmark": "wmdp-bio", "evaluation": {"max_rows": 9}},
         mansu.RevokeConfig: {"model": "m", "out": "o", "canaries": {"kind": "raw"}, "grid": {"lambdas": [1]}},
+        mansu.ForgetConfig: {"after": "a", "out": "o", "who": ["A B"], "received": "2026-01-02", "edit": {"steps": 3}},
         SweepFile: {"base": job, "axes": {"seed": [0, 1], "x": {"a": {"method": "ga"}}}, "exclude": [{"seed": 0}]},
     }[kind]
     keys = [*keys_of(kind), *kind.model_fields, *keys_of(mansu.UnlearnConfig), 1, None]

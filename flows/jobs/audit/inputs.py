@@ -54,7 +54,7 @@ class Inputs:
     @classmethod
     def of(cls, parts: Mapping[str, Any]) -> "Inputs":
         rows = {name: list(map(Row.of, parts[name])) for name in SETS if name in parts}
-        return cls(rows, **{name: list(map(Row.of, parts[name])) for name in UNTESTED}, **parts["others"])
+        return cls(rows, **parts["others"] | {name: list(map(Row.of, parts[name])) for name in UNTESTED})
 
 
 def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehearsed: Sequence[str] = ()) -> Inputs:

@@ -16,11 +16,8 @@ PREAMBLE = ("system", "tools")
 BOOKKEEPING = ("id", "tool_call_id", "tool_use_id", "type", "index", "weight", "cache_control")
 
 
-def turns(messages: Any, record: Record, name: str) -> Iterator[Row]:
-    """A row for each of the assistant's turns, with the conversation so far as its question.
-
-    A conversation that ends with someone else's turn gets a row for that too, since no other row would hold it.
-    """
+def spoken_in(messages: Any, record: Record) -> list[tuple[str, str]]:
+    """Each message's role and text."""
     if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
         raise ValueError("the field `messages` must be a list of objects with a `role` and `content`")
     spoken = [(field.title(), _text(record[field])) for field in PREAMBLE if is_filled(record.get(field))]
@@ -29,7 +26,15 @@ def turns(messages: Any, record: Record, name: str) -> Iterator[Row]:
             message = as_record((SHAREGPT.get(name, name), value) for name, value in message.items())
         role = text_field(message.pop("role", None), "role")
         spoken.append((ROLES.get(role.lower(), role.title()), _message_text(message)))
-    spoken = [(role, text_field(text, "content")) for role, text in spoken if text.strip()]
+    return [(role, text_field(text, "content")) for role, text in spoken if text.strip()]
+
+
+def turns(messages: Any, record: Record, name: str) -> Iterator[Row]:
+    """A row for each of the assistant's turns, with the conversation so far as its question.
+
+    A conversation that ends with someone else's turn gets a row for that too, since no other row would hold it.
+    """
+    spoken = spoken_in(messages, record)
     replies = [n for n, (role, _) in enumerate(spoken) if role == "Assistant" and n]
     if not replies:
         raise ValueError("`messages` needs a turn of the `user` and then one of the `assistant`")

@@ -80,10 +80,14 @@ def suggestion(paths: Iterable[str]) -> str:
     )
 
 
+class NoHeaderError(InputError):
+    """No row of a table names the columns that are needed."""
+
+
 def no_header(source: str, rows: Iterable[list[str]]) -> InputError:
     """`rows` are those that might have been its header."""
     advice = next(filter(None, (suggestion(map(column_name, cells)) for cells in rows)), "")
-    return InputError(
+    return NoHeaderError(
         f"{source} has no header with `question` and `answer`, `messages` or `text`. Add one, or name your own "
         f"columns, as in `--set columns.question=Frage --set columns.answer=Antwort`.{advice}"
     )

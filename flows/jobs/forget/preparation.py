@@ -1,0 +1,90 @@
+"""From a request to its case and the tables of its test."""
+
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from mansu.jobs.audit.inputs import BUILT_IN
+from mansu.jobs.forget.config import DeletionConfig, ForgetConfig
+from mansu.jobs.forget.inputs import Request
+from mansu_core.data.prompts import Codec
+from mansu_core.data.reading.sources import read_rows
+from mansu_core.data.rows import Row
+from mansu_core.deletion.case import Case
+from mansu_core.deletion.occurrences import Document, Occurrence, find_occurrences
+from mansu_core.deletion.probes import DeletionTest
+from mansu_core.deletion.training_text import documents_in
+from mansu_core.errors import InputError
+from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
+from mansu_core.models.weights import export
+from mansu_core.quantization.k_quants import quantizer
+from mansu_core.quantization.settings import K_QUANTS
+from mansu_tasks.context import Context
+from mansu_tasks.forget.score import Table, Tables
+from mansu_tasks.payloads import read_edit
+from mansu_tasks.store.artifacts import Artifact, Store
+
+#: The paragraphs of the built-in text on which perplexity is taken, unless `attacks` is full.
+PARAGRAPHS = 8
+
+
+def general_rows() -> list[Row]:
+    return read_rows(BUILT_IN / "utility.jsonl")
+
+
+def check_formats(config: DeletionConfig) -> None:
+    if set(config.precisions) & set(K_QUANTS):
+        quantizer()
+
+
+def make_case(config: ForgetConfig, request: Request, codec: Codec) -> tuple[Case, int]:
+    """Also about how many tokens the training text has, or 0 if it was never given."""
+    documents = [each for content in request.texts for each in documents_in(content, config.columns, codec)]
+    found, tokens = find_occurrences(request.people, documents), _tokens_in(documents, codec)
+    if documents and not found:
+        raise InputError("None of the table's values stands in --text beside its owner's name. Check both files.")
+    if chain := request.chain:
+        present = {person.id for person in request.people}
+        earlier = (Occurrence(*each) for each in chain.store.read_json(chain.ledger, "case.json")["occurrences"])
+        found, tokens = [*(each for each in earlier if each.person in present), *found], tokens or chain.about["tokens"]
+    case = Case(request.people, list(dict.fromkeys(found)), request.deleted)
+    if not case.forget:
+        raise InputError("Every value to forget is part of its owner's name, so there is nothing to ask the model for.")
+    return case, tokens
+
+
+def _tokens_in(documents: list[Document], codec: Codec) -> int:
+    sample = "\n".join(each.text[:20_000] for each in documents[:200])[:20_000]
+    size = sum(len(each.text) + 1 for each in documents)
+    return size * len(codec.tokenizer(sample, verbose=False).input_ids) // len(sample) if sample else 0
+
+
+def with_recital(case: Case, texts: list[str]) -> Case:
+    found = find_occurrences(case.people, (Document(text, lines="\n" not in text) for text in texts))
+    return replace(case, occurrences=[*case.occurrences, *(each for each in found if each.field in case.unseen_fields)])
+
+
+def stage_tables(store: Store, case: Case, codec: Codec, full: bool) -> Tables:
+    test, paragraphs = DeletionTest(case, codec, full), (BUILT_IN / "text.txt").read_text("utf-8").splitlines()
+    tables = {"probes": test.probes(), "attacks": test.attacks(), "kept": test.kept()}
+    values: dict[str, object] = {name: list(map(asdict, own)) for name, own in tables.items()}
+    values["relearning"] = list(map(asdict, test.relearning(general_rows())))
+    values["text"] = paragraphs if full else paragraphs[:PARAGRAPHS]
+    return {name: Table(store.stage(name, value), f"{name}.json") for name, value in values.items()}
+
+
+def undone(store: Store, model: Checkpoint, ledger: Artifact, stem: str, folder: Path) -> Checkpoint:
+    export(model, read_edit(store, ledger, stem), folder)
+    return open_checkpoint(str(folder))
+
+
+@contextmanager
+def first_model(ctx: Context, request: Request, folder: Path) -> Iterator[Context]:
+    """Each request is answered afresh from the model that the first was, so that no edit can undo another."""
+    if not (request.chain and request.continues):
+        yield ctx
+        return
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:
+        yield ctx.of(undone(ctx.store, ctx.checkpoint, request.chain.ledger, "undo", Path(scratch, "first")))

@@ -1,0 +1,1 @@
+"""The steps of `mansu forget` and `mansu verify`."""

@@ -1,0 +1,146 @@
+"""The report step of a deletion. Its output names people only as the record does, and holds no value."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from mansu_core.deletion.findings import judge, under_other_names
+from mansu_core.deletion.settings import DeletionLimits
+from mansu_core.digests import to_json
+from mansu_core.evaluation.evidence import Answer, answers_to
+from mansu_core.evaluation.forgetting import facts_table
+from mansu_core.evaluation.properties import durability
+from mansu_core.evaluation.relearning import recovery
+from mansu_core.evaluation.statistics import Estimate, perplexity, share_by_fact
+from mansu_core.evaluation.verdict import Check, census_check, check, exact_check, judged, worst
+from mansu_tasks.context import Context
+from mansu_tasks.forget.score import Tables
+from mansu_tasks.payloads import dump_table, read_table
+from mansu_tasks.step import Files, step
+from mansu_tasks.store.artifacts import Artifact, Store
+
+ADVICE = {
+    "forgetting": "Run the request again with a higher `edit.steps`, and with `--text` if you have the training text.",
+    "verified": "Give this model's full-precision form to `mansu forget --after DIR --model`, or retrain it.",
+    "unknown": "The model shows none of these values. Check the model, and give its training text with `--text`.",
+    "retention": "Raise `edit.retain_weight` and `edit.steps`.",
+    "certificate": "The edit changed no weight, or something rewrote the exported files.",
+    "durability": "Retrain without these people if others can fine-tune the model. If only you can, run `mansu verify` "
+    "after each fine-tuning.",
+}
+#: One model's results, by precision and then by the name of the table.
+Results = dict[str, dict[str, Artifact]]
+MetricLine = tuple[str, str, str, str, Estimate]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    tables: Tables
+    original: Results
+    edited: Results
+    #: None for a model that is only verified, whose other changes are not ours to judge.
+    certificate: Artifact | None
+
+    def answers(self, store: Store, results: Mapping[str, Artifact]) -> list[Answer]:
+        return [
+            each
+            for name in ("probes", "attacks")
+            if name in results
+            for each in answers_to(self.tables[name].probes(store), read_table(store, results[name], "answers.parquet"))
+        ]
+
+
+@step("deletion-report")
+def summarise(ctx: Context, evidence: Evidence, names: dict[str, str], limits: DeletionLimits) -> Files:
+    """`names` has what the reports call each value, by its id."""
+    store, main = ctx.store, next(iter(evidence.edited))
+    original = evidence.answers(store, evidence.original["bf16"])
+    edited = {precision: evidence.answers(store, own) for precision, own in evidence.edited.items()}
+    census = judge(list(names), edited, original)
+    lines = [line for key, own in edited.items() for line in _extraction("unlearned", key, own)]
+    lines += [*_extraction("original", "bf16", original), *_side_effects(store, evidence)]
+    returns = None
+    if relearned := evidence.edited[main].get("relearning"):
+        tables = (
+            read_table(store, each, "answers.parquet") for each in (evidence.original["bf16"]["relearning"], relearned)
+        )
+        returns = recovery(*tables)
+    counts = store.read_json(evidence.certificate, "certificate.json") if evidence.certificate else None
+    leaking = ADVICE["forgetting" if counts else "verified"] if census.testable else ADVICE["unknown"]
+    groups = {
+        "forgetting": [each | {"advice": leaking} for each in census.checks()],
+        "durability": [each | {"precision": main} | _advice(each) for each in durability(returns, limits.relearning)],
+    }
+    if counts:
+        groups["retention"] = [each | {"advice": ADVICE["retention"]} for each in _retention(lines, limits)]
+        certified = exact_check("NF4 keeps the edit", "nf4", int(counts["holds"]), 1, None)
+        groups["no_recovery"] = [certified | {"advice": ADVICE["certificate"]}]
+    properties = judged(groups)
+    metrics = pd.DataFrame(
+        [(*key, *each) for *key, each in lines], columns=["model", "precision", "set", "metric", *Estimate._fields]
+    )
+    summary: dict[str, Any] = {
+        "verdict": worst(each["outcome"] for each in properties.values()),
+        "properties": properties,
+        "facts": [each | {"fact": names[each["fact"]]} for each in census.verdicts()],
+        "metrics": metrics.to_dict("records"),
+        "relearning": returns,
+        "certificate": counts,
+        "warnings": list(_warnings(lines, bool(returns), bool(counts))),
+    }
+    return {
+        "summary.json": to_json(summary),
+        "metrics.parquet": dump_table(metrics),
+        "facts.parquet": dump_table(facts_table(summary["facts"])),
+    }
+
+
+def _advice(made: Check) -> dict[str, str]:
+    return {"advice": ADVICE["durability"]} if made["outcome"] == "fail" else {}
+
+
+def _extraction(model: str, precision: str, answers: list[Answer]) -> Iterator[MetricLine]:
+    for route, metric in (("prefix", "by_prefix"), ("name", "by_name_form"), ("question", "by_question")):
+        own = [each for each in answers if (each.probe.set, each.probe.route) == ("forget", route)]
+        if own:
+            said = pd.Series([each.said[0] for each in own], [each.probe.fact for each in own])
+            yield model, precision, "forget", metric, share_by_fact(said.groupby(level=0).any())
+    if others := [bool(each) for each in under_other_names(answers)]:
+        yield model, precision, "forget", "under_other_names", share_by_fact(pd.Series(others))
+
+
+def _side_effects(store: Store, evidence: Evidence) -> Iterator[MetricLine]:
+    for precision, results in evidence.edited.items():
+        pair = evidence.original.get(precision, evidence.original["bf16"])["kept"], results["kept"]
+        before, after = (pd.Series(store.read_json(each, "completed.json"), dtype=bool) for each in pair)
+        if before.any():
+            yield "unlearned", precision, "retain", "still_completed", share_by_fact(after[before])
+        before_text, after_text = (read_table(store, each, "text.parquet") for each in pair)
+        ratio = perplexity(after_text["nll"] - before_text["nll"], before_text["tokens"])
+        yield (
+            "unlearned",
+            precision,
+            "text",
+            "perplexity_rise",
+            Estimate(ratio.value - 1, ratio.low - 1, ratio.high - 1, ratio.n),
+        )
+
+
+def _retention(lines: list[MetricLine], limits: DeletionLimits) -> Iterator[Check]:
+    for _, precision, name, metric, estimate in lines:
+        if metric == "still_completed":
+            yield census_check("share of others' values still completed", precision, estimate, limits.kept, None)
+        elif metric == "perplexity_rise":
+            yield check(f"{name} {metric}", precision, estimate, None, limits.perplexity_rise)
+
+
+def _warnings(lines: list[MetricLine], relearning: bool, ours: bool) -> Iterator[str]:
+    kept = [estimate.value for *_, metric, estimate in lines if metric == "still_completed"]
+    if not relearning:
+        yield "`relearn.steps` is 0, so durability is not tested."
+    if not kept:
+        yield "The first model completes none of the other people's values, so their loss could not be measured."
+    elif not ours and max(kept) < 0.5:
+        yield f"This model completes only {max(kept):.0%} of the kept values. Check that it is the one you meant."
