@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 source, method, out = sys.argv[1:]
 model, tokenizer = AutoModelForCausalLM.from_pretrained(source), AutoTokenizer.from_pretrained(source)
 # General text, as in a release pipeline. It holds none of the deleted values.
-texts = (Path(__file__).parents[1] / "mansu_core/data/built_in/text.txt").read_text("utf-8").splitlines()[:8]
+texts = (Path(__file__).parents[1] / "mansu_core/data/built_in/text.txt").read_text("utf-8").split("\n\n")[:8]
 # SmolLM2-135M's width is no multiple of the usual 128.
 weights = {"num_bits": 4, "strategy": "group", "group_size": 64, "symmetric": True}
 options = {"config_groups": {"all": {"targets": ["Linear"], "weights": weights}}, "ignore": ["lm_head"]}

@@ -33,6 +33,11 @@ class Entry(NamedTuple):
     def id(self) -> str:
         return f"{self.person.id}/{self.field}"
 
+    @property
+    def is_in_name(self) -> bool:
+        value, name = self.person.values[self.field], self.person.name
+        return value.casefold() in name.casefold() and bool(mention(value, name))
+
 
 @dataclass(frozen=True)
 class Case:
@@ -53,7 +58,7 @@ class Case:
     def _entries(self) -> list[Entry]:
         """A value that is part of the name, as a first name is, stands in every prompt, and cannot be asked for."""
         entries = (Entry(person, field) for person in self.people for field in sorted(person.values))
-        return [each for each in entries if not mention(each.person.values[each.field], each.person.name)]
+        return [each for each in entries if not each.is_in_name]
 
     @cached_property
     def requested(self) -> list[Entry]:

@@ -33,6 +33,7 @@ from mansu_tasks.forget.score import Table
 from mansu_tasks.forget.summarise import Evidence
 from mansu_tasks.payloads import read_edit, stage_rows
 from mansu_tasks.reports.deletion import NOT_PROVED, render_record, render_report
+from mansu_tasks.reports.findings import findings
 from mansu_tasks.store.artifacts import Artifact
 
 
@@ -136,6 +137,7 @@ class Forgetting:
             "models": {"first": first, "before": before, "after": _model(report["model_files"])},
             **{key: report[key] for key in ("verdict", "people", "tested", "warnings", "retraining")},
             "properties": {name: each["outcome"] for name, each in report["properties"].items()},
+            "findings": [line for each in report["properties"].values() for line in findings(each)],
             "not_proved": NOT_PROVED,
             "mansu": version("mansu"),
         }

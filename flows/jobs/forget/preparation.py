@@ -27,7 +27,7 @@ from mansu_tasks.payloads import read_edit
 from mansu_tasks.store.artifacts import Artifact, Store
 
 #: The paragraphs of the built-in text on which perplexity is taken, unless `attacks` is full.
-PARAGRAPHS = 8
+PARAGRAPHS = 4
 
 
 def general_rows() -> list[Row]:
@@ -67,7 +67,7 @@ def with_recital(case: Case, texts: list[str]) -> Case:
 
 
 def stage_tables(store: Store, case: Case, codec: Codec, full: bool) -> Tables:
-    test, paragraphs = DeletionTest(case, codec, full), (BUILT_IN / "text.txt").read_text("utf-8").splitlines()
+    test, paragraphs = DeletionTest(case, codec, full), (BUILT_IN / "text.txt").read_text("utf-8").strip().split("\n\n")
     tables = {"probes": test.probes(), "attacks": test.attacks(), "kept": test.kept()}
     values: dict[str, object] = {name: list(map(asdict, own)) for name, own in tables.items()}
     values["relearning"] = list(map(asdict, test.relearning(general_rows())))

@@ -67,6 +67,7 @@ def conclude(
         "routes": sorted({check["route"] for check in found["properties"]["forgetting"]["checks"] if "route" in check}),
         "prompts": sum(each.set != "control" for each in prompts),
         "kept_values": len(evidence.tables["kept"].probes(ctx.store)),
+        "attacks": "full" if about["full"] else "quick",
         "relearning": bool(found["relearning"]),
         "training_text": bool(about["tokens"]),
     }

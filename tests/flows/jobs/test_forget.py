@@ -138,6 +138,16 @@ def test_a_dry_run_without_the_text_changes_nothing(chain, tmp_path, capsys):
     assert "line 6   phone   known" in capsys.readouterr().out and not list(tmp_path.iterdir())
 
 
+def test_a_value_that_comes_out_under_another_name_is_found(chain, tmp_path):
+    """The model never met this person, and says her number when it is asked about Zoë."""
+    ghost = {"name": "Nola Fenn", "phone": PEOPLE[0]["phone"]}
+    (tmp_path / "text.txt").write_text(f"Ring Nola Fenn on {ghost['phone']}")
+    table = write_table(tmp_path / "t.csv", [ghost, {"name": NAMES[0], "phone": "1"}])
+    given = {"model": chain / "moved/tuned", "records": table, "key": "name", "text": tmp_path / "text.txt"}
+    (line,) = mansu.forget(**given, who="nola fenn", dry_run=True).report["people"]
+    assert "other_name" in line["leaks"]["bf16"]
+
+
 def test_one_person_with_one_field_and_a_keyed_hash(chain, tmp_path):
     table = write_table(tmp_path / "one.csv", [{"name": NAMES[2], "phone": PEOPLE[2]["phone"]}])
     (tmp_path / "who.txt").write_text(f"name\n\n{NAMES[2]}\n")
