@@ -41,7 +41,8 @@ def write_merged(adapter: Path, base: Checkpoint, allow_pickle: bool, folder: Pa
             loading: Any = set_peft_model_state_dict(peft, tensors)
         if odd := [*loading.unexpected_keys, *(name for name in loading.missing_keys if "lora_" in name)]:
             raise ValueError(f"{odd[0]} is in only one of them")
-        for layer in (each for each in peft.modules() if isinstance(each, LoraLayer)):
+        layers: list[Any] = [each for each in peft.modules() if isinstance(each, LoraLayer)]
+        for layer in layers:
             # In float64, so that every machine rounds the sum alike, and a stored run finds its model again.
             layer.double().merge()
             layer.to(getattr(torch, stored))
