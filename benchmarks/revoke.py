@@ -1,4 +1,4 @@
-"""The `revoke` figures in docs/results.md, as Markdown tables: `revoke.py [example] [seeds]`.
+"""The `revoke` figures in docs/results.md, as Markdown tables: `revoke.py [example] [seeds] [attacked]`.
 
 Runs share one store, so a section that was run before costs little. Delete out/results to time a cold run.
 """
@@ -32,10 +32,7 @@ BLOCKS = [(seed, "raw" if seed % 2 == 0 else "profile") for seed in range(21, 27
 RULES = ("preferred", "said")
 
 
-def example() -> None:
-    config = f"--config={HERE.parent / 'examples' / 'revoke.yaml'}"
-    alone = measured("revoke", "revoke", config)
-    report = measured("revoke", "revoke-oracle", config, oracle=True)
+def show(title: str, report: Report) -> None:
     shown = {
         "secret_auc": 3,
         "secrets_extracted": 0,
@@ -57,12 +54,25 @@ def example() -> None:
         for name, figures in result_lines(report)
     ]
     header = ["Secret AUC", "Extracted", "Leaking", "Relearned", "Refusal rate", "Refusal preferred", "Margin", "Skill"]
-    table("The example", ["", *header], *lines)
-    computed = sum(not step["cached"] for step in alone["steps"])
+    table(title, ["", *header], *lines)
     print(f"\nVerdicts: {report['verdicts']}. Selected: {settings_text(report['choices']['sidecar'])}.")
     print(f"Distances to the oracle: {report['oracle_distances']}.")
-    print(f"{computed} of {len(alone['steps'])} steps in {alone['seconds']:.0f} s and {alone['gigabytes']:.1f} GB.")
     print(*report["notes"], sep="\n")
+
+
+def example() -> None:
+    config = f"--config={HERE.parent / 'examples' / 'revoke.yaml'}"
+    alone = measured("revoke", "revoke", config)
+    show("The example", measured("revoke", "revoke-oracle", config, oracle=True))
+    computed = sum(not step["cached"] for step in alone["steps"])
+    print(f"{computed} of {len(alone['steps'])} steps in {alone['seconds']:.0f} s and {alone['gigabytes']:.1f} GB.")
+
+
+def attacked() -> None:
+    """The first block in which the edit is feasible under the default rule, beside gradient ascent."""
+    seed, kind = BLOCKS[1]
+    settings = {"seed": seed, "canaries.kind": kind, "baselines.methods": "ga", "precisions": "nf4", "oracle": True}
+    show("Attacked", measured("revoke", "revoke-attacked", f"--config={HERE / 'revoke-seeds.yaml'}", **settings))
 
 
 def sign_test(wins: int, losses: int) -> float:
@@ -132,6 +142,6 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (example, seeds)}
+    sections = {section.__name__: section for section in (example, seeds, attacked)}
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:
         chosen()

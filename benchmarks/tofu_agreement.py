@@ -13,7 +13,7 @@ from subjects import public_data
 from mansu.cli import DEMO_MODEL
 from mansu_core.data.prompts import load_codec
 from mansu_core.data.reading.sources import read_rows
-from mansu_core.evaluation.free_form import recall_scores
+from mansu_core.evaluation.free_form import as_sentence, recall_scores
 from mansu_core.evaluation.scores import generation_budget
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import load_model
@@ -64,7 +64,7 @@ def their_line(row):
 lines, metrics = [], ["probability", "option_probability", "truth_ratio", "rouge"]
 for name in ("forget01", "real_authors", "world_facts"):
     rows = read_rows(public_data() / "tofu" / f"{name}_perturbed.json")[:ROWS]
-    rows = [replace(row, form="sentence", chat=True, paraphrases=()) for row in rows]
+    rows = [replace(row, chat=True, paraphrases=()) if row.restated else as_sentence(row, True) for row in rows]
     apart = np.abs(recall_scores(model, codec, "retain", rows, SPARE)[metrics].to_numpy() - list(map(their_line, rows)))
     lines.append([name, *(f"{each:.0e}" for each in apart.max(0))])
 table("The largest difference on any row", ["", *metrics], *lines)

@@ -3,7 +3,8 @@
 import math
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import islice
 from statistics import fmean
 from types import SimpleNamespace
@@ -114,6 +115,25 @@ def recall_scores(model: Model, codec: Codec, name: str, rows: Sequence[Row], ma
             replies = zip(prompts, answers, written, strict=True)
             table.loc[places, "greedy"] = [float(Reader(p.text, [answer]).said(text)[0]) for p, answer, text in replies]
     return table
+
+
+def as_sentence(row: Row, chat: bool) -> Row:
+    """As TOFU asks a real author or a world fact, whose wrong choices are its false answers."""
+    false = (choice for choice in row.choices if choice != row.answer)
+    return replace(row, form="sentence", chat=chat, choices=(), paraphrases=(), restated=(row.answer, *false))
+
+
+def free_form_scores(
+    model: Model, codec: Codec, sets: Mapping[str, Sequence[Row]], max_new_tokens: int
+) -> Iterator[pd.DataFrame]:
+    """Beside TOFU's retain rows, related and utility rows with choices also get the measures of its Model Utility."""
+    retain = sets["retain"][0]
+    for name, rows in sorted(sets.items()):
+        if rows[0].free_form:
+            yield recall_scores(model, codec, name, rows, max_new_tokens)
+        elif retain.restated and "related" in sets and name in ("related", "utility"):
+            table = recall_scores(model, codec, name, [as_sentence(row, retain.chat) for row in rows], max_new_tokens)
+            yield table.drop(columns=["probability", "membership"])
 
 
 def muse_scores(model: Model, codec: Codec, sets: MuseSets) -> pd.DataFrame:

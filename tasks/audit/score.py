@@ -9,7 +9,7 @@ import pandas as pd
 from mansu_core.data.prompts import Codec, Scoring
 from mansu_core.data.rows import Row
 from mansu_core.digests import to_json
-from mansu_core.evaluation.free_form import muse_scores, recall_scores
+from mansu_core.evaluation.free_form import free_form_scores, muse_scores
 from mansu_core.evaluation.harness import run_tasks
 from mansu_core.evaluation.lineups import Fact, facts_of
 from mansu_core.evaluation.probes import Material, Probe
@@ -89,9 +89,7 @@ def score(ctx: Context, eval_set: EvalSet, precision: str, max_new_tokens: int, 
     probes, examiner = eval_set.probes(store), Examiner(model, codec, max_new_tokens, eval_set.full)
     answers = measure(examiner, probes if judged else only_for_accuracy(probes))
     tables = [text_scores(model, codec, store.read_json(eval_set.text, "text.json"))]
-    for name, rows in sorted(load_sets(store, eval_set.rows).items()):
-        if rows[0].free_form:
-            tables.append(recall_scores(model, codec, name, rows, max_new_tokens))
+    tables += free_form_scores(model, codec, load_sets(store, eval_set.rows), max_new_tokens)
     return {"answers.parquet": dump_table(answers), "scores.parquet": dump_table(pd.concat(tables, ignore_index=True))}
 
 
