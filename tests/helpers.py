@@ -277,7 +277,9 @@ def lora(model, dropout=0.0):
 
 
 def round_trip(matrix, kind="nf4"):
-    return bnb.functional.dequantize_4bit(*bnb.functional.quantize_4bit(matrix.float(), quant_type=kind))
+    """A block to a row, since the AVX-512 kernel misreads blocks that straddle rows."""
+    packed = bnb.functional.quantize_4bit(matrix.float().reshape(-1, 64), quant_type=kind)
+    return bnb.functional.dequantize_4bit(*packed).view(matrix.shape)
 
 
 def random_edit(weight, size):
