@@ -3,12 +3,16 @@
 import sys
 from pathlib import Path
 
+import torch
 from datasets import Dataset
 from llmcompressor import oneshot
 from llmcompressor.modifiers.awq import AWQModifier
 from llmcompressor.modifiers.quantization import GPTQModifier
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+if not torch.accelerator.is_available():
+    # AWQ pins its inputs for a transfer that a CPU never makes, and torch refuses that.
+    torch.Tensor.pin_memory = lambda tensor: tensor
 source, method, out = sys.argv[1:]
 model, tokenizer = AutoModelForCausalLM.from_pretrained(source), AutoTokenizer.from_pretrained(source)
 # General text, as in a release pipeline. It holds none of the deleted values.
