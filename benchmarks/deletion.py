@@ -157,21 +157,21 @@ def sentences() -> None:
 
 
 def records() -> None:
-    """Each request is solved from the first model, so the last of two ends where the last of five would."""
-    requests("records", "HuggingFaceTB/SmolLM2-135M-Instruct", [RECORD], members, 36, [1, 4])
+    """Each request is solved from the first model, so one for five people ends where five in a row would."""
+    requests("records", "HuggingFaceTB/SmolLM2-135M-Instruct", [RECORD], members, 36, [5])
 
 
 def shipped() -> None:
-    """The last model of `records`, through real GPTQ and AWQ, and then `mansu verify`."""
+    """The model of `records`, through real GPTQ and AWQ, and then `mansu verify`."""
     rows = []
     for method in ("gptq", "awq"):
         if not (folder := OUT / f"records-{method}-model").is_dir():
             subprocess.run(
-                [os.environ["LLMCOMPRESSOR"], HERE / "compressing.py", OUT / "records-2/model", method, folder],
+                [os.environ["LLMCOMPRESSOR"], HERE / "compressing.py", OUT / "records-1/model", method, folder],
                 check=True,
             )
         report = measured(
-            "verify", f"records-{method}", f"{OUT}/records-2", f"--model={folder}", **{"relearn.steps": 0}
+            "verify", f"records-{method}", f"{OUT}/records-1", f"--model={folder}", **{"relearn.steps": 0}
         )
         results, found = (
             [each["result"] for each in report["people"]],
