@@ -147,12 +147,15 @@ def test_a_grid_with_no_feasible_cell_is_refined_around_the_nearest(run, first, 
 
 
 def test_the_oracle_and_the_baselines_are_judged_in_each_format_and_by_relearning(run):
-    baselines = {"methods": "ga", "learning_rates": 0.01, "steps": 8}
-    result = run(oracle=True, baselines=baselines, precisions="nf4", **{"relearn.steps": 4})
+    """A little gradient ascent only hides the secrets, so it is the control that relearning must break."""
+    baselines = {"methods": "ga", "learning_rates": 0.01, "steps": 4}
+    result = run(oracle=True, baselines=baselines, precisions="nf4", **{"relearn.steps": 8})
     found = result.metrics.set_index(["model", "precision", "metric"])["value"]
     assert set(result.report["verdicts"]) == {"sidecar", "oracle", "ga"}
     assert result.report["verdicts"]["oracle"]["properties"]["revocation"] != "fail"
-    assert found["oracle", "nf4", "secrets_leaking"] == 0 and ("ga", "trained", "secrets_relearned") in found
+    assert found["oracle", "nf4", "secrets_leaking"] == found["ga", "trained", "secrets_leaking"] == 0
+    assert found["ga", "trained", "secrets_relearned"] > 0.4 > 0.1 > found["oracle", "trained", "secrets_relearned"]
+    assert result.report["verdicts"]["ga"]["properties"]["durability"] != "pass"
     assert "durability" in result.report["properties"] and "Oracle: " in (result.out / "report.html").read_text()
 
 
