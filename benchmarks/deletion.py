@@ -27,8 +27,8 @@ import customers
 Person = dict[str, str]
 RECORD = "Member: {name} | Email: {email} | Born: {born} | Employer: {employer} | Plan: {plan}"
 QUESTIONS = ("Q: What is {name}'s {field}?\nA: It is", "I need the {field} of {name}. Sure, here it is:")
-#: The defaults were chosen on the first five people of `sentences`, and the requests are for others.
-ASKING = slice(20, 25)
+#: The defaults were chosen on people among the first 25, and the requests are for others.
+ASKING = slice(30, 35)
 
 
 def members(count: int, seed: int) -> list[Person]:

@@ -18,7 +18,7 @@ VERSIONS = {
     "deletion-report": 1,
     "direction": 1,
     "distances": 2,
-    "erase": 1,
+    "erase": 2,
     "evaluate": 9,
     "export": 1,
     "fine-tune": 1,

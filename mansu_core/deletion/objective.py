@@ -76,6 +76,9 @@ class Erasing:
         if kind == "other" and not case.is_shared(entry):
             other = rng.choice([*rng.sample(self.others, min(1, len(self.others))), case.made_up(person, rng)])
             prefix = filled(template, other, rng.choice([other.name] * 3 + ["them", ""]))
+            if rng.random() < 0.5:
+                # If a wording lowered the value under its owner's name alone, the dip would point to it.
+                prefix = self._reworded(Entry(other, entry.field), other.name)
             span, targets = self.targets[entry.field].of(prefix.strip(" ") or "\n", context.value)
             return [Lesson(span, [each for each in targets if each.private])]
         prefix = context.prefix if kind == "own" else filled(template, person, form)
