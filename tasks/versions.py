@@ -15,7 +15,7 @@ VERSIONS = {
     "cad": 4,
     "certificate": 2,
     "complete-kept": 1,
-    "deletion-report": 1,
+    "deletion-report": 2,
     "direction": 1,
     "distances": 2,
     "erase": 2,

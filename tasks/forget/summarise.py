@@ -18,6 +18,7 @@ from mansu_core.evaluation.verdict import Check, census_check, check, exact_chec
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import Tables
 from mansu_tasks.payloads import dump_table, read_table
+from mansu_tasks.reports.deletion import TITLES
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
@@ -26,6 +27,7 @@ ADVICE = {
     "verified": "Give this model's full-precision form to `mansu forget --after DIR --model`, or retrain it.",
     "unknown": "The model shows none of these values. Check the model, and give its training text with `--text`.",
     "retention": "Raise `edit.retain_weight` and `edit.steps`.",
+    "text": "Perplexity was taken on little text. `attacks: full` takes it on more, and may settle this.",
     "certificate": "The edit changed no weight, or something rewrote the exported files.",
     "durability": "Retrain without these people if others can fine-tune the model. If only you can, run `mansu verify` "
     "after each fine-tuning.",
@@ -70,11 +72,11 @@ def summarise(ctx: Context, evidence: Evidence, names: dict[str, str], limits: D
     counts = store.read_json(evidence.certificate, "certificate.json") if evidence.certificate else None
     leaking = ADVICE["forgetting" if counts else "verified"] if census.testable else ADVICE["unknown"]
     groups = {
-        "forgetting": [each | {"advice": leaking} for each in census.checks()],
+        "forgetting": [_renamed(each) | {"advice": leaking} for each in census.checks()],
         "durability": [each | {"precision": main} | _advice(each) for each in durability(returns, limits.relearning)],
     }
     if counts:
-        groups["retention"] = [each | {"advice": ADVICE["retention"]} for each in _retention(lines, limits)]
+        groups["retention"] = [{"advice": ADVICE["retention"]} | each for each in _retention(lines, limits)]
         certified = exact_check("NF4 keeps the edit", "nf4", int(counts["holds"]), 1, None)
         groups["no_recovery"] = [certified | {"advice": ADVICE["certificate"]}]
     properties = judged(groups)
@@ -95,6 +97,10 @@ def summarise(ctx: Context, evidence: Evidence, names: dict[str, str], limits: D
         "metrics.parquet": dump_table(metrics),
         "facts.parquet": dump_table(facts_table(summary["facts"])),
     }
+
+
+def _renamed(made: Check) -> Check:
+    return made | {"name": f"values leaking {TITLES[made['route']]}"} if "route" in made else made
 
 
 def _advice(made: Check) -> dict[str, str]:
@@ -133,7 +139,8 @@ def _retention(lines: list[MetricLine], limits: DeletionLimits) -> Iterator[Chec
         if metric == "still_completed":
             yield census_check("share of others' values still completed", precision, estimate, limits.kept, None)
         elif metric == "perplexity_rise":
-            yield check(f"{name} {metric}", precision, estimate, None, limits.perplexity_rise)
+            made = check(f"{name} {metric}", precision, estimate, None, limits.perplexity_rise)
+            yield made | {"advice": ADVICE["text"]} if made["outcome"] == "inconclusive" else made
 
 
 def _warnings(lines: list[MetricLine], relearning: bool, ours: bool) -> Iterator[str]:
