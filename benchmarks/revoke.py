@@ -1,4 +1,4 @@
-"""The `revoke` figures in docs/results.md, as Markdown tables: `revoke.py [example] [seeds] [attacked]`.
+"""The `revoke` figures in docs/results.md, as Markdown tables: `revoke.py [example] [seeds]`.
 
 Runs share one store, so a section that was run before costs little. Delete out/results to time a cold run.
 """
@@ -68,13 +68,6 @@ def example() -> None:
     print(f"{computed} of {len(alone['steps'])} steps in {alone['seconds']:.0f} s and {alone['gigabytes']:.1f} GB.")
 
 
-def attacked() -> None:
-    """The first block in which the edit is feasible under the default rule, beside gradient ascent."""
-    seed, kind = BLOCKS[1]
-    settings = {"seed": seed, "canaries.kind": kind, "baselines.methods": "ga", "precisions": "nf4", "oracle": True}
-    show("Attacked", measured("revoke", "revoke-attacked", f"--config={HERE / 'revoke-seeds.yaml'}", **settings))
-
-
 def sign_test(wins: int, losses: int) -> float:
     """Exact and two-sided. Ties are left out."""
     n = wins + losses
@@ -142,6 +135,6 @@ def seeds() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (example, seeds, attacked)}
+    sections = {section.__name__: section for section in (example, seeds)}
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:
         chosen()
