@@ -278,8 +278,9 @@ def lora(model, dropout=0.0):
 
 def round_trip(matrix, kind="nf4"):
     """A block to a row, since the AVX-512 kernel misreads blocks that straddle rows."""
-    packed = bnb.functional.quantize_4bit(matrix.float().reshape(-1, 64), quant_type=kind)
-    return bnb.functional.dequantize_4bit(*packed).view(matrix.shape)
+    blocks = torch.nn.functional.pad(matrix.float().flatten(), (0, -matrix.numel() % 64)).view(-1, 64)
+    packed = bnb.functional.quantize_4bit(blocks, quant_type=kind)
+    return bnb.functional.dequantize_4bit(*packed).flatten()[: matrix.numel()].view(matrix.shape)
 
 
 def random_edit(weight, size):
