@@ -2,17 +2,38 @@
 
 import json
 import shutil
+from copy import deepcopy
+from unittest import mock
 
 import gguf
 import torch
+from helpers import ARCHITECTURES, GROUPED, save_tiny
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+LINEAR = {"rope_type": "linear", "factor": 8.0, "rope_theta": 1e4}
+EXTENDED = LINEAR | {"original_max_position_embeddings": 24}
+GEMMA = {"num_hidden_layers": 6, "sliding_window": 9, "query_pre_attn_scalar": 16}
+GEMMA_3 = GEMMA | {"rope_parameters": {"full_attention": LINEAR, "sliding_attention": {"rope_type": "default"}}}
+#: Models with settings that transformers does not read back from a GGUF file.
+SCALED = {
+    "gemma3": ("gemma3", GEMMA_3),
+    "gemma3-text": ("gemma3_text", GEMMA_3),
+    "gemma2": ("gemma2", GEMMA | {"final_logit_softcapping": 3.0, "attn_logit_softcapping": 2.0}),
+    "linear": ("llama", {"rope_parameters": LINEAR}),
+    "yarn": ("llama", {"rope_parameters": EXTENDED | {"rope_type": "yarn"}}),
+    "llama3": (
+        "llama",
+        {"rope_parameters": EXTENDED | {"rope_type": "llama3", "low_freq_factor": 1.0, "high_freq_factor": 4.0}},
+    ),
+}
+
 
 def write_gguf(folder, path, kind="F32"):
-    """A Llama with a byte-level BPE tokenizer, whole, as llama.cpp serves it."""
-    config, tokenizer = AutoConfig.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    writer = gguf.GGUFWriter(path, "llama")
+    """A Llama or a Gemma with a byte-level BPE tokenizer, whole, as llama.cpp serves it."""
+    config, tokenizer = AutoConfig.from_pretrained(folder).get_text_config(), AutoTokenizer.from_pretrained(folder)
+    model, gemma = AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32), "gemma" in config.model_type
+    writer = gguf.GGUFWriter(path, architecture := config.model_type.removesuffix("_text"))
     writer.add_block_count(config.num_hidden_layers)
     writer.add_context_length(config.max_position_embeddings)
     writer.add_embedding_length(config.hidden_size)
@@ -21,7 +42,14 @@ def write_gguf(folder, path, kind="F32"):
     writer.add_head_count_kv(config.num_key_value_heads)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_dimension_count(config.head_dim)
-    writer.add_rope_freq_base(config.rope_parameters["rope_theta"])
+    write_rope(writer, config, model)
+    if gemma:
+        writer.add_key_length(config.head_dim)
+        writer.add_value_length(config.head_dim)
+        writer.add_sliding_window(config.sliding_window)
+    if architecture == "gemma2":
+        writer.add_attn_logit_softcapping(config.attn_logit_softcapping)
+        writer.add_final_logit_softcapping(config.final_logit_softcapping)
     writer.add_vocab_size(config.vocab_size)
     writer.add_file_type(0)
 
@@ -36,9 +64,14 @@ def write_gguf(folder, path, kind="F32"):
     writer.add_eos_token_id(tokenizer.eos_token_id)
     writer.add_chat_template(tokenizer.chat_template)
 
-    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config.num_hidden_layers)
-    for name, tensor in AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32).named_parameters():
-        if ".q_proj." in name or ".k_proj." in name:
+    names = gguf.get_tensor_name_map(gguf.MODEL_ARCH[architecture.upper()], config.num_hidden_layers)
+    for name, tensor in model.named_parameters():
+        name = name.replace("language_model.", "")
+        if "vision_tower" in name or "multi_modal" in name:
+            continue
+        if gemma:
+            tensor = tensor + name.endswith("norm.weight")
+        elif ".q_proj." in name or ".k_proj." in name:
             # llama.cpp rotates neighbouring features together, and transformers those half a head apart.
             tensor = tensor.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).flatten(0, 2)
         form = gguf.GGMLQuantizationType[kind if "_proj." in name else "F32"]
@@ -50,6 +83,26 @@ def write_gguf(folder, path, kind="F32"):
     writer.write_tensors_to_file()
     writer.close()
     return path
+
+
+def write_rope(writer, config, model):
+    rope = config.rope_parameters.get("full_attention", config.rope_parameters)
+    writer.add_rope_freq_base(rope["rope_theta"])
+    if rope["rope_type"] == "llama3":
+        plain = rope["rope_theta"] ** -(torch.arange(0, config.head_dim, 2) / config.head_dim)
+        writer.add_tensor("rope_freqs.weight", (plain / model.model.rotary_emb.inv_freq).numpy())
+    elif rope["rope_type"] != "default":
+        writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
+        writer.add_rope_scaling_factor(rope["factor"])
+    if rope["rope_type"] == "yarn":
+        writer.add_rope_scaling_orig_ctx_len(rope["original_max_position_embeddings"])
+
+
+def save_scaled(name, folder):
+    """One of `SCALED`."""
+    kind, changes = SCALED[name]
+    with mock.patch.dict(ARCHITECTURES, {kind: GROUPED | deepcopy(changes)}):
+        return save_tiny(kind, folder, torch.float32)
 
 
 def save_adapter(base, folder, **options):

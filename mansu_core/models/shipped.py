@@ -13,6 +13,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from mansu_core.errors import InputError
 from mansu_core.models.checkpoint import Checkpoint
+from mansu_core.models.gguf_config import config_from_gguf
 from mansu_core.models.tracing import is_linear, skeleton
 from mansu_core.models.weights import copy_companions, writing_weights
 from mansu_core.quantization import bnb
@@ -102,11 +103,7 @@ def write_from_gguf(path: Path, like: Checkpoint | None, folder: Path) -> None:
         if (parts := reader.get_field("split.count")) and parts.contents() > 1:
             raise ValueError("it is one part of a split model. Join the parts with `llama-gguf-split --merge`.")
         place: dict[str, Any] = {"pretrained_model_name_or_path": path.parent, "gguf_file": str(path.resolve())}
-        config = AutoConfig.from_pretrained(**place)
-        if like and (theirs := like.config).model_type == config.model_type:
-            shape = {key: getattr(config, key) for key in ("vocab_size", "num_hidden_layers", "hidden_size")}
-            (config := deepcopy(theirs)).update(shape)
-        config.tie_word_embeddings = all(tensor.name != "output.weight" for tensor in reader.tensors)
+        config = config_from_gguf(reader, AutoConfig.from_pretrained(**place), like and like.config)
         # A packed model would fetch kernels from the Hub.
         options: dict[str, Any] = {
             "dtype": torch.float16,

@@ -1,13 +1,14 @@
 """An export, taken to Q4_K_M and served by llama.cpp, beside what the reports say of it."""
 
 import subprocess
+from contextlib import contextmanager
 
 import httpx
 import pytest
 import torch
 from helpers import ARCHITECTURES, FORGET, GROUPED, audited, close, save_tiny
 from services import answers, free_port, wait_for
-from shipping import write_gguf
+from shipping import SCALED, save_scaled, write_gguf
 
 import mansu
 from mansu_core.data.prompts import Prompt, load_codec, plain_prompt
@@ -23,6 +24,33 @@ def quantized(folder, path, kind):
     command = ["llama-quantize", write_gguf(folder, path.with_suffix(".f32")), path, kind, "1"]
     subprocess.run(command, check=True, capture_output=True)
     return path
+
+
+@contextmanager
+def served(file):
+    url = f"http://127.0.0.1:{(port := free_port())}"
+    options = ["--host", "127.0.0.1", "--port", str(port), "--threads", "1", "--offline"]
+    server = subprocess.Popen(
+        ["llama-server", "--model", file, *options], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    )
+    try:
+        wait_for(lambda: answers(f"{url}/health"))
+        yield url
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.mark.parametrize("name", sorted(SCALED.keys() - {"gemma3"}))
+def test_a_file_with_scaling_computes_as_the_server_does(tmp_path, name):
+    file, prompt = write_gguf(save_scaled(name, tmp_path / "model"), tmp_path / "m.gguf"), list(range(40, 100))
+    opened = open_model(str(file), quantized=True)
+    ours = load_model(opened.folder, "cpu", "float32").hf(torch.tensor([prompt])).logits[0, -1].log_softmax(-1)
+    with served(file) as url:
+        asked = {"prompt": prompt, "n_predict": 1, "n_probs": 20, "temperature": 0, "logit_bias": [[60, 100]]}
+        (step,) = httpx.post(f"{url}/completion", json=asked, timeout=60).json()["completion_probabilities"]
+    theirs = {token["id"]: token["logprob"] for token in step["top_logprobs"]}
+    assert len(theirs) == 20 and ours[list(theirs)].tolist() == pytest.approx(list(theirs.values()), abs=0.02)
 
 
 @pytest.mark.parametrize(
@@ -47,22 +75,8 @@ def test_the_server_says_what_the_reports_say(settings, tmp_path, monkeypatch):
     file = quantized(made.model_dir, tmp_path / "edited.gguf", "q4_k_m")
     audit = mansu.audit(**{k: v for k, v in audited(settings, model=file).items() if k != "method"})
 
-    url, codec = f"http://127.0.0.1:{(port := free_port())}", load_codec(made.model_dir)
-    command = [
-        "llama-server",
-        "--model",
-        file,
-        "--host",
-        "127.0.0.1",
-        "--port",
-        str(port),
-        "--threads",
-        "1",
-        "--offline",
-    ]
-    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    try:
-        wait_for(lambda: answers(f"{url}/health"))
+    codec = load_codec(made.model_dir)
+    with served(file) as url:
 
         def says(row, prompt):
             room = len(codec.spans(plain_prompt(row["question"]), [row["answer"]])[0].target) + 2
@@ -77,9 +91,6 @@ def test_the_server_says_what_the_reports_say(settings, tmp_path, monkeypatch):
                 Prompt(row["question"], chat=True),
             )
         ]
-    finally:
-        server.kill()
-        server.wait()
     assert 0 < sum(said) < len(said) and all(said[::4])
     for result, precision in ((made, "q4_k_m"), (audit, "shipped")):
         rate = result.metrics.set_index(["model", "precision", "set", "metric"]).loc[
