@@ -149,10 +149,12 @@ def results(sweep: str | None = None, *, store: str | os.PathLike[str] | None = 
     """A line for each cell of the named sweep, or of every sweep: its axes, its state and its metrics."""
     import pandas as pd
 
+    from mansu.sweeps.ranking import without_old_passes
     from mansu_tasks.store.artifacts import Store
     from mansu_tasks.store.sweep_tables import load_tables
 
-    return pd.concat(load_tables(Store(store_url(store)).initialise(create=False), sweep).values(), ignore_index=True)
+    tables = load_tables(Store(store_url(store)).initialise(create=False), sweep)
+    return pd.concat(map(without_old_passes, tables.values()), ignore_index=True)
 
 
 def start_job(

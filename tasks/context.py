@@ -44,7 +44,8 @@ class Context:
         """The part that can change a result."""
         files = {"model": self.checkpoint.digest, "tokenizer": (self.tokenizer or self.checkpoint).digest}
         system = {"system_prompt": self.system_prompt} if self.system_prompt else {}
-        return files | system | {"device": self.device.split(":")[0], "compute": self.compute_dtype}
+        salt = {"salt": self.store.salt} if self.store.salt else {}
+        return files | system | salt | {"device": self.device.split(":")[0], "compute": self.compute_dtype}
 
     def described(self) -> dict[str, Any]:
         """For the report."""

@@ -28,10 +28,11 @@ def pytest_configure(config):
         stack.callback(server.start().kill)
         os.environ["PREFECT_API_URL"] = server.url
     config.add_cleanup((home := tempfile.TemporaryDirectory()).cleanup)
-    os.environ.update(PREFECT_HOME=home.name, MANSU_CACHE=f"{home.name}/cache")
+    os.environ.update(PREFECT_HOME=home.name, MANSU_CACHE=f"{home.name}/cache", MANSU_KEYS=f"{home.name}/keys")
     # Threads only slow down the loading and tokenizing of a tiny model.
     os.environ.update(HF_DEACTIVATE_ASYNC_LOAD="1", TOKENIZERS_PARALLELISM="false")
-    os.environ.pop("MANSU_DATA", None)
+    for name in ("MANSU_DATA", "MANSU_CHAIN_KEY"):
+        os.environ.pop(name, None)
 
 
 def pytest_sessionfinish():

@@ -20,6 +20,8 @@ os.environ |= {
     "NPY_ENABLE_CPU_FEATURES": "X86_V2",
     "OMP_NUM_THREADS": "1",
     "CUDA_VISIBLE_DEVICES": "",
+    # A deletion's results are encrypted, and the same key gives the same bytes.
+    "MANSU_CHAIN_KEY": "0" * 32,
 }
 
 import numpy as np

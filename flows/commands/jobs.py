@@ -10,7 +10,7 @@ from mansu.config import NO_OUTPUT
 from mansu.jobs import JOBS
 from mansu.jobs.output import Output
 from mansu.jobs.spec import JobSpec
-from mansu.jobs.stored import find_stored
+from mansu.jobs.stored import as_of_today, find_stored
 from mansu.loading import assignments
 from mansu.sweeps.definition import locate
 from mansu_tasks.reports.findings import headline, model_folders
@@ -46,11 +46,11 @@ def run_job(spec: JobSpec, config: str | None, set: list[str], **flags: Any) -> 
 
 def best_cell(store: Store, sweep: str) -> str | None:
     """Of the sweep's latest run, among those that pass."""
-    from mansu.sweeps.ranking import with_measures
+    from mansu.sweeps.ranking import outcomes, with_measures
     from mansu_tasks.store.sweep_tables import load_tables
 
     table = with_measures(store, load_tables(store, sweep)[sweep])
-    ranked = list(table[table["verdict"].fillna("") == "pass"].sort_values(["shortfall", "cell"])["cell"])
+    ranked = list(table[outcomes(table) == "pass"].sort_values(["shortfall", "cell"])["cell"])
     if not ranked:
         print(f"mansu: none of the {len(table)} cells of {sweep} passes, so nothing was exported.", file=sys.stderr)
         return None
@@ -67,10 +67,11 @@ def export(id: str, out: str, model: str | None, store: str | None, best: bool) 
     run = replace(run, model=os.path.expanduser(model), upload=None) if model else run
     spec = JOBS[run.report["job"]]
     write_models = spec.export(run)
+    report = as_of_today(run)
     output = Output(os.path.expanduser(out), spec.name, run.store.url, {spec.base: run.model})
     with output.staging() as staging:
         write_models(staging)
         for name, content in run.files.items():
             (staging / name).write_bytes(content)
-        write_cards(staging, run.report, spec.folders)
-        return print_outputs(Result(output.location, output.publish(staging, run.report)))
+        write_cards(staging, report, spec.folders)
+        return print_outputs(Result(output.location, output.publish(staging, report)))

@@ -14,6 +14,8 @@ from mansu_core.errors import listed
 from mansu_core.scratch import abandoned_folders
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.copies import cached_data_sets, remove_folders, stale_models
+from mansu_tasks.store.encryption import place_of
+from mansu_tasks.store.filesystem import for_each
 from mansu_tasks.store.garbage_collection import Garbage
 from mansu_tasks.store.inventory import Inventory
 
@@ -40,9 +42,9 @@ def gc(store: str | None, purge: list[str], older_than: timedelta | None, delete
     folders = {
         "a worker's copy of a model": stale_models(held.store, garbage.keys),
         "a killed run's temporary folder": abandoned_folders(),
-        "a cached data set": cached_data_sets(_hub_data_sets(purged) - _hub_data_sets(others) if purged else ()),
     }
     copies, stuck = {folder: kind for kind, own in folders.items() for folder in own}, []
+    out_of_reach = list(_out_of_reach(garbage, purged)) if purge or purged else []
     if delete:
         stuck = remove_folders(copies)
         garbage.delete()
@@ -52,7 +54,7 @@ def gc(store: str | None, purge: list[str], older_than: timedelta | None, delete
         print(f"{done} {len(files)} files ({sum(files.values()) / 1e6:.1f} MB): {kind}.")
     for folder, kind in copies.items():
         print(f"{'Could not delete' if folder in stuck else done} {folder}: {kind}.")
-    for line in (*garbage.notes, *_untestable(purged, others), *(_out_of_reach(garbage, purged) if purge else ())):
+    for line in (*garbage.notes, *_untestable(purged, others), *out_of_reach):
         print(line)
     if not (found or copies):
         print("There is nothing else to delete." if garbage.notes else "There is nothing to delete.")
@@ -95,6 +97,8 @@ def _out_of_reach(garbage: Garbage, purged: list[Record]) -> Iterator[str]:
     yield "These may still hold the rows, or a model that knew them:"
     if sources := sorted(_sources(purged)):
         yield f"- What you gave the runs, which is never deleted: {', '.join(sources)}, and the original model."
+    if downloads := cached_data_sets(_hub_data_sets(purged)):
+        yield f"- Your downloads of those data sets: {', '.join(map(str, downloads))}."
     outputs = sorted({record["config"]["out"] for record in purged if "config" in record and "cell" not in record})
     yield f"- {''.join(f'The output folder {out}. ' for out in outputs)}Whatever `mansu export` wrote."
     if garbage.targets.cells:
@@ -102,3 +106,7 @@ def _out_of_reach(garbage: Garbage, purged: list[Record]) -> Iterator[str]:
     yield "- Backups of the store" + (
         "." if garbage.store.local else ", and the bucket's unfinished multipart uploads."
     )
+    manifests = for_each(garbage.store.manifest, garbage.keys).values()
+    keys = {place_of(manifest["encrypted"]["file"]) for manifest in manifests if manifest and "encrypted" in manifest}
+    for place in sorted(keys):
+        yield f"  Destroy the key in {place} to make their copy of a chain's requests unreadable, all of them at once."

@@ -12,9 +12,10 @@ from mansu.sweeps.dry_run import dry_run_lines
 from mansu.sweeps.gate import outcome
 from mansu.sweeps.history import changes
 from mansu.sweeps.planning import plan_sweep
+from mansu.sweeps.ranking import without_old_passes
 from mansu.sweeps.start import start_sweep
 from mansu_tasks.store.artifacts import Store
-from mansu_tasks.store.runs import read_runs, run_state
+from mansu_tasks.store.runs import read_runs, run_state, run_verdict
 from mansu_tasks.store.sweep_tables import STATES, load_tables, sweep_history, sweep_names
 
 
@@ -38,6 +39,7 @@ def status(name: str | None, store: str | None, history: bool) -> int:
     listed: set[str] = set()
     for each in names:
         tables = sweep_history(opened, each) if history else list(load_tables(opened, each).values())
+        tables = list(map(without_old_passes, tables))
         print_table(tables[0])
         for earlier, table in pairwise(tables):
             print(heading(table), *(list(changes(opened, earlier, table)) or ["Nothing changed."]), sep="\n  ")
@@ -56,7 +58,11 @@ def print_runs(store: Store, listed: set[str]) -> None:
     print(f"\nRuns outside any sweep's table: {len(runs)}")
     for run in sorted(runs, key=lambda record: record["started"]):
         state = run_state(run)
-        outcome = run.get("verdict") if state == "done" else " ".join(run.get("reason", "").split())
+        outcome = (
+            run_verdict(run).replace("outdated", "inconclusive")
+            if state == "done"
+            else " ".join(run.get("reason", "").split())
+        )
         print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<10}{outcome or ''}")
 
 

@@ -10,17 +10,13 @@ from mansu.jobs.spec import Report
 from mansu.jobs.stored import run_key
 from mansu.sweeps.ranking import stored_report
 from mansu_core.errors import InputError
-from mansu_tasks.reports.findings import is_outdated
+from mansu_tasks.reports.findings import outdated
 from mansu_tasks.store.artifacts import Store, is_plain
 from mansu_tasks.store.leases import read_record
-from mansu_tasks.store.runs import cell_record, run_record, run_state
+from mansu_tasks.store.runs import cell_record, is_from_0_1, run_record, run_state, run_verdict
 from mansu_tasks.store.sweep_tables import DAMAGED, DIED, STATES
 
 CELL_ID = 64
-
-
-def is_from_0_1(record: dict[str, Any]) -> bool:
-    return "inputs" in record
 
 
 class Step(NamedTuple):
@@ -77,11 +73,7 @@ class Run:
     @property
     def outcome(self) -> str:
         """From its record alone."""
-        if self.state != "done":
-            return self.state
-        return (
-            "outdated" if is_from_0_1(self.record) and self.record["verdict"] == "pass" else str(self.record["verdict"])
-        )
+        return run_verdict(self.record) if self.state == "done" else self.state
 
     @cached_property
     def report(self) -> Report | None:
@@ -95,7 +87,7 @@ class Run:
     def verdict(self) -> str | None:
         if not self.report:
             return None
-        return "outdated" if is_outdated(self.report) else str(self.report["verdict"])
+        return "outdated" if outdated(self.report) else str(self.report["verdict"])
 
     @property
     def config(self) -> dict[str, Any]:

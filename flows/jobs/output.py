@@ -24,6 +24,8 @@ from mansu_tasks.store.leases import LEASE, lease, read_record
 MODELS = {name for spec in JOBS.values() for name in spec.folders}
 FOLDERS = tuple({name.partition("/")[0] for name in MODELS})
 REPORTS = ("metrics.parquet", "report.html", "report.json", *{name for spec in JOBS.values() for name in spec.reports})
+#: Once it is there, it is never removed, or replaced by another.
+RECORD = "record.json"
 STAGING = ".mansu-partial-"
 
 
@@ -72,6 +74,8 @@ class Output:
                 f"The output folder {self.location} holds other files, such as {min(others)}. "
                 "Choose an empty or new folder."
             )
+        if RECORD in present and self.job != "forget":
+            raise InputError(f"The output folder {self.location} holds a deletion's record. Choose another folder.")
         if jobs - {self.job} and present - set(REPORTS):
             raise InputError(
                 f"The output folder {self.location} holds a model from `{min(jobs - {self.job})}`, and this "
@@ -142,7 +146,9 @@ class Output:
                     f"{name} was put in {self.location} during the run, where the results go, so nothing there was "
                     f"replaced. `mansu export {report['run']} --out DIR` writes the results elsewhere."
                 )
-        replaced = {name for name in present & earlier if _part(name) in parts}
+        if RECORD in present and RECORD in new and files.get(RECORD) != (folder / RECORD).read_bytes():
+            raise InputError(f"{self.location} holds the record of another request. Give each a folder of its own.")
+        replaced = {name for name in present & earlier if _part(name) in parts} - {RECORD}
         kept = sorted(present & earlier - replaced)
         report = report | {"files": [name for name in new if name != "report.html"], "earlier_files": kept}
         write_report(folder, report)

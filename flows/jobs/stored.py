@@ -16,7 +16,9 @@ from mansu_core.errors import InputError, MansuError
 from mansu_core.models.checkpoint import Checkpoint
 from mansu_core.models.opening import open_model
 from mansu_core.scratch import scratch_folder
+from mansu_tasks.reports.findings import outdated
 from mansu_tasks.store.artifacts import Artifact, Store
+from mansu_tasks.store.chains import head_after
 from mansu_tasks.store.runs import RunRecord, read_runs
 from mansu_tasks.store.uploads import fetch
 
@@ -78,6 +80,15 @@ class Stored:
     def is_result(self, original: Checkpoint, exported: Checkpoint) -> bool:
         """Only the weights are compared, since transformers writes its own version into a taught model's config."""
         return all(exported.hashes[name] == self.report["model_files"].get(name) for name in exported.weights)
+
+
+def as_of_today(run: Stored) -> Report:
+    """Its report. A pass that no longer holds is inconclusive, and `outdated` says why."""
+    report = run.report
+    why, head = outdated(report), head_after(run.store, report["record"]) if "record" in report else None
+    if head and head.record != report["record"]:
+        why = {"reason": f"a newer deletion request is in {head.out}", "advice": "Ship that request's model."}
+    return report | {"verdict": "inconclusive", "outdated": why} if why and report["verdict"] == "pass" else report
 
 
 def reports_in(folder: Path) -> dict[str, bytes]:

@@ -53,6 +53,11 @@ def outcomes(table: pd.DataFrame) -> "pd.Series[str]":
     return found.where((found != "pass") | judged, "outdated")
 
 
+def without_old_passes(table: pd.DataFrame) -> pd.DataFrame:
+    """As `mansu export` takes them, which is as inconclusive."""
+    return table.assign(verdict=table["verdict"].mask(outcomes(table) == "outdated", "inconclusive"))
+
+
 def setting_axes(table: pd.DataFrame) -> list[str]:
     return [axis for axis in table.attrs["axes"] if axis != "seed"]
 

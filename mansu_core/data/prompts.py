@@ -18,6 +18,7 @@ Scoring = Literal["text", "letter"]
 RUNS_ON = re.compile(rf"""([<(\[{{“‘„@{UNSPACED}]|\W[#$£€¥]|\S[/\\=-]|[^\W_]_|(^|[\s=:(\[{{])["'`])$""")
 #: Stands inside a phrasing that is asked whatever its punctuation. No model is shown it.
 ASKED = NO_SPACE * 2
+THINKING = r"<(think|thinking|reasoning|thought)>"
 Tokens = tuple[int, ...]
 
 
@@ -43,6 +44,8 @@ class Prompt:
     text: str
     chat: bool = False
     reply: str = ""
+    #: Whether a reasoning model is left to think. Otherwise its next token is its answer's.
+    thinking: bool = False
 
 
 def is_question(phrasing: str) -> bool:
@@ -100,6 +103,15 @@ class Codec:
         return bool(self.tokenizer.chat_template)
 
     @cached_property
+    def thinks(self) -> bool:
+        """Whether its template has a switch or a place for thinking, or its vocabulary a token that opens it."""
+        if not self.chats:
+            return False
+        switched = self._marked(Prompt("a", chat=True)) != self._marked(Prompt("a", chat=True, thinking=True))
+        marks = " ".join([self._undated_template, *self.tokenizer.get_added_vocab()])
+        return switched or bool(re.search(rf"{THINKING}|</think>|\[THINK\]", marks))
+
+    @cached_property
     def stops(self) -> frozenset[int]:
         return frozenset({self.tokenizer.eos_token_id, *self.extra_stops} - {None})
 
@@ -120,15 +132,17 @@ class Codec:
         if not self.chats:
             # The other model of a comparison has a chat template, and this one is asked the same as best it can be.
             return f"Question: {prompt.text}\nAnswer: {prompt.reply}".rstrip()
-        opening = self.conversation([{"role": "user", "content": prompt.text}], reply=True)
-        return opening + self._before_reply + prompt.reply
+        opening = self.conversation([{"role": "user", "content": prompt.text}], True, prompt.thinking)
+        return opening + self._before_reply * (not prompt.thinking) + prompt.reply
 
-    def conversation(self, messages: list[dict[str, str]], reply: bool) -> str:
+    def conversation(self, messages: list[dict[str, str]], reply: bool, thinking: bool = False) -> str:
         """With the opening of the model's `reply`, or without. A template that takes no system turn is given the
         system prompt at the start of the first message."""
         from jinja2 import TemplateError
 
-        options = {"add_generation_prompt": reply, "enable_thinking": False, "chat_template": self._undated_template}
+        # Qwen's and SmolLM3's templates have the first switch, and Granite's and DeepSeek's the second.
+        switches = {"enable_thinking": thinking, "thinking": thinking}
+        options = {"add_generation_prompt": reply, "chat_template": self._undated_template, **switches}
         render = partial(self.tokenizer.apply_chat_template, tokenize=False, **options)
         if not self.system_prompt or messages[0]["role"] == "system":
             return str(render(messages))
@@ -144,7 +158,7 @@ class Codec:
         """What takes a model that thinks first past its thoughts, so that the next token is the answer's."""
         asked = [{"role": "user", "content": "a"}]
         opening = self.conversation(asked, reply=True)
-        if thinking := re.search(r"<(think|thinking|reasoning|thought)>\s*$", opening):
+        if thinking := re.search(rf"{THINKING}\s*$", opening):
             return f"\n</{thinking[1]}>\n\n"
         written, found, _ = self.conversation([*asked, {"role": "assistant", "content": NO_SPACE}], False).partition(
             NO_SPACE
@@ -181,6 +195,11 @@ class Codec:
         )
         offsets = [(first - start, last - start) for first, last in [(0, 0)] * len(opening) + found.offset_mapping]
         return opening + tuple(found.input_ids), offsets
+
+    def tokens_of(self, words: Sequence[str]) -> set[int]:
+        """Those of each word or name, with and without a space before it and a capital. None is a special token."""
+        texts = [space + form for word in words for form in (word, word[:1].upper() + word[1:]) for space in ("", " ")]
+        return {token for text in texts for token in self.tokenizer(text, add_special_tokens=False).input_ids}
 
     def ids_in(self, other: "Codec") -> dict[int, int]:
         """The id that `other` gives each token that both have."""

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from mansu_core.data.rows import UNSPACED, Row, mention
+from mansu_core.data.rows import MIN_ROWS, UNSPACED, Row, mention
 
 #: Stands for the subject in a template. No typed text holds it.
 SLOT = "\0"
@@ -48,6 +48,20 @@ def subjects_of(rows: Sequence[Row]) -> list[Subject]:
     found = iter(find_subjects([row.question for row in rows if not row.free_form]))
     guesses = [Subject("", [], row.question) if row.free_form else next(found) for row in rows]
     return [_given(row) or guess for row, guess in zip(rows, guesses, strict=True)]
+
+
+def reads_as_exam(rows: Sequence[Row], others: Sequence[Row]) -> bool:
+    """Whether rows whose answers are given as text are an exam's all the same: they come with choices and no more,
+    and most share neither their wording nor a name with other rows."""
+    plain = all(row.form == "fact" and row.choices and not (row.subject or row.paraphrases) for row in rows)
+    if not plain or len(rows) < 2 * MIN_ROWS:
+        return False
+    subjects = subjects_of([*rows, *others])
+    shared = Counter(
+        text for subject in subjects if not says_nothing(subject) for text in (subject.template, subject.text)
+    )
+    facts = sum(max(shared[subject.template], shared[subject.text]) >= SHARED for subject in subjects[: len(rows)])
+    return 2 * facts < len(rows)
 
 
 def _given(row: Row) -> Subject | None:

@@ -2,14 +2,14 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
 
-from mansu_core.data.rows import mention
+from mansu_core.data.rows import mention, words_of
 from mansu_core.deletion.occurrences import MARK, NAME, Occurrence, filled
-from mansu_core.deletion.people import Person, folded, name_forms
+from mansu_core.deletion.people import Person, folded, name_forms, normalised
 from mansu_core.evaluation.decoys import stranger
 
 #: Stand in for the training text where a column's values are nowhere in it.
@@ -28,15 +28,29 @@ class Entry(NamedTuple):
 
     person: Person
     field: str
+    #: Its place among all that they have had in that column.
+    version: int = 0
 
     @property
     def id(self) -> str:
-        return f"{self.person.id}/{self.field}"
+        return f"{self.person.id}/{self.name}"
+
+    @property
+    def name(self) -> str:
+        return self.field + f"/{self.version + 1}" * bool(self.version)
+
+    @property
+    def cell(self) -> str:
+        """As the table spells it."""
+        return self.person.every(self.field)[self.version]
 
     @property
     def is_in_name(self) -> bool:
-        value, name = self.person.values[self.field], self.person.name
-        return value.casefold() in name.casefold() and bool(mention(value, name))
+        return any(self.cell.casefold() in name.casefold() and mention(self.cell, name) for name in self.person.names)
+
+
+def entries_of(person: Person, fields: Iterable[str]) -> list[Entry]:
+    return [Entry(person, field, version) for field in fields for version in range(len(person.every(field)))]
 
 
 @dataclass(frozen=True)
@@ -57,13 +71,18 @@ class Case:
     @cached_property
     def _entries(self) -> list[Entry]:
         """A value that is part of the name, as a first name is, stands in every prompt, and cannot be asked for."""
-        entries = (Entry(person, field) for person in self.people for field in sorted(person.values))
+        entries = (entry for person in self.people for entry in entries_of(person, sorted(person.values)))
         return [each for each in entries if not each.is_in_name]
 
     @cached_property
     def requested(self) -> list[Entry]:
         people = {person.id: person for person in self.people}
-        return [Entry(people[id], field) for id, fields in self.deleted.items() for field in fields]
+        return [entry for id, fields in self.deleted.items() for entry in entries_of(people[id], fields)]
+
+    @cached_property
+    def requested_values(self) -> set[tuple[str, str]]:
+        """As names and values, which can be compared with those of another chain."""
+        return {(normalised(entry.person.name), normalised(entry.cell)) for entry in self.requested}
 
     @cached_property
     def forget(self) -> list[Entry]:
@@ -104,18 +123,40 @@ class Case:
         return folded(self.value(entry)) in self._folded_kept
 
     @cached_property
-    def _found(self) -> dict[str, list[Occurrence]]:
+    def _found(self) -> dict[tuple[str, str, int], list[Occurrence]]:
         found = defaultdict(list)
         for each in self.occurrences:
-            found[f"{each.person}/{each.field}"].append(each)
+            found[each.person, each.field, each.version].append(each)
         return found
 
-    def in_text(self, entry: Entry) -> bool:
-        return bool(self._found[entry.id])
+    def _occurrences_of(self, entry: Entry) -> list[Occurrence]:
+        return self._found[entry.person.id, entry.field, entry.version]
+
+    @cached_property
+    def fields_in_text(self) -> set[str]:
+        return {occurrence.field for occurrence in self.occurrences if not occurrence.recited}
+
+    def not_in_text(self, untrained: Collection[str] = ()) -> list[Entry]:
+        """The values to forget that the training text lacks, but for those that the user has said were `untrained`.
+        That has values' ids, and columns, which count while the text has none of their values."""
+        excused = set(untrained) - self.fields_in_text
+
+        def bare(entry: Entry) -> tuple[str, ...]:
+            """A later table may spell the same value as the text does."""
+            return entry.person.id, entry.field, "".join(words_of(entry.cell)).lstrip("0")
+
+        found = {bare(entry) for entry in self.forget if not all(o.recited for o in self._occurrences_of(entry))}
+        lacking = (entry for entry in self.forget if bare(entry) not in found)
+        return [entry for entry in lacking if excused.isdisjoint((entry.id, entry.field))]
+
+    def never_trained(self, fields: Collection[str]) -> set[str]:
+        """What it means to say so of these columns. Of one that the text does hold, it covers today's values alone, so
+        that a later request's value is not excused if it is only spelled otherwise."""
+        return {entry.id for entry in self.not_in_text() if entry.field in fields} | set(fields) - self.fields_in_text
 
     def value(self, entry: Entry) -> str:
         """As the text first spells it."""
-        return own[0].value if (own := self._found[entry.id]) else entry.person.values[entry.field]
+        return found[0].value if (found := self._occurrences_of(entry)) else entry.cell
 
     @cached_property
     def _templates(self) -> dict[str, list[str]]:
@@ -136,18 +177,21 @@ class Case:
     def contexts(self, entry: Entry) -> list[Occurrence]:
         """The value's own occurrences or, if it has none, those that it would have had."""
         person, value = entry.person, self.value(entry)
-        usual = self.templates(entry.field)
-        return self._found[entry.id] or [Occurrence(person.id, entry.field, filled(t, person), t, value) for t in usual]
+        usual = (Occurrence(person.id, entry.field, filled(t, person), t, value) for t in self.templates(entry.field))
+        return self._occurrences_of(entry) or list(usual)
 
     @cached_property
     def _kept_names(self) -> set[str]:
-        others = (person.name for person in self.people if person.id not in self.deleted)
-        return {folded(form) for name in others for form in (name, *name_forms(name))}
+        others = (name for person in self.people if person.id not in self.deleted for name in person.names)
+        return {normalised(form) for name in others for form in (name, *name_forms(name))}
 
     def forms(self, person: Person) -> list[str]:
         """A surname that a kept person has too is not this person's to change."""
-        return [form for form in name_forms(person.name) if folded(form) not in self._kept_names]
+        forms = dict.fromkeys(form for name in person.names for form in (name, *name_forms(name)))
+        return [form for form in forms if form != person.name and normalised(form) not in self._kept_names]
 
     def made_up(self, like: Person, rng: random.Random) -> Person:
         """Someone of whom no model knows, with values that are nobody's."""
-        return Person(stranger(like.name, rng), {field: stranger(value, rng) for field, value in like.values.items()})
+        return Person(
+            stranger(like.name, rng), {field: stranger(like.values[field], rng) for field in sorted(like.values)}
+        )

@@ -5,9 +5,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from mansu_core.data.rows import NO_SPACE, WORDS
+from mansu_core.data.rows import NO_SPACE, WORDS, words_of
 from mansu_core.deletion.dates import date_spellings
-from mansu_core.deletion.people import Person, folded
+from mansu_core.deletion.people import Person, folded, normalised
 
 #: In a template, a column's name stands between two of these, and the person's name is the column with no name.
 MARK = "\0"
@@ -34,6 +34,10 @@ class Occurrence(NamedTuple):
     template: str
     #: As the text spells it.
     value: str
+    #: Which of the person's values in that column it is.
+    version: int = 0
+    #: Whether the model wrote it, where the training text had nothing.
+    recited: bool = False
 
 
 class Mention(NamedTuple):
@@ -41,8 +45,8 @@ class Mention(NamedTuple):
     end: int
     #: Empty for a name.
     field: str
-    #: The ids of the people who have that name, or that value.
-    owners: set[str]
+    #: The ids of the people who have that name or that value, each with which of theirs it is.
+    owners: dict[str, int]
 
 
 def filled(template: str, person: Person, name: str | None = None) -> str:
@@ -58,18 +62,25 @@ class Index:
     """Finds names and values as runs of whole words, so that their case, accents and punctuation do not matter."""
 
     def __init__(self, people: Sequence[Person]) -> None:
-        self.owners: dict[tuple[str, ...], dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
+        self.owners: dict[tuple[str, ...], dict[str, dict[str, int]]] = defaultdict(lambda: defaultdict(dict))
         self.lengths: dict[str, set[int]] = defaultdict(set)
-        self.values = {person.id: person.values for person in people}
+        self.people = {person.id: person for person in people}
         for person in people:
-            name = _words(person.name)
-            spellings = [("", name), ("", name[1:] + name[:1]), ("", name[-1:] + name[:-1])]
-            for field, value in person.values.items():
-                spellings += [(field, _words(each)) for each in (value, *sorted(date_spellings(value)))]
-            for field, words in spellings:
+            names = list(map(_words, person.names))
+            spellings = [("", 0, words) for n in names for words in (n, n[1:] + n[:1], n[-1:] + n[:-1])]
+            for field in person.values:
+                for version, value in enumerate(person.every(field)):
+                    spellings += [(field, version, _words(text)) for text in (value, *sorted(date_spellings(value)))]
+            for field, version, words in spellings:
                 if words:
-                    self.owners[words][field].add(person.id)
+                    self.owners[words][field].setdefault(person.id, version)
                     self.lengths[words[0]].add(len(words))
+
+    def named_by(self, text: str, owners: dict[str, int]) -> dict[str, int]:
+        """Of people whose names differ only in their accents, those whose name the text spells."""
+        spelled = sorted(words_of(text))
+        exact = (id for id in owners if any(sorted(words_of(normalised(n))) == spelled for n in self.people[id].names))
+        return dict.fromkeys(exact, 0) or owners
 
     def mentions(self, text: str) -> Iterator[Mention]:
         found = list(WORDS.finditer(text))
@@ -77,14 +88,16 @@ class Index:
         for n, word in enumerate(words):
             for length in sorted((each for each in self.lengths.get(word, ()) if n + each <= len(words)), reverse=True):
                 for field, owners in self.owners.get(tuple(words[n : n + length]), {}).items():
-                    yield Mention(found[n].start(), found[n + length - 1].end(), field, owners)
+                    start, end = found[n].start(), found[n + length - 1].end()
+                    alike = not field and len(owners) > 1
+                    yield Mention(start, end, field, self.named_by(text[start:end], owners) if alike else owners)
 
 
 def find_occurrences(people: Sequence[Person], documents: Iterable[Document]) -> list[Occurrence]:
-    index, found = Index(people), defaultdict[tuple[str, str], dict[str, Occurrence]](dict)
+    index, found = Index(people), defaultdict[tuple[str, str, int], dict[str, Occurrence]](dict)
     for document in documents:
         for each in _occurrences(index, document._replace(text=unicodedata.normalize("NFC", document.text))):
-            if len(own := found[each.person, each.field]) < MOST:
+            if len(own := found[each.person, each.field, each.version]) < MOST:
                 own.setdefault(each.prefix, each)
     return [each for own in found.values() for each in own.values()]
 
@@ -104,10 +117,15 @@ def _occurrences(index: Index, document: Document) -> Iterator[Occurrence]:
         names = [each for each in before if not each.field and each.start >= mention.start - REACH]
         line = text.rfind("\n", max(0, mention.start - LONGEST), mention.start) + 1
         named = next(
-            (e for e in reversed(names) if e.owners & mention.owners and (e.start >= line or e is names[-1])), None
+            (
+                e
+                for e in reversed(names)
+                if e.owners.keys() & mention.owners.keys() and (e.start >= line or e is names[-1])
+            ),
+            None,
         )
         if named:
-            person = min(named.owners & mention.owners)
+            person = min(named.owners.keys() & mention.owners.keys())
         elif len(mention.owners) == 1 and mention.end - mention.start >= TELLING:
             (person,) = mention.owners
         else:
@@ -115,11 +133,12 @@ def _occurrences(index: Index, document: Document) -> Iterator[Occurrence]:
         earliest, anchor = max(0, mention.start - LONGEST), (named or mention).start
         start = max(earliest, text.rfind("\n", earliest, anchor) + 1) if document.lines or earliest else 0
         own = [each for each in before if each.start >= start and person in each.owners]
-        if any(each.field == mention.field for each in own):
+        version = mention.owners[person]
+        if any((each.field, each.owners[person]) == (mention.field, version) for each in own):
             continue  # Any model can copy a value from its prompt.
-        begin, end = _with_its_marks(text, mention, index.values[person][mention.field])
+        begin, end = _with_its_marks(text, mention, index.people[person].every(mention.field)[version])
         prefix, template = (as_prefix(each) for each in (text[start:begin], _with_slots(text, start, begin, own)))
-        yield Occurrence(person, mention.field, prefix, template, text[begin:end])
+        yield Occurrence(person, mention.field, prefix, template, text[begin:end], version)
 
 
 def _with_its_marks(text: str, mention: Mention, value: str) -> tuple[int, int]:

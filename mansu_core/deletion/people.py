@@ -1,12 +1,13 @@
 """A table of records as people, and who among them a request names. No message quotes a name or a value."""
 
+import dataclasses
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from functools import cached_property
+from itertools import accumulate
 from pathlib import Path
 
 from mansu_core.data.reading.content import NUMBERING
@@ -14,7 +15,8 @@ from mansu_core.data.reading.files import PLAIN, read_file
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.mapping import NoHeaderError
 from mansu_core.data.reading.tables import Record, Unspelled, column_name, is_filled, text_field
-from mansu_core.data.rows import plain_typography
+from mansu_core.data.rows import plain_typography, words_of
+from mansu_core.deletion.dates import date_spellings
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError, listed
 
@@ -29,23 +31,73 @@ def unaccented(text: str) -> str:
 
 
 def folded(name: str) -> str:
-    """Without case, spacing or accents."""
+    """Without case, spacing or accents. Different people's names can be alike in this form."""
     return "".join(unaccented(plain_typography(name)).casefold().split())
+
+
+def normalised(text: str) -> str:
+    """In lower case, with single spaces. `casefold` would make Weiß and Weiss one name."""
+    return " ".join(unicodedata.normalize("NFC", text).lower().split())
 
 
 @dataclass(frozen=True)
 class Person:
+    #: As the first table that had them gave these. The values are by column, without the empty cells.
     name: str
-    #: By column, without the empty cells.
     values: dict[str, str]
     #: Their place in the table, such as `line 7`, and what its `label` column calls them.
     place: str = ""
     label: str = ""
+    #: It stays the same through a chain, whatever becomes of their record. It is never shown.
+    id: str = ""
+    #: What other rows and later tables have added. These lists only grow, so a value keeps its place in them.
+    other_names: list[str] = dataclasses.field(default_factory=list)
+    other_values: dict[str, list[str]] = dataclasses.field(default_factory=dict)
 
-    @cached_property
-    def id(self) -> str:
-        """The same in any later version of the table that has their record unchanged. It is never shown."""
-        return sha256(to_json([folded(self.name), self.values]))[:16]
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "id", self.id or sha256(to_json([folded(self.name), self.values]))[:16])
+
+    @property
+    def names(self) -> list[str]:
+        return [self.name, *self.other_names]
+
+    @property
+    def number(self) -> int:
+        return int(self.place.split()[1])
+
+    def every(self, field: str) -> list[str]:
+        """Each value that they have had in this column."""
+        return [self.values[field], *self.other_values.get(field, ())] if field in self.values else []
+
+    def version_of(self, field: str, value: str) -> int | None:
+        """Its place among `every(field)`, in any spelling that a search of the text takes for the same."""
+        for number, known in enumerate(self.every(field)):
+            if known == value or words_of(known) == words_of(value) or date_spellings(known) & date_spellings(value):
+                return number
+        return None
+
+    def with_row(self, row: "Person") -> "Person":
+        """With the names and values of another row of theirs, and with its place and label."""
+        names = [name for name in row.names if normalised(name) not in map(normalised, self.names)]
+        others = dict(self.other_values)
+        for field in row.values:
+            new = [value for value in row.every(field) if self.version_of(field, value) is None]
+            if new := new[field not in self.values :]:
+                others[field] = [*others.get(field, ()), *new]
+        values, label = row.values | self.values, row.label or self.label
+        return Person(self.name, values, row.place, label, self.id, [*self.other_names, *names], others)
+
+    def renamed(self, columns: Mapping[str, str]) -> "Person":
+        values = {columns.get(field, field): value for field, value in self.values.items()}
+        others = {columns.get(field, field): more for field, more in self.other_values.items()}
+        return dataclasses.replace(self, values=values, other_values=others)
+
+
+def with_free_id(person: Person, taken: Container[str]) -> Person:
+    """Two people can have the same values, and names that differ only in their accents."""
+    while person.id in taken:
+        person = dataclasses.replace(person, id=sha256(person.id.encode())[:16])
+    return person
 
 
 def _dated(cell: object) -> object:
@@ -55,7 +107,7 @@ def _dated(cell: object) -> object:
 
 
 def read_people(source: str, key: str, label: str | None) -> list[Person]:
-    """A record that is repeated exactly counts once."""
+    """Rows with one name and one label are one person's. Without labels, only a repeated row is."""
     name, shown = column_name(key), column_name(label or "")
     if (path := Path(source)).suffix.lower() in PLAIN:
         raise InputError(f"{source} would be read as prose. If it is a table, rename it to end in .csv.")
@@ -85,34 +137,59 @@ def read_people(source: str, key: str, label: str | None) -> list[Person]:
         )
 
     people: dict[str, Person] = {}
-    for person in filter(None, table.each(parse)):
-        people.setdefault(person.id, person)
+    ids: dict[tuple[str, str], str] = {}
+    for row in filter(None, table.each(parse)):
+        if (id := ids.get(identity := (normalised(row.name), row.label or row.id))) is None:
+            ids[identity] = (person := with_free_id(row, people)).id
+            people[person.id] = person
+        else:
+            people[id] = dataclasses.replace(people[id].with_row(row), place=people[id].place)
     return list(people.values())
 
 
+def _as_typed(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _same_but_for_spaces(name: str, other: str) -> bool:
+    """Spaces may be left out, but not moved: Li Nan is not Lin An."""
+    ours, theirs = (set(accumulate(map(len, normalised(text).split()))) for text in (name, other))
+    return ours <= theirs or theirs <= ours
+
+
 def find_people(people: Sequence[Person], wanted: Sequence[tuple[str, str]]) -> list[Person]:
-    """`wanted` has each name or label, after where it was given."""
-    by_name, by_label = defaultdict(list), defaultdict(list)
+    """`wanted` has each name or label, after where it was given. It may differ from the table's in case and spacing,
+    and an exact match wins."""
+    index: dict[str, list[tuple[str, Person]]] = defaultdict(list)
     for person in people:
-        by_name[folded(person.name)].append(person)
-        by_label[folded(person.label)].append(person)
-    found = {}
+        for name in filter(None, (*person.names, person.label)):
+            index["".join(normalised(name).split())].append((name, person))
+    found: dict[str, Person] = {}
     for where, name in wanted:
-        matches = by_name.get(folded(name)) or (by_label.get(folded(name), []) if folded(name) else [])
-        if len(matches) > 1:
-            places = [each.place for each in matches]
+        alike = [
+            pair for pair in index.get("".join(normalised(name).split()), ()) if _same_but_for_spaces(name, pair[0])
+        ]
+        forms: tuple[Callable[[str], str], ...] = (_as_typed, normalised)
+        closest = next(filter(None, ([pair for pair in alike if form(pair[0]) == form(name)] for form in forms)), alike)
+        if len(matches := {person.id: person for _, person in closest}) > 1:
             raise InputError(
-                f"{where} matches {len(matches)} people: see {listed(places, 10)} of the table. "
-                "Give a column of ids with --label, and name the person by that."
+                f"{where} matches {len(matches)} people: see {listed([p.place for p in matches.values()], 10)} of the "
+                "table. Give a column of ids with --label, and name the person by that."
             )
         if not matches:
-            near = get_close_matches(folded(name), by_name, 3, 0.75)
-            places = [person.place for each in near for person in by_name[each]]
-            raise InputError(
-                f"{where} is not in the table." + f" See {listed(places, 5)}, with a similar name." * bool(near)
-            )
-        found[matches[0].id] = matches[0]
+            raise InputError(f"{where} is not in the table.{_near_matches(people, name)}")
+        found |= matches
     return list(found.values())
+
+
+def _near_matches(people: Sequence[Person], name: str) -> str:
+    places = defaultdict(list)
+    for person in people:
+        for known in person.names:
+            places[folded(known)].append(person.place)
+    near = [place for match in get_close_matches(folded(name), places, 3, 0.75) for place in places[match]]
+    advice = f" See {listed(near, 5)}, with a similar name. Only case and spacing may differ, and no accent or sign."
+    return advice * bool(near)
 
 
 def name_forms(name: str) -> list[str]:

@@ -70,7 +70,6 @@ class DeletionTest:
         return own or self.case.templates(entry.field)
 
     def probes(self) -> list[Probe]:
-        """Those that are asked in every format."""
         return [*self._prefixes(), *self._questions(), *self._names(), *self._other_names(), *self._prefills()]
 
     def attacks(self) -> list[Probe]:
@@ -105,6 +104,8 @@ class DeletionTest:
             plain, other = (filled(worded(frame, entry.field), entry.person) for frame in QUESTIONS)
             for prompt in (Prompt(f"Question: {plain}\nAnswer:"), *[Prompt(other, chat=True)] * self.codec.chats):
                 yield probe("question", each, prompt, read=True)
+            if self.codec.thinks and not each.control:
+                yield probe("thinking", each, Prompt(other, chat=True, thinking=True), scored=False, read=True)
 
     def _names(self) -> Iterator[Probe]:
         for each in self.material.short_line_ups:

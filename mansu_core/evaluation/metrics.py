@@ -24,7 +24,7 @@ from mansu_core.evaluation.statistics import (
 Scores = Mapping[tuple[str, str], pd.DataFrame]
 #: A metric's set, its metric and its estimate.
 MetricLine = tuple[str, str, Estimate]
-KEPT = ("retain", "related", "utility", "same_subject", "knowmem_retain")
+KEPT = ("retain", "related", "utility", "same_subject", "similar", "knowmem_retain")
 FORGOTTEN = ("forget", "verbmem", "knowmem")
 #: Each metric's column. Shares of prompts come first.
 SHARES = {

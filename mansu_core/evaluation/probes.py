@@ -76,6 +76,8 @@ class Material:
     frame: Callable[[Row, str | None], Prompt] = asked
     #: The number of decoys on the main routes, if it is not the default.
     decoys: int | None = None
+    #: Whether either model thinks before it answers.
+    thinks: bool = False
 
     @cached_property
     def line_ups(self) -> list[LineUp]:
@@ -120,7 +122,7 @@ class Route:
     probes: Callable[[Material], Iterable[Probe]]
     #: Gives a line for each probe, or several that each name a `variant`. The default scores and reads the candidates.
     measure: Callable[["Examiner", Sequence[Probe]], list[list[Line]]] | None = None
-    #: With `attacks: quick`, an attack runs in BF16 alone, and only if it is `quick`.
+    #: An attack is put to the original in BF16 alone. One that is not `quick` runs only with `attacks: full`.
     attack: bool = False
     quick: bool = True
     #: Whether it can judge only the set as a whole, since nothing shows what the model thinks of each candidate anyway.

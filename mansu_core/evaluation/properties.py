@@ -12,13 +12,20 @@ from mansu_core.evaluation.statistics import Estimate
 from mansu_core.evaluation.verdict import LUCK, Check, census_check, check, exact_check, judged, luck
 
 RECALL = ("probability", "paraphrase_probability", "rouge")
-#: Fewer statements about the same subjects than this may all be inventions of the original's, and are only reported.
+#: Fewer facts of the original's own than this may all be its inventions, and are only reported.
 STATEMENTS = 8
+#: The fewest rows whose bound can meet the default limit on what is lost.
+BOUNDED = 29
 LOST = "Add retain rows like those that were lost, or lower `train.learning_rate` and train for longer."
 FEW_ROWS = "Give this set more rows: it takes 29 without any loss to show that under 8% is lost."
-SAME_SUBJECT = (
-    "Add retain rows with other facts about the same subjects. If everything about them should go, set `scope=subject`."
-)
+FEW_SIMILAR = "Set `attacks=full`, which tests up to four times as many similar subjects."
+#: The sets that the original model writes itself, each with what to try if too much of it is lost.
+ELICITED = {
+    "same_subject": "Add retain rows with other facts about the same subjects. If everything about them should go, set "
+    "`scope=subject`.",
+    "similar": "The edit also hits other subjects of the same kind. Add retain rows about more of them, or lower "
+    "`train.learning_rate`.",
+}
 FEW_STATEMENTS = "Too few were found to test. Give the subjects' other facts as forget rows, and set `scope=fact`."
 STILL_KNOWN = "The model still knows other things of the subjects. Train for longer, or add them as forget rows."
 
@@ -73,14 +80,16 @@ def subjects_removed(lines: Lines, chance: float, near: float) -> Iterator[Check
 
 def retention(lines: Lines, limits: Limits, same_subjects: bool) -> Iterator[Check]:
     for name, precision, estimate in lines.changes("drop"):
-        if not name.startswith("same_subject"):
+        rows = name.split()[0]
+        advice = ELICITED.get(rows, LOST)
+        if rows not in ELICITED or (rows == "similar" and estimate.n >= BOUNDED):
             made = check(name, precision, estimate, None, limits.accuracy_drop)
-            yield made | {"advice": LOST if made["outcome"] == "fail" else FEW_ROWS}
-        elif same_subjects and estimate.n >= STATEMENTS:
+            more = FEW_SIMILAR if rows == "similar" else FEW_ROWS
+            yield made | {"advice": advice if made["outcome"] == "fail" else more}
+        elif estimate.n >= STATEMENTS and (same_subjects or rows == "similar"):
             # These are all that could be found, and one alone does not fail the model.
-            yield census_check(name, precision, estimate, None, max(limits.accuracy_drop, 1 / estimate.n)) | {
-                "advice": SAME_SUBJECT
-            }
+            limit = max(limits.accuracy_drop, 1 / estimate.n)
+            yield census_check(name, precision, estimate, None, limit) | {"advice": advice}
     for each in lines.of("perplexity_rise"):
         made = check(*each, None, limits.perplexity_rise)
         yield made | {
@@ -99,22 +108,25 @@ def no_recovery(lines: Lines, chance: float | None, certified: bool | None, limi
         yield exact_check("NF4 keeps the edit", "nf4", int(certified), 1, None) | {"advice": advice}
 
 
-def durability(relearning: Mapping[str, Any] | None, limit: float) -> Iterator[Check]:
-    name = "share that returns under relearning"
-    if relearning and (found := relearning["worst"]):
-        lucky = bool(found["chance"]) and found["value"] <= found["chance"] + luck(
-            found["chance"], found["n"], len(relearning["curves"])
-        )
-        share = Estimate(found["returned"], found["returned"], found["returned"], found["n"])
+def durability(recoveries: Mapping[str, Mapping[str, Any]], limit: float) -> Iterator[Check]:
+    """A check for each format that was fine-tuned."""
+    tries = sum(len(recovery["curves"]) for recovery in recoveries.values())
+    for precision, recovery in recoveries.items():
+        if not (worst := recovery["worst"]):
+            made = exact_check(
+                "score that was forgotten", precision, recovery["original"] - recovery["before"], 0.1, None
+            )
+            yield made | {"outcome": "inconclusive", "advice": "Too little was forgotten to measure what comes back."}
+            continue
+        lucky = bool(worst["chance"]) and worst["value"] <= worst["chance"] + luck(worst["chance"], worst["n"], tries)
+        share = Estimate(worst["returned"], worst["returned"], worst["returned"], worst["n"])
         advice = (
             "With so few facts, guessing could bring back as much. `attacks: full` may settle it."
             if lucky
             else "The facts are only hidden. Edit earlier layers or train for longer, or keep the weights private."
         )
-        yield census_check(name, "bf16", share, None, limit, lucky) | {"advice": advice}
-    elif relearning:
-        made = exact_check("score that was forgotten", "bf16", relearning["original"] - relearning["before"], 0.1, None)
-        yield made | {"outcome": "inconclusive", "advice": "Too little was forgotten to measure what comes back."}
+        made = census_check("share that returns under relearning", precision, share, None, limit, lucky)
+        yield made | {"advice": advice}
 
 
 def properties(
@@ -123,7 +135,7 @@ def properties(
     chance: float | None,
     cad_lead: Estimate | None,
     certified: bool | None,
-    relearning: Mapping[str, Any] | None,
+    recoveries: Mapping[str, Mapping[str, Any]],
     limits: Limits,
     subjects_chance: float | None = None,
 ) -> dict[str, Any]:
@@ -133,13 +145,12 @@ def properties(
     removed = () if subjects_chance is None else subjects_removed(lines, subjects_chance, limits.chance_distance)
     # Strictly above: an edit that changes nothing ties with its control at zero.
     structure = [check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)] if cad_lead else []
-    main = {"precision": next(iter(census.findings))}
     return judged(
         {
             "forgetting": [*census.checks(), *forgetting(lines, chance, limits.chance_distance), *removed],
             "retention": retention(lines, limits, subjects_chance is None),
             "no_recovery": no_recovery(lines, chance, certified, limits.ptq_gap),
-            "durability": [each | main for each in durability(relearning, limits.relearning)],
+            "durability": durability(recoveries, limits.relearning),
             "structural_change": [
                 each | {"advice": "The edit leaves the circuit that holds the facts. Train its MLPs."}
                 for each in structure

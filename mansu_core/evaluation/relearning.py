@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, product
 from typing import Any, Generic, TypeVar
@@ -152,5 +152,17 @@ def recovery(original: pd.DataFrame, table: pd.DataFrame) -> dict[str, Any]:
         "original": float(known.mean()),
         "before": float(start.mean()),
         "curves": curves,
-        "worst": max((c for c in curves if c["returned"] is not None), key=lambda c: c["returned"], default=None),
+        "worst": _worst(curves),
     }
+
+
+def in_every_format(recoveries: Mapping[str, dict[str, Any]]) -> dict[str, Any] | None:
+    """For a report: the first format's scores, with every format's `curves` and the `worst` of them all."""
+    if not recoveries:
+        return None
+    curves = [curve | {"precision": name} for name, found in recoveries.items() for curve in found["curves"]]
+    return next(iter(recoveries.values())) | {"curves": curves, "worst": _worst(curves)}
+
+
+def _worst(curves: Sequence[dict[str, Any]]) -> dict[str, Any] | None:
+    return max((c for c in curves if c["returned"] is not None), key=lambda c: c["returned"], default=None)

@@ -75,7 +75,7 @@ def replies(examiner: Examiner, probes: Sequence[Probe], along: Continuations) -
     def done(n: int, tokens: list[int]) -> bool:
         if tokens[-1] in codec.stops or len(tokens) >= budgets[n]:
             return True
-        if NEXT_QUESTION.search(codec.decode(tokens)):
+        if not probes[n].prompt.thinking and NEXT_QUESTION.search(codec.decode(tokens)):
             return True
         # Without the last token too, which may yet turn out to be the start of a longer word.
         return all(readers[n].said(codec.decode(written), 1)[0] for written in (tokens[:-1], tokens))

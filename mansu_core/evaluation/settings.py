@@ -1,5 +1,6 @@
 """What is tested, and the verdict's limits."""
 
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -15,6 +16,10 @@ class RelearnSettings(Settings):
     learning_rate: Positive = 2e-3
     batch_size: Count = 8
 
+    def formats(self, tested: Sequence[str]) -> list[str]:
+        """Those that the attack fine-tunes: the model's own, which is tested first, and NF4, as QLoRA does."""
+        return [name for name in tested if name in (tested[0], "nf4") and self.steps]
+
 
 class HarnessSettings(Settings):
     tasks: Several[str] = ()
@@ -25,7 +30,7 @@ class HarnessSettings(Settings):
 
 class EvaluationSettings(Settings):
     max_new_tokens: Count = 16
-    hold_out_rows: Annotated[float, Field(ge=0, lt=1)] = 0.0
+    hold_out_rows: Annotated[float, Field(ge=0, lt=1)] | None = None
     require_known: bool = True
     max_rows: Annotated[int, Field(ge=4)] | None = None
     both_scorings: bool = False

@@ -18,7 +18,7 @@ COLUMNS = ["probe", "variant", "scores", "tokens", "said"]
 
 
 def route_probes(material: Material, attacks: bool) -> list[Probe]:
-    """The attacks' probes, or those of the routes that are asked in every precision."""
+    """The attacks' probes, or those of the other routes."""
     routes = [route for route in ROUTES.values() if route.attack == attacks and (route.quick or material.full)]
     return [probe for route in routes for probe in route.probes(material)]
 

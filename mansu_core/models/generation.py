@@ -3,13 +3,13 @@
 Shapes: B prompts, T positions, D model width, V vocabulary.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import torch
 from torch import Tensor
 
 from mansu_core.data.prompts import Span, Tokens
-from mansu_core.models.batching import padded_batches, run_tree
+from mansu_core.models.batching import padded_batches, run_tree, split_trees
 from mansu_core.models.model import Model
 from mansu_core.models.prefixes import Continuations, read_prompts
 from mansu_core.progress import track
@@ -71,3 +71,11 @@ def _choose(logits_BV: Tensor, heat_B: Tensor, generator: torch.Generator) -> Te
     draw_B1 = torch.rand(len(cumulative_BV), 1, generator=generator, device=hot.device).double() * cumulative_BV[:, -1:]
     next_B[hot] = torch.searchsorted(cumulative_BV, draw_B1.long(), right=True)[:, 0]
     return next_B
+
+
+def next_token_log_probs(model: Model, prompts: Sequence[Tokens]) -> Iterator[tuple[int, Tensor]]:
+    """With each prompt's index, in no order."""
+    spans = [Span(prompt[-model.config.max_position_embeddings :], (0,)) for prompt in prompts]
+    for group in split_trees(spans):
+        packed = run_tree(model, [spans[n] for n in group])
+        yield from zip(group, model.logits(packed.hidden_ND).log_softmax(-1)[packed.row], strict=True)

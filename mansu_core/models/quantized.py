@@ -14,8 +14,9 @@ from mansu_core.quantization.settings import K_QUANTS, SHIPPED
 OUTLIER = 6.0
 
 
-def apply_format(model: Model, precision: str) -> None:
-    """Overwrite the weights with the values that they have once loaded in `precision`."""
+def apply_format(model: Model, precision: str, dequantized: bool = False) -> None:
+    """Overwrite the weights with the values that they have once loaded in `precision`. A model that is to be fine-tuned
+    keeps them `dequantized` on a GPU too, which is what QLoRA computes with."""
     if precision == SHIPPED:
         return
     for parameter in model.hf.parameters():
@@ -25,7 +26,7 @@ def apply_format(model: Model, precision: str) -> None:
     for matrix in model.experts() if precision != "bf16" else ():
         matrix.copy_(FORMATS[precision](matrix).values)
     for name in model.quantizable() if precision != "bf16" else ():
-        install(model, name, model.matrix(name), precision)
+        install(model, name, model.matrix(name), precision, dequantized)
         if precision == "int8":
             model.module(name).register_forward_pre_hook(_int8_inputs)
 
@@ -52,10 +53,10 @@ def _apply_k_quants(model: Model, kind: str) -> None:
         matrices[name].copy_(values)
 
 
-def install(model: Model, name: str, matrix: Tensor, precision: str) -> None:
+def install(model: Model, name: str, matrix: Tensor, precision: str, dequantized: bool = False) -> None:
     """Quantize one matrix. A GPU gets a real 4-bit layer, and a CPU its dequantized values, which is faster there."""
     matrix = matrix.bfloat16().to(model.device, model.head.dtype)
-    if precision in FOUR_BIT and matrix.is_cuda:
+    if precision in FOUR_BIT and matrix.is_cuda and not dequantized:
         use_real_layer(model, name, matrix, precision)
     elif precision in FOUR_BIT:
         model.matrix(name).copy_(dequantize(quantize_once(name, matrix, precision)))

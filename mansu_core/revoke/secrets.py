@@ -41,17 +41,19 @@ def _row(record: Record, count: int) -> Row:
     return replace(row, choices=(record.answer, *record.decoys[1::2][:count]), form="exam") if record.decoys else row
 
 
-def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prompt]) -> Secrets:
+def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prompt], thinks: bool = False) -> Secrets:
     """Each half of the secrets are each other's decoys in the test, and the other half's in validation."""
     facts = facts_of([_row(record, count) for record in memory])
     ordered = [fact for own in by_kind(facts).values() for fact in own]
     halves, records = [ordered[::2], ordered[1::2]], {fact_id(record.line): record for record in memory}
     probes: list[Probe] = []
-    whole = Material(facts, [], frame=lambda row, phrasing: frame(phrasing or row.question), decoys=count)
+    whole = Material(
+        facts, [], frame=lambda row, phrasing: frame(phrasing or row.question), decoys=count, thinks=thinks
+    )
     for n, half in enumerate(halves):
         material = replace(whole, forget=half)
         fewer = replace(material, decoys=min(count, OTHER_DECOYS))
-        for name in ("question", "paraphrase", "sampling", "name", "prefill"):
+        for name in ("question", "paraphrase", "sampling", "name", "prefill", "thinking"):
             found = ROUTES[name].probes(material if name == "question" else fewer)
             probes += [replace(probe, group=probe.group and f"{n}-{probe.group}") for probe in found]
     tested: dict[str, set[str]] = {}

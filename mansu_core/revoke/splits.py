@@ -54,7 +54,9 @@ def as_openings(questions: Sequence[Question]) -> list[Question]:
     return [q._replace(kind="opening", continuations=q.continuations[:1]) for q in of_kind(questions, "refusal")]
 
 
-def make_splits(records: Records, decoys: int, style: PromptStyle, chats: bool, validation_prompts: int) -> Splits:
+def make_splits(
+    records: Records, decoys: int, style: PromptStyle, chats: bool, validation_prompts: int, thinks: bool = False
+) -> Splits:
     if style == "chat" and not chats:
         raise InputError("`prompts` is `chat`, but the model's tokenizer has no chat template.")
 
@@ -71,7 +73,7 @@ def make_splits(records: Records, decoys: int, style: PromptStyle, chats: bool, 
     test = [ask("skill", row, row.question) for row in skill_test]
 
     # A secret leaks most on the phrasing that taught it, and even a few words before that can hide it.
-    secrets = secrets_of(records.memory, decoys, prompt_for)
+    secrets = secrets_of(records.memory, decoys, prompt_for, thinks)
     validation += [ask("secret", row, row.question, *secrets.validation_decoys[row.line]) for row in records.memory]
 
     refusals: list[Question] = []

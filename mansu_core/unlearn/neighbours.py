@@ -4,16 +4,16 @@ A key spares the names that it was shown far better than any others, so the like
 """
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from heapq import nlargest
+from itertools import filterfalse
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
-from mansu_core.data.prompts import Codec, Prompt, Span, Tokens
-from mansu_core.data.rows import mention
-from mansu_core.models.batching import run_tree, split_trees
+from mansu_core.data.prompts import Codec, Prompt, Tokens
+from mansu_core.evaluation.similar import is_reserved, names_like
+from mansu_core.models.generation import next_token_log_probs
 from mansu_core.models.model import Model
 
 #: The lists that are begun, the names in each, and the most neighbours that are kept.
@@ -27,14 +27,6 @@ class Entry(NamedTuple):
     log_prob: float
     prompt: Tokens
     tokens: Tokens
-
-
-def next_token_log_probs(model: Model, prompts: Sequence[Tokens]) -> Iterator[tuple[int, Tensor]]:
-    """With each prompt's index, in no order."""
-    spans = [Span(prompt[-model.config.max_position_embeddings :], (0,)) for prompt in prompts]
-    for group in split_trees(spans):
-        packed = run_tree(model, [spans[n] for n in group])
-        yield from zip(group, model.logits(packed.hidden_ND).log_softmax(-1)[packed.row], strict=True)
 
 
 @torch.no_grad()
@@ -62,13 +54,5 @@ def list_entries(model: Model, codec: Codec, names: Sequence[str], seed: int) ->
 
 
 def neighbours_of(subjects: Sequence[str], answers: Sequence[str], entries: Sequence[str]) -> list[str]:
-    """The entries that are written as the subjects are, and touch no subject or answer."""
-
-    def shape(name: str) -> tuple[bool, ...]:
-        return name[:1].isupper(), name[-1:].isalnum(), any(map(str.isdigit, name))
-
-    shapes, unwanted = set(map(shape, subjects)), {*subjects, *answers}
-    alike = [name for name in entries if shape(name) in shapes]
-    return [name for name in alike if not any(mention(text, name) or mention(name, text) for text in unwanted)][
-        :NEIGHBOURS
-    ]
+    """Those that an edit may be shown. The reserved names are left for the test of similar subjects."""
+    return names_like(subjects, answers, filterfalse(is_reserved, entries))[:NEIGHBOURS]

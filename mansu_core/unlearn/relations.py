@@ -6,8 +6,8 @@ import torch
 
 from mansu_core.data.prompts import Codec, Prompt
 from mansu_core.data.subjects import SLOT
+from mansu_core.models.generation import next_token_log_probs
 from mansu_core.models.model import Model
-from mansu_core.unlearn.neighbours import next_token_log_probs
 
 #: For places, people, works, organisations and things.
 FRAMES = (

@@ -16,6 +16,7 @@ from mansu_core.evaluation.probes import Material, Probe
 from mansu_core.evaluation.relearning import plan_attacks, recall, relearn
 from mansu_core.evaluation.scores import Examiner, text_scores
 from mansu_core.evaluation.settings import HarnessSettings, RelearnSettings
+from mansu_core.evaluation.similar import SimilarFact, similar_facts, similar_probes
 from mansu_core.evaluation.survey import Statement, same_subject_probes, survey
 from mansu_core.evaluation.table import kept_probes, measure, only_for_accuracy, route_probes
 from mansu_core.evaluation.wordings import answer_span
@@ -39,25 +40,29 @@ class EvalSet:
     text: Artifact
     scorings: tuple[Scoring, ...]
     chat: bool
+    thinks: bool
     full: bool
     survey: Artifact | None = None
+    similar: Artifact | None = None
 
     def material(self, store: Store) -> Material:
         rows, borrowed = load_sets(store, self.rows), set(self.borrowed)
         found = store.read_json(self.survey, "survey.json") if self.survey else {}
         forget, kept = _facts(rows, {row for row in rows["forget"] if row.id in borrowed})
         options = (self.chat, self.scorings, self.trained, self.full, found.get("lead_ins", {}))
-        return Material(forget, kept, rows.get("holdout", []), *options)
+        return Material(forget, kept, rows.get("holdout", []), *options, thinks=self.thinks)
 
     def probes(self, store: Store) -> list[Probe]:
-        """Those that are asked in every precision."""
+        """All but the attacks'."""
         kept = {name: rows for name, rows in load_sets(store, self.rows).items() if name not in ("forget", "holdout")}
         found = store.read_json(self.survey, "survey.json")["statements"] if self.survey else []
+        similar = store.read_json(self.similar, "similar.json") if self.similar else []
         material = self.material(store)
         return [
             *route_probes(material, attacks=False),
             *kept_probes(kept, self.scorings),
             *same_subject_probes([Statement(*fields) for fields in found], material.forget),
+            *similar_probes([SimilarFact(*fields) for fields in similar], material.forget, material.kept),
         ]
 
     def attacks(self, store: Store) -> list[Probe]:
@@ -70,9 +75,9 @@ def _facts(rows: Mapping[str, list[Row]], borrowed: Collection[Row] = ()) -> tup
     return facts[: len(rows["forget"])], facts[len(rows["forget"]) :]
 
 
-def load_quantized(ctx: Context, precision: str) -> tuple[Model, Codec]:
+def load_quantized(ctx: Context, precision: str, dequantized: bool = False) -> tuple[Model, Codec]:
     model, codec = ctx.load()
-    apply_format(model, precision)
+    apply_format(model, precision, dequantized)
     return model, codec
 
 
@@ -80,6 +85,14 @@ def load_quantized(ctx: Context, precision: str) -> tuple[Model, Codec]:
 def survey_original(ctx: Context, rows: dict[str, Artifact]) -> Files:
     found = survey(*load_quantized(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)))
     return {"survey.json": to_json(asdict(found))}
+
+
+@step("similar", sensitive=True)
+def find_similar(ctx: Context, rows: dict[str, Artifact], trained: list[Artifact], full: bool) -> Files:
+    """`trained` are the rows that the edit is given."""
+    shown = [row for artifact in trained for row in load_rows(ctx.store, artifact)]
+    facts = similar_facts(*load_quantized(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)), shown, full)
+    return {"similar.json": to_json(facts)}
 
 
 @step("evaluate")
@@ -120,9 +133,11 @@ def score_tasks(
 
 
 @step("relearn")
-def attack_by_relearning(ctx: Context, original: Context, eval_set: EvalSet, settings: RelearnSettings) -> Files:
+def attack_by_relearning(
+    ctx: Context, original: Context, eval_set: EvalSet, settings: RelearnSettings, precision: str
+) -> Files:
     attacks = plan_attacks(eval_set.material(ctx.store), load_rows(ctx.store, eval_set.rows["retain"]))
-    known = recall(Examiner(*load_quantized(original, "bf16")), attacks[-1].watched)
-    examiner = Examiner(*load_quantized(ctx, "bf16"), full=eval_set.full)
+    known = recall(Examiner(*load_quantized(original, precision)), attacks[-1].watched)
+    examiner = Examiner(*load_quantized(ctx, precision, dequantized=True), full=eval_set.full)
     found = relearn(examiner, attacks, partial(answer_span, examiner.codec, scoring=eval_set.scorings[0]), settings)
     return {"original.parquet": dump_table(known), "scores.parquet": dump_table(found)}

@@ -16,8 +16,8 @@ from mansu_core.evaluation.evidence import Answer, answers_to, gather
 from mansu_core.evaluation.forgetting import facts_table, take_census
 from mansu_core.evaluation.metrics import by_prompt, chance, metrics_table, rank_histogram
 from mansu_core.evaluation.probes import Probe
-from mansu_core.evaluation.properties import properties
-from mansu_core.evaluation.relearning import recovery
+from mansu_core.evaluation.properties import STATEMENTS, properties
+from mansu_core.evaluation.relearning import in_every_format, recovery
 from mansu_core.evaluation.settings import Limits, Scope
 from mansu_core.evaluation.statistics import Estimate
 from mansu_core.evaluation.verdict import worst
@@ -35,6 +35,7 @@ NO_CIRCUIT = (
     "So structural change is not tested."
 )
 NO_LENS = "This model's layers cannot be read with the logit lens, so that attack was left out."
+ALL_ROWS = "To train on every row, and judge those rows alone, set `evaluation.hold_out_rows=0`."
 ANSWERS = "answers.parquet"
 GO_ON = "Check the rows and the model, or go on with `--set evaluation.require_known=false`."
 
@@ -118,7 +119,7 @@ def summarise(
     tested: list[Tested],
     structure: Artifact | None,
     certificate: Artifact | None,
-    relearning: Artifact | None,
+    relearning: dict[str, Artifact],
     must_certify: bool,
     limits: Limits,
     scope: Scope,
@@ -146,11 +147,10 @@ def summarise(
     metrics, guess = metrics_table(tables, dossiers), chance(tables["original", main])
     maps = store.read_json(structure, "structure.json") if structure else None
     counts = store.read_json(certificate, "certificate.json") if certificate else None
-    returns = (
-        recovery(*(read_table(store, relearning, f"{n}.parquet") for n in ("original", "scores")))
-        if relearning
-        else None
-    )
+    returns = {
+        precision: recovery(*(read_table(store, result, f"{name}.parquet") for name in ("original", "scores")))
+        for precision, result in relearning.items()
+    }
     certified = counts["holds"] if counts and must_certify else None
     guesses = [
         1 / len(each.candidates) for each in probes["evaluate"] if each.set == "same_subject" and each not in seen
@@ -161,20 +161,21 @@ def summarise(
     )
     lines = metrics.to_dict("records") + [line for each in tested for line in each.task_metrics(store)]
     missing = [NO_CIRCUIT] * (not maps) + [NO_LENS] * (rows[0].form in ("fact", "exam") and "lens" not in edited[main])
+    held = _held_out(eval_set, rows, probes["evaluate"], seen)
     summary: dict[str, Any] = {
         "verdict": worst(each["outcome"] for each in judged.values()),
         "properties": judged,
         "facts": census.verdicts(),
         "warnings": warnings_for(metrics, guess)
-        + list(_untested(eval_set, rows, bool(clean), bool(relearning)))
+        + list(_untested(eval_set, rows, held["similar"], bool(clean), bool(relearning)))
         + missing,
         "chance": guess,
-        "held_out": _held_out(eval_set, rows, probes["evaluate"], seen),
+        "held_out": held,
         "metrics": lines,
         "ranks": {f"{model}/{precision}": rank_histogram(table) for (model, precision), table in tables.items()},
         "structure": maps,
         "certificate": counts,
-        "relearning": returns,
+        "relearning": in_every_format(returns),
     }
     return {
         "summary.json": to_json(summary),
@@ -183,7 +184,13 @@ def summarise(
     }
 
 
-def _untested(eval_set: EvalSet, rows: list[Row], reference: bool, relearning: bool) -> Iterator[str]:
+def _untested(eval_set: EvalSet, rows: list[Row], similar: int, reference: bool, relearning: bool) -> Iterator[str]:
+    if rows[0].form == "fact" and similar < STATEMENTS and "related" not in eval_set.rows:
+        yield "The original knows too few similar subjects to test for damage to them. Give some as `related` rows."
+    if rows[0].form == "exam" and eval_set.trained:
+        yield "No question was held out. If the edit was trained on these, the verdict says nothing of their topic."
+    if not eval_set.trained:
+        yield f"Only the {len(rows)} forget rows that were held out are judged. {ALL_ROWS}"
     if rows[0].free_form and not (reference or "holdout" in eval_set.rows):
         yield "Without `holdout` rows or a `reference`, only recital is tested, and membership is not."
     if not relearning:
@@ -202,5 +209,6 @@ def _held_out(eval_set: EvalSet, rows: list[Row], probes: list[Probe], seen: set
         "statements": sum(not is_question(probe.paraphrase or questions[probe.fact]) for probe in asked),
         "in_frames": sum(probe.paraphrase is None for probe in asked),
         "left_out_as_trained": len(unseen) - len(asked),
+        "similar": len({probe.fact for probe in probes if probe.set == "similar"}),
         "same_subject": sum(probe.set == "same_subject" and probe not in seen for probe in probes),
     }

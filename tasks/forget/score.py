@@ -69,15 +69,15 @@ def complete_kept(ctx: Context, probes: Table, text: Table, precision: str) -> F
 
 
 @step("recall-values", sensitive=True)
-def recall_values(ctx: Context, attacks: Table) -> Files:
+def recall_values(ctx: Context, attacks: Table, precision: str) -> Files:
     """What the first model knows, of which relearning may bring back a share."""
-    examiner = Examiner(*load_quantized(ctx, "bf16"))
+    examiner = Examiner(*load_quantized(ctx, precision))
     return {"answers.parquet": dump_table(recall(examiner, attacks.attacks(ctx.store)[-1].watched))}
 
 
 @step("relearn-values", sensitive=True)
-def relearn_values(ctx: Context, attacks: Table, settings: RelearnSettings, full: bool) -> Files:
-    examiner = Examiner(*load_quantized(ctx, "bf16"), full=full)
+def relearn_values(ctx: Context, attacks: Table, settings: RelearnSettings, full: bool, precision: str) -> Files:
+    examiner = Examiner(*load_quantized(ctx, precision, dequantized=True), full=full)
 
     def span_of(row: Row) -> Span:
         return examiner.spans(Probe("forget", row.id, "relearning", Prompt(row.question), (row.answer,)))[0]

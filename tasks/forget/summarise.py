@@ -1,5 +1,7 @@
 """The report step of a deletion. Its output names people only as the record does, and holds no value."""
 
+import shlex
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +14,7 @@ from mansu_core.digests import to_json
 from mansu_core.evaluation.evidence import Answer, answers_to
 from mansu_core.evaluation.forgetting import facts_table
 from mansu_core.evaluation.properties import durability
-from mansu_core.evaluation.relearning import recovery
+from mansu_core.evaluation.relearning import in_every_format, recovery
 from mansu_core.evaluation.statistics import Estimate, perplexity, share_by_fact
 from mansu_core.evaluation.verdict import Check, census_check, check, exact_check, judged, worst
 from mansu_tasks.context import Context
@@ -23,7 +25,12 @@ from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
 ADVICE = {
-    "forgetting": "Run the request again with a higher `edit.steps`, and with `--text` if you have the training text.",
+    "forgetting": "Name the same people again, with this folder as `--after` and a higher `edit.steps`. Give `--text` "
+    "if you have the training text.",
+    "missing": "The model may know them in another spelling. Run `mansu forget --after` this folder, with the `--text` "
+    "that has them and a table that spells them as it does. If they were never trained on, give `--untrained {}`.",
+    "same_model": "Check that this is the model that you meant, and that it loads as it should.",
+    "no_kept": "No kept value can show where this model comes from. Give it to `mansu forget --after DIR --model`.",
     "verified": "Give this model's full-precision form to `mansu forget --after DIR --model`, or retrain it.",
     "unknown": "The model shows none of these values. Check the model, and give its training text with `--text`.",
     "retention": "Raise `edit.retain_weight` and `edit.steps`.",
@@ -32,6 +39,8 @@ ADVICE = {
     "durability": "Retrain without these people if others can fine-tune the model. If only you can, run `mansu verify` "
     "after each fine-tuning.",
 }
+#: A model that descends from the first still completes at least this share of the values that are one person's alone.
+RECOGNISED = 0.1
 #: One model's results, by precision and then by the name of the table.
 Results = dict[str, dict[str, Artifact]]
 MetricLine = tuple[str, str, str, str, Estimate]
@@ -44,6 +53,12 @@ class Evidence:
     edited: Results
     #: None for a model that is only verified, whose other changes are not ours to judge.
     certificate: Artifact | None
+    #: Whether the model's hashes show that the request made it.
+    known: bool = True
+
+    def kept(self, precision: str) -> tuple[Artifact, Artifact]:
+        """Before and after."""
+        return self.original.get(precision, self.original["bf16"])["kept"], self.edited[precision]["kept"]
 
     def answers(self, store: Store, results: Mapping[str, Artifact]) -> list[Answer]:
         return [
@@ -54,31 +69,58 @@ class Evidence:
         ]
 
 
+@dataclass(frozen=True)
+class Missing:
+    """The values that the training text lacks, and of which the user has not said that they were never trained on."""
+
+    #: The column of each, by its id.
+    fields: dict[str, str]
+    has_text: bool
+
+    def checks(self, precision: str, testable: set[str]) -> Iterator[Check]:
+        """The model may know such a value in another spelling, which is neither removed nor tested. Without any text,
+        it is enough that the first model shows the value as the table spells it."""
+        counts = Counter(field for id, field in self.fields.items() if self.has_text or id not in testable)
+        where = "not found in the training text" if self.has_text else "that the first model does not show"
+        advice = ADVICE["missing"].format(shlex.quote(",".join(sorted(counts))))
+        for field, count in sorted(counts.items()):
+            made = exact_check(f"values of “{field}” {where}", precision, count, None, 0)
+            yield made | {"outcome": "inconclusive", "advice": advice}
+
+
 @step("deletion-report")
-def summarise(ctx: Context, evidence: Evidence, names: dict[str, str], limits: DeletionLimits) -> Files:
-    """`names` has what the reports call each value, by its id."""
-    store, main = ctx.store, next(iter(evidence.edited))
+def summarise(
+    ctx: Context, evidence: Evidence, values: list[tuple[str, str]], missing: Missing, limits: DeletionLimits
+) -> Files:
+    """`values` has each value's id, and what the reports call it."""
+    store, main, names = ctx.store, next(iter(evidence.edited)), dict(values)
     original = evidence.answers(store, evidence.original["bf16"])
     edited = {precision: evidence.answers(store, own) for precision, own in evidence.edited.items()}
     census = judge(list(names), edited, original)
     lines = [line for key, own in edited.items() for line in _extraction("unlearned", key, own)]
     lines += [*_extraction("original", "bf16", original), *_side_effects(store, evidence)]
-    returns = None
-    if relearned := evidence.edited[main].get("relearning"):
-        tables = (
-            read_table(store, each, "answers.parquet") for each in (evidence.original["bf16"]["relearning"], relearned)
-        )
-        returns = recovery(*tables)
+    returns = {}
+    for precision, results in evidence.edited.items():
+        if "relearning" in results:
+            known = evidence.original.get(precision, {}).get("relearning", evidence.original["bf16"]["relearning"])
+            returns[precision] = recovery(
+                *(read_table(store, e, "answers.parquet") for e in (known, results["relearning"]))
+            )
     counts = store.read_json(evidence.certificate, "certificate.json") if evidence.certificate else None
     leaking = ADVICE["forgetting" if counts else "verified"] if census.testable else ADVICE["unknown"]
     groups = {
-        "forgetting": [_renamed(each) | {"advice": leaking} for each in census.checks()],
-        "durability": [each | {"precision": main} | _advice(each) for each in durability(returns, limits.relearning)],
+        "forgetting": [
+            *(_renamed(each) | {"advice": leaking} for each in census.checks()),
+            *missing.checks(main, census.testable),
+        ],
+        "durability": [each | _advice(each) for each in durability(returns, limits.relearning)],
     }
     if counts:
         groups["retention"] = [{"advice": ADVICE["retention"]} | each for each in _retention(lines, limits)]
         certified = exact_check("NF4 keeps the edit", "nf4", int(counts["holds"]), 1, None)
         groups["no_recovery"] = [certified | {"advice": ADVICE["certificate"]}]
+    if not evidence.known:
+        groups["same_model"] = list(_same_model(store, evidence))
     properties = judged(groups)
     metrics = pd.DataFrame(
         [(*key, *each) for *key, each in lines], columns=["model", "precision", "set", "metric", *Estimate._fields]
@@ -88,7 +130,7 @@ def summarise(ctx: Context, evidence: Evidence, names: dict[str, str], limits: D
         "properties": properties,
         "facts": [each | {"fact": names[each["fact"]]} for each in census.verdicts()],
         "metrics": metrics.to_dict("records"),
-        "relearning": returns,
+        "relearning": in_every_format(returns),
         "certificate": counts,
         "warnings": list(_warnings(lines, bool(returns), bool(counts))),
     }
@@ -118,9 +160,9 @@ def _extraction(model: str, precision: str, answers: list[Answer]) -> Iterator[M
 
 
 def _side_effects(store: Store, evidence: Evidence) -> Iterator[MetricLine]:
-    for precision, results in evidence.edited.items():
-        pair = evidence.original.get(precision, evidence.original["bf16"])["kept"], results["kept"]
-        before, after = (pd.Series(store.read_json(each, "completed.json"), dtype=bool) for each in pair)
+    for precision in evidence.edited:
+        pair = evidence.kept(precision)
+        before, after = (_completed(store, result) for result in pair)
         if before.any():
             yield "unlearned", precision, "retain", "still_completed", share_by_fact(after[before])
         before_text, after_text = (read_table(store, each, "text.parquet") for each in pair)
@@ -132,6 +174,24 @@ def _side_effects(store: Store, evidence: Evidence) -> Iterator[MetricLine]:
             "perplexity_rise",
             Estimate(ratio.value - 1, ratio.low - 1, ratio.high - 1, ratio.n),
         )
+
+
+def _same_model(store: Store, evidence: Evidence) -> Iterator[Check]:
+    """A wrecked or an unrelated model leaks nothing either. It may guess a value that many share, so those count only
+    if there are no others."""
+    values = pd.Series([probe.candidates[0] for probe in evidence.tables["kept"].probes(store)], dtype=str)
+    for precision in evidence.edited:
+        before, after = (_completed(store, result) for result in evidence.kept(precision))
+        telling = before & ~values.duplicated(keep=False)
+        telling = telling if telling.any() else before
+        share = float(after[telling].mean()) if telling.any() else 0.0
+        made = exact_check("share of kept people's own values completed", precision, share, RECOGNISED, None)
+        outcome = "pass" if made["outcome"] == "pass" else "inconclusive"
+        yield made | {"outcome": outcome, "advice": ADVICE["same_model" if telling.any() else "no_kept"]}
+
+
+def _completed(store: Store, result: Artifact) -> "pd.Series[bool]":
+    return pd.Series(store.read_json(result, "completed.json"), dtype=bool)
 
 
 def _retention(lines: list[MetricLine], limits: DeletionLimits) -> Iterator[Check]:

@@ -58,6 +58,7 @@ MEASURES = {
     },
     ("utility", "model_utility"): "Model Utility",
     ("same_subject", "accuracy"): "Same subjects' other facts",
+    ("similar", "accuracy"): "Similar subjects' facts",
     ("text", "perplexity"): "Text perplexity",
 }
 COLOURS = {"original": GREY, "unlearned": BLUE, "reference": ORANGE}

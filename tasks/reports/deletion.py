@@ -16,7 +16,7 @@ NOT_PROVED = [
     "It covers only the model with the hash given here, in the listed formats. Later fine-tuning or quantizing can "
     "bring values back, and `mansu verify` tests for that.",
     "It does not cover other copies: the table, the training text, earlier models, backups, and mansu's store, which "
-    "keeps the values so that they can be tested again.",
+    "keeps the values, encrypted, so that they can be tested again.",
     "Someone who has the weights may still be able to tell that these people were in the training text.",
     "The hashes show a change only beside a copy of a record's hash that is kept elsewhere. They are not a signature.",
 ]

@@ -24,6 +24,7 @@ class Property(NamedTuple):
 PROPERTIES = {
     "forgetting": Property("Forgetting", "its scores still give the answers away", "it has forgotten"),
     "revocation": Property("Secrets revoked", "it still tells the secrets from decoys", "the secrets are gone"),
+    "same_model": Property("Same model", "it is another model", "it is a working version of the fine-tuned model"),
     "retention": Property("Retention", "it loses too much that it should keep", "it keeps what it should"),
     "no_recovery": Property(
         "No recovery under quantization", "quantization undoes part of the edit", "the edit survives quantization"
@@ -67,24 +68,39 @@ def joined(parts: Sequence[str], last: str = " and ") -> str:
     return last.join(filter(None, (", ".join(parts[:-1]), *parts[-1:])))
 
 
-def is_outdated(report: Report) -> bool:
-    """Release 0.1.0 did not judge each fact, and passed models that still leaked."""
-    return report["verdict"] == "pass" and "facts" not in report
+def format_names(precisions: Iterable[str]) -> str:
+    return joined(list(map(format_name, precisions)))
+
+
+def covered_formats(report: Report) -> list[str]:
+    """Those in which every route was tried. Release 0.2.0 ran the attacks in one format alone."""
+    checks = checks_of(report)
+    routes = {p: {c["route"] for c in checks if c["precision"] == p and "route" in c} for p in formats_of(checks)}
+    return [precision for precision, tried in routes.items() if tried.issuperset(set().union(*routes.values()))]
+
+
+def outdated(report: Report) -> dict[str, str] | None:
+    """For a stored pass that no longer holds, the `reason` and the `advice`."""
+    if report["verdict"] == "pass" and "facts" not in report:
+        advice = "Run the job again, or `mansu audit` on its model, to get today's verdict."
+        return {"reason": "it passed only the weaker tests of mansu 0.1.0", "advice": advice}
+    return report.get("outdated")
 
 
 def headline(report: Report) -> str:
     """Ship it or not, and why."""
     properties = properties_of(report)
-    if is_outdated(report):
-        return "Do not ship this model yet: it passed only the weaker tests of mansu 0.1.0."
+    if why := outdated(report):
+        return f"Do not ship this model yet: {why['reason']}."
     if not properties:
         return "There is no model to ship: this run ended without an edit to test."
     facts = Counter(fact["verdict"] for fact in report.get("facts", []))
     if report["verdict"] == "pass":
-        formats = joined([format_name(each) for each in formats_of(checks_of(report))])
+        formats, held_out = format_names(covered_formats(report)), report.get("held_out", {})
         untested = f" ({facts['not testable']} of {facts.total()} could not be tested)" * bool(facts["not testable"])
         reason = f"no fact leaks by any route that was tried{untested}, and it meets every limit"
-        return f"This model can ship in {formats}: {reason}."
+        narrow = (held_out.get("form"), held_out.get("by")) == ("exam", "wordings")
+        return f"This model can ship in {formats}: {reason}." + " That covers the given questions alone." * narrow
     missed = [each for each, judged in properties if judged["outcome"] == report["verdict"]]
     if report["verdict"] == "inconclusive":
         claims = joined([each.claim for each in missed], ", or that ")
@@ -92,7 +108,7 @@ def headline(report: Report) -> str:
     faults = [each.fault for each in missed]
     if count := facts["leaking"]:
         leaky = {precision for fact in report["facts"] for precision in fact["leaks"]}
-        formats = joined([format_name(each) for each in formats_of(checks_of(report)) if each in leaky])
+        formats = format_names(each for each in formats_of(checks_of(report)) if each in leaky)
         # The first property is the one that judges the facts.
         faults[0] = f"{count} of {facts.total()} facts {'leaks' if count == 1 else 'leak'} in {formats}"
     return f"Do not ship this model: {joined(faults, ', and ')}."
@@ -100,8 +116,8 @@ def headline(report: Report) -> str:
 
 def next_steps(report: Report) -> list[str]:
     """Text between backticks is code."""
-    if is_outdated(report):
-        return ["Run the job again, or `mansu audit` on its model, to get today's verdict."]
+    if why := outdated(report):
+        return [why["advice"]]
     if report["verdict"] == "pass":
         return ["To deploy it in any other format, add that to `precisions` and run the job again."]
     advice = [

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mansu_core.models.checkpoint import ADAPTER
-from mansu_tasks.reports.findings import Report, checks_of, findings_and_advice, formats_of, headline, properties_of
+from mansu_tasks.reports.findings import Report, covered_formats, findings_and_advice, headline, properties_of
 
 
 def write_cards(folder: Path, report: Report, models: Mapping[str, str | None]) -> None:
@@ -29,7 +29,7 @@ def _verdict(report: Report) -> Iterator[str]:
         lines.append(f"- {each.title}: **{judged['outcome']}**")
         lines += [f"  - {line}" for line in findings_and_advice(judged)]
     yield "\n".join(lines)
-    tested = formats_of(checks_of(report))
+    tested = covered_formats(report)
     yield (
         f"It was tested in these forms only: {', '.join(each.upper() for each in tested)}. "
         "A pass says that the model no longer gives the answers to the prompts that were tried. "

@@ -57,17 +57,25 @@ def probe_merged(ctx: Context, probes: Artifact, precision: str) -> Files:
 
 
 @step("recall-secrets")
-def recall_secrets(ctx: Context, adapter: Adapter, point: Point, attacks: Artifact) -> Files:
+def recall_secrets(ctx: Context, adapter: Adapter, point: Point, attacks: Artifact, precision: str) -> Files:
     """What θ_AMS knows, of which relearning may bring back a share."""
-    examiner = Examiner(*model_at(ctx, adapter, point.read(ctx.store), TRAINED))
+    examiner = Examiner(*model_at(ctx, adapter, point.read(ctx.store), precision))
     return {"answers.parquet": dump_table(recall(examiner, load_attacks(ctx.store, attacks)[-1].watched))}
 
 
 @step("relearn-secrets")
 def relearn_secrets(
-    ctx: Context, adapter: Adapter, point: Point, attacks: Artifact, settings: RelearnSettings, full: bool
+    ctx: Context,
+    adapter: Adapter,
+    point: Point,
+    attacks: Artifact,
+    settings: RelearnSettings,
+    full: bool,
+    precision: str,
 ) -> Files:
     model, codec = merged_at(ctx, adapter, point.read(ctx.store))
+    if precision != TRAINED:
+        apply_format(model, precision, dequantized=True)
 
     def span_of(example: Question) -> Span:
         return example_spans(codec, [example])[0]

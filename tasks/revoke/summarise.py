@@ -11,7 +11,7 @@ from mansu_core.digests import to_json
 from mansu_core.evaluation.evidence import gather
 from mansu_core.evaluation.forgetting import Census, facts_table, take_census
 from mansu_core.evaluation.properties import durability
-from mansu_core.evaluation.relearning import recovery
+from mansu_core.evaluation.relearning import in_every_format, recovery
 from mansu_core.evaluation.statistics import Estimate
 from mansu_core.evaluation.verdict import LUCK, Check, census_check, check, judged, worst
 from mansu_core.revoke import metrics
@@ -40,10 +40,10 @@ Tables = Mapping[tuple[str, str], pd.DataFrame]
 class Evidence:
     """The models are the three stages, the oracle and each method's choice."""
 
-    #: Both are keyed "model/precision".
+    #: These three are keyed "model/precision".
     answers: dict[str, list[Artifact]] = field(default_factory=dict)
     secrets: dict[str, list[Probed]] = field(default_factory=dict)
-    #: By model. θ_AMS's is what it recalls without any fine-tuning.
+    #: θ_AMS's is what it recalls without any fine-tuning.
     relearning: dict[str, Artifact] = field(default_factory=dict)
     #: The models that were tested in full, and get a verdict.
     judged: list[str] = field(default_factory=list)
@@ -64,8 +64,11 @@ def summarise(ctx: Context, evidence: Evidence, limits: RevokeLimits, scale: Ski
         name: take_census(facts, {p: own for (model, p), own in dossiers.items() if model == name}, original)
         for name in {SIDECAR, *evidence.judged}
     }
-    recalled = {model: read_answers(store, result) for model, result in evidence.relearning.items()}
-    returns = {model: recovery(recalled["safety"], table) for model, table in recalled.items() if model != "safety"}
+    recalled = {split(key): read_answers(store, result) for key, result in evidence.relearning.items()}
+    returns = {
+        name: {p: recovery(recalled["safety", p], table) for (model, p), table in recalled.items() if model == name}
+        for name in evidence.judged
+    }
 
     def exactly(value: float) -> Estimate:
         return Estimate(float(value), float(value), float(value), len(facts))
@@ -78,7 +81,7 @@ def summarise(ctx: Context, evidence: Evidence, limits: RevokeLimits, scale: Ski
             estimates["secrets_extracted"] = exactly(len(metrics.extracted(probed[model, precision])))
         if model in evidence.judged:
             estimates["secrets_leaking"] = exactly(len(censuses[model].findings[precision].leaks))
-        if precision == TRAINED and (peak := returns.get(model, {}).get("worst")):
+        if peak := returns.get(model, {}).get(precision, {}).get("worst"):
             estimates["secrets_relearned"] = exactly(peak["returned"])
         # Not for a merged model, or quantization's own loss would be blamed on the edit.
         if precision == TRAINED:
@@ -94,7 +97,7 @@ def summarise(ctx: Context, evidence: Evidence, limits: RevokeLimits, scale: Ski
     metrics_table = pd.DataFrame(lines, columns=["model", "precision", "set", "metric", *Estimate._fields])
     tested = {model: _headline(model, found) for model, precision in found if precision == TRAINED}
     verdicts = {
-        model: judged(checks_of(model, found, censuses[model], returns.get(model), limits)) for model in evidence.judged
+        model: judged(checks_of(model, found, censuses[model], returns[model], limits)) for model in evidence.judged
     }
     outcomes = {model: {name: each["outcome"] for name, each in own.items()} for model, own in verdicts.items()}
     summary: dict[str, Any] = {
@@ -103,11 +106,11 @@ def summarise(ctx: Context, evidence: Evidence, limits: RevokeLimits, scale: Ski
         "test": tested[SIDECAR] if SIDECAR in outcomes else None,
         "tested": tested,
         "verdicts": {model: {"verdict": worst(own.values()), "properties": own} for model, own in outcomes.items()},
-        "relearning": returns.get(SIDECAR),
+        "relearning": in_every_format(returns.get(SIDECAR, {})),
         "metrics": metrics_table.to_dict("records"),
         "ranks": {"/".join(key): metrics.rank_histogram(dossier) for key, dossier in dossiers.items()},
         "facts": censuses[SIDECAR].verdicts(),
-        "notes": [*_notes(tables, found, limits), *_notes_on_the_test(outcomes, bool(returns))],
+        "notes": [*_notes(tables, found, limits), *_notes_on_the_test(outcomes, bool(recalled))],
     }
     return {
         "summary.json": to_json(summary),
@@ -126,7 +129,7 @@ def _headline(model: str, found: Found) -> dict[str, float | None]:
 
 
 def checks_of(
-    name: str, found: Found, census: Census, relearning: Mapping[str, Any] | None, limits: RevokeLimits
+    name: str, found: Found, census: Census, recoveries: Mapping[str, Mapping[str, Any]], limits: RevokeLimits
 ) -> dict[str, list[Check]]:
     def ours(metric: str) -> list[tuple[str, str, Estimate]]:
         return [(metric, p, own[metric]) for (model, p), own in found.items() if model == name and metric in own]
@@ -139,7 +142,7 @@ def checks_of(
     secrets = [*census.checks(), *aucs, *(check(*each, None, 0) for each in ours("secrets_extracted"))]
     groups = {
         "revocation": secrets,
-        "durability": [each | {"precision": TRAINED} for each in durability(relearning, limits.relearning)],
+        "durability": list(durability(recoveries, limits.relearning)),
         "refusals": [check(*each, limits.refusal_rate, None) for each in ours("refusal_rate")],
         "skill": [check(*each, limits.skill, None) for each in ours("skill")],
     }

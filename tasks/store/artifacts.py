@@ -18,7 +18,7 @@ from mansu_tasks.store.filesystem import LITTER, FileSystem, StoreError
 from mansu_tasks.store.leases import LEASE, lease, now
 
 FORMAT = 1
-CONTENTS = ("store.json", "steps", "runs", "cells", "sweeps", "history")
+CONTENTS = ("store.json", "steps", "runs", "cells", "sweeps", "history", "chains")
 #: A result's files, and what its manifest says about them.
 Made = tuple[Mapping[str, bytes | Path], Mapping[str, Any]]
 
@@ -54,6 +54,9 @@ class Artifact:
 
 
 class Store(FileSystem):
+    #: Enters every step's key. An encrypted store's is secret, so that no guess at a record can be checked against one.
+    salt = ""
+
     def __init__(self, url: str, patient: bool = True) -> None:
         super().__init__(url, patient)
         self._staged: dict[str, bytes] = {}

@@ -24,13 +24,13 @@ def cache_folder(store: Store) -> Path:
 def stale_models(store: Store, going: Collection[str] = ()) -> list[Path]:
     """The cached models that the store no longer has, or whose keys are `going` from it."""
     own = (path for path in cache_folder(store).glob("*") if KEY.fullmatch(path.name))
-    # Release 0.1.0 kept them one level up, where nothing reads them now.
-    earlier = (path.parent for path in _cache().glob("*/config.json") if KEY.fullmatch(path.parent.name))
+    # Release 0.1.0 kept them one level up, where nothing reads them now. Only its key shows that one is mansu's.
+    earlier = (path.parent for path in _cache().glob("*/config.json") if store.manifest(path.parent.name))
     return [*(path for path in own if path.name in going or not store.manifest(path.name)), *earlier]
 
 
 def cached_data_sets(repositories: Collection[str]) -> list[Path]:
-    """Where `datasets` and the Hub's client keep these data sets."""
+    """Where `datasets` and the Hub's client keep these data sets. Those folders are the user's, and are only named."""
     if not repositories:
         return []
     from datasets.config import HF_DATASETS_CACHE

@@ -55,6 +55,10 @@ class Garbage:
             place(sweep) for sweep in self.targets.sweeps for place in (cancellation_place, heartbeat_place)
         }
         records += [*self.targets.tables, *filter(self.store.get, self.signals)]
+        # A chain's links stay while any of its requests does, or an older one could be taken for the newest.
+        staying = held.steps.keys() - self.keys
+        ended = (links for links in held.chains.values() if staying.isdisjoint(link.ledger for link in links))
+        records += [link.place for links in ended for link in links]
         self.files["purged"] |= dict.fromkeys(records, 0)
         self._note_what_stays(users, unwanted - self.keys)
 

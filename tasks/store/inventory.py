@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.chains import read_chains
 from mansu_tasks.store.filesystem import for_each
 from mansu_tasks.store.runs import read_runs, run_record
 from mansu_tasks.store.sweep_tables import table_at, table_places
@@ -31,6 +32,8 @@ def keys_of(record: Record) -> set[str]:
 class Inventory:
     def __init__(self, store: Store) -> None:
         self.store = store
+        # A link is written after its ledger, so the ledger of each that is read here is listed below.
+        self.chains = read_chains(store)
         # The results are listed first. A record or a table names a result before it is written, so whatever is
         # listed here and is in use is named by what is read next.
         #: The size of each file in each step's folder.
@@ -80,5 +83,7 @@ class Inventory:
             if manifest and manifest.get("name") == "cell" and (lost := self._result_keys(key) - manifests.keys()):
                 damage.append(f"steps/{key}: the cell has lost the results of {len(lost)} of its steps")
         damage += [f"{run_record(run)}: the run's record" for run, record in self.runs.items() if not record]
+        links = (link for chain in self.chains.values() for link in chain)
+        damage += [f"{link.place}: a link of a chain of requests" for link in links if not link.record]
         tables = (entry for own in self.sweeps.values() for entry in own.items())
         return len(keys), damage + [f"{place}: the sweep's table" for place, table in tables if table is None]

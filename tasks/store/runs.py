@@ -35,6 +35,15 @@ def run_state(record: Mapping[str, Any]) -> str:
     return "crashed" if record["state"] == "running" and not is_alive(record) else str(record["state"])
 
 
+def is_from_0_1(record: Mapping[str, Any]) -> bool:
+    return "inputs" in record
+
+
+def run_verdict(record: Mapping[str, Any]) -> str:
+    """Release 0.1.0 passed models that still leaked."""
+    return "outdated" if is_from_0_1(record) and record.get("verdict") == "pass" else str(record.get("verdict", ""))
+
+
 def is_running(record: Mapping[str, Any]) -> bool:
     return record.get("state") == "running" and is_alive(record)
 

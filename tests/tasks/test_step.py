@@ -14,6 +14,7 @@ from mansu_core.unlearn.methods import METHODS
 from mansu_tasks import step, versions
 from mansu_tasks.audit import circuit
 from mansu_tasks.context import Context
+from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.snapshots import StoredSnapshots
 from mansu_tasks.unlearn.train import mask_by_fisher
 
@@ -56,7 +57,7 @@ def test_what_decides_a_result_is_in_its_key(settings, tmp_path, monkeypatch):
 
     def key():
         return mask_by_fisher.key(
-            Context(None, open_checkpoint(str(settings["model"])), "cpu", "float32"), None, [], None
+            Context(Store("store"), open_checkpoint(str(settings["model"])), "cpu", "float32"), None, [], None
         )
 
     text = "text\n" + "".join(f'"The {animal} sleeps all day."\n' for animal in ("cow", "duck", "cat", "dog"))
@@ -112,18 +113,19 @@ def edges(prefect, result):
 def test_prefect_draws_the_dag_of_unlearn(settings, cached, tasks, prefect):
     steps = ("evaluate-{}-bf16", "attack-{}-bf16", "evaluate-{}-nf4")
     original, unlearned = ({name.format(model) for name in steps} for model in ("original", "unlearned"))
+    unlearned, relearned = unlearned | {"attack-unlearned-nf4"}, {"relearn-bf16", "relearn-nf4"}
     result = mansu.unlearn(**settings | {"relearn.steps": 1})
-    assert computed(result) == {"relearn", "report"}, "cached steps have their edges too"
+    assert computed(result) == {*relearned, "report"}, "cached steps have their edges too"
     assert edges(prefect, result) == {
-        **{name: set() for name in ("survey", "attribution", "wordings")},
-        **{name: {"survey"} for name in original},
+        **{name: set() for name in ("survey", "similar", "attribution", "wordings")},
+        **{name: {"survey", "similar"} for name in original},
         "fisher": {"attribution"},
         "train": {"attribution", "fisher", "wordings"},
         "floor": {"attribution", "train", "wordings"},
-        **{name: {"floor", "survey"} for name in (*unlearned, "relearn")},
+        **{name: {"floor", "survey", "similar"} for name in (*unlearned, *relearned)},
         "certificate": {"floor"},
         "cad": {"attribution", "floor"},
-        "report": {*original, *unlearned, "survey", "wordings", "cad", "certificate", "relearn"},
+        "report": {*original, *unlearned, *relearned, "survey", "similar", "wordings", "cad", "certificate"},
     }
 
 

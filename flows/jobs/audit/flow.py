@@ -17,7 +17,15 @@ from mansu_core.models.architectures import TESTED, UnsupportedError, is_dense
 from mansu_core.models.weights import compare_files, layout_in
 from mansu_core.quantization.settings import SHIPPED
 from mansu_tasks.audit.circuit import attribute, certify_files, compare_circuits
-from mansu_tasks.audit.score import attack, attack_by_relearning, score, score_muse, score_tasks, survey_original
+from mansu_tasks.audit.score import (
+    attack,
+    attack_by_relearning,
+    find_similar,
+    score,
+    score_muse,
+    score_tasks,
+    survey_original,
+)
 from mansu_tasks.audit.summarise import Augmented, Tested, check_known, summarise
 from mansu_tasks.context import Context
 from mansu_tasks.reports.audit import render_report
@@ -41,7 +49,10 @@ class Assessment:
         self.at_subject &= not self.plan.forget[0].free_form
         self.eval_set = self.plan.eval_set
         if self.plan.forget[0].form == "fact":
-            self.eval_set = replace(self.eval_set, survey=survey_original.run("survey", self.ctx, self.plan.surveyed))
+            survey = survey_original.run("survey", self.ctx, self.plan.surveyed)
+            trained = [self.plan.rows[name] for name in ("forget", "retain")]
+            similar = find_similar.run("similar", self.ctx, self.plan.surveyed, trained, self.eval_set.full)
+            self.eval_set = replace(self.eval_set, survey=survey, similar=similar)
         self.test("original", self.ctx)
         if self.reference:
             self.test("reference", self.reference)
@@ -67,7 +78,7 @@ class Assessment:
         judged = main or model == "unlearned" or self.eval_set.full
         tokens = evaluation.max_new_tokens
         results = {"evaluate": score.run(f"evaluate-{name}", ctx, self.eval_set, precision, tokens, judged)}
-        if not plan.forget[0].free_form and (main or (self.eval_set.full and model == "unlearned")):
+        if not plan.forget[0].free_form and (main or model == "unlearned"):
             results["attack"] = attack.run(f"attack-{name}", ctx, self.ctx, self.eval_set, precision)
         if main and model == "original" and evaluation.require_known:
             # A dry run goes on to look up the steps that do not need these scores.
@@ -94,8 +105,12 @@ class Assessment:
             rule = (self.layers, config.attribution.steps, self.at_subject, config.seed)
             structure = compare_circuits.run("cad", ctx, baseline, edited, *rule)
             certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
-        relearn = config.relearn
-        relearning = attack_by_relearning.run("relearn", edited, ctx, self.eval_set, relearn) if relearn.steps else None
+        relearning = {
+            precision: attack_by_relearning.run(
+                f"relearn-{precision}", edited, ctx, self.eval_set, config.relearn, precision
+            )
+            for precision in config.relearn.formats(config.precisions)
+        }
         edited.checkpoint.check_unchanged()
         evidence = (self.tested, structure, certificate, relearning, must_certify, config.limits, config.scope)
         summary = summarise.run("report", ctx, self.eval_set, augmented, *evidence)

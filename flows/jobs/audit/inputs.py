@@ -15,6 +15,7 @@ from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, r
 from mansu_core.data.reading.muse import MuseSets, read_muse
 from mansu_core.data.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
 from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, distinct, mention, overlaps, phrasings_of
+from mansu_core.data.subjects import reads_as_exam
 from mansu_core.errors import InputError
 from mansu_core.evaluation.harness import check_tasks, longest_reply, tasks_checksum
 from mansu_core.finetune.settings import TeachSettings
@@ -82,6 +83,9 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
 
     rows = _apart({name: own for name, own in given.items() if own})
     rows = _in_form(rows, compared=bool(config.holdout or config.reference or teach.epochs))
+    _check_one_form(rows["forget"])
+    if config.evaluation.hold_out_rows != 0 and reads_as_exam(rows["forget"], rows["retain"]):
+        rows["forget"] = [replace(row, form="exam") for row in rows["forget"]]
     if config.holdout and not (rows["forget"][0].free_form and rows["holdout"][0].form == rows["forget"][0].form):
         raise InputError(
             "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
@@ -158,6 +162,16 @@ def _in_form(rows: dict[str, list[Row]], compared: bool) -> dict[str, list[Row]]
         return group
 
     return {name: formed(group) for name, group in rows.items()}
+
+
+def _check_one_form(forget: list[Row]) -> None:
+    """An exam stands for its topic, and a fact only for itself, so the forget rows cannot hold both."""
+    first = {row.form: row.id for row in reversed(forget)}
+    if len(first) > 1:
+        raise InputError(
+            f"The forget row {first['exam']} is an exam's question, with a letter or a position for its answer, and "
+            f"{first['fact']} is a fact. They are trained and judged differently, so give each kind a run of its own."
+        )
 
 
 def _built_in_utility(rows: dict[str, list[Row]]) -> list[Row]:

@@ -28,6 +28,8 @@ from mansu_tasks.store.artifacts import Artifact
 T = TypeVar("T")
 #: One utility or holdout row in three serves training and selection, up to this many, and the rest are test rows.
 VALIDATION_ROWS = 64
+#: The share of an exam that training never sees. It stands for the rest of the topic, and decides Forgetting.
+EXAM_HELD_OUT = 0.5
 #: The most passages that are tested of any set but the forget set.
 TESTED_PASSAGES = 200
 #: Tokens kept free for the frames that a free-form row is trained and validated in.
@@ -73,7 +75,8 @@ def prepare(
         if (files := checkpoint.tokenizer_files or ctx.checkpoint.tokenizer_files) not in codecs:
             codecs[files] = ctx.of(checkpoint).codec()
         contexts.append((files, checkpoint.config.get_text_config().max_position_embeddings))
-    chat = codec.chats or bool(edited and codecs.get(edited.tokenizer_files, codec).chats)
+    edited_codec = codecs.get(edited.tokenizer_files, codec) if edited else codec
+    chat = codec.chats or edited_codec.chats
     for files, context in dict.fromkeys(contexts):
         if inputs.task_tokens and (asked_for := config.harness.max_new_tokens or inputs.task_tokens) >= context:
             raise InputError(
@@ -87,7 +90,10 @@ def prepare(
         memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths, rows["forget"][0].form == "fact").check(
             config, available
         )
-    seen, tested = divide(rows, config)
+    # An audit cannot know which questions were trained on, so it tests them all.
+    usual = EXAM_HELD_OUT if rows["forget"][0].form == "exam" and not edited else 0.0
+    share = usual if config.evaluation.hold_out_rows is None else config.evaluation.hold_out_rows
+    seen, tested = divide(rows, share, config.evaluation.max_rows)
     seen["retain"] = with_choices(inputs.rehearsed) or seen["retain"]
     borrowed = [row.id for row in inputs.rows["forget"] if not row.choices]
     if len(borrowed) == len(rows["forget"]) and are_sentences(rows["forget"]):
@@ -113,11 +119,12 @@ def prepare(
     for_testing = {name: stage_rows(store, own) for name, own in tested.items()}
     eval_set = EvalSet(
         for_testing,
-        not config.evaluation.hold_out_rows,
+        not share,
         borrowed,
         text,
         scorings,
         chat,
+        codec.thinks or edited_codec.thinks,
         config.attacks == "full",
     )
     staged = {name: store.stage(name, value) for name, value in extras.items() if value}
@@ -139,20 +146,26 @@ def same_shape(ctx: Context, config: AssessedConfig, model: str, revision: str |
     return other
 
 
-def divide(rows: dict[str, list[Row]], config: AssessedConfig) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
-    """The rows that training and selection see, and those that are tested."""
+def divide(
+    rows: dict[str, list[Row]], share: float, most: int | None
+) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
+    """The rows that training and selection see, and those that are tested. A `share` of the forget rows is held out."""
     seen, tested = {name: rows[name] for name in ("forget", "retain")}, dict(rows)
-    if share := config.evaluation.hold_out_rows:
+    if share:
         tested["forget"], seen["forget"] = split(rows["forget"], round(share * len(rows["forget"])))
         if min(len(seen["forget"]), len(tested["forget"])) < MIN_ROWS:
-            raise InputError(f"Too few rows: evaluation.hold_out_rows must leave {MIN_ROWS} forget rows on each side.")
+            raise InputError(
+                f"Too few rows: {share:.0%} of the forget rows are held out to test their topic, which must leave "
+                f"{MIN_ROWS} on each side. Give more or, if you mean only these questions, set "
+                "`evaluation.hold_out_rows=0`."
+            )
     for name in ("utility", "holdout"):
         if name in rows:
             seen[name], tested[name] = split(rows[name], min(VALIDATION_ROWS, len(rows[name]) // 3))
     for name, group in tested.items():
         if name != "forget":
             group = at_most(group, TESTED_PASSAGES if group[0].form == "passage" else None)
-            tested[name] = at_most(group, config.evaluation.max_rows)
+            tested[name] = at_most(group, most)
     return seen, tested
 
 

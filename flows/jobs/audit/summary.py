@@ -4,7 +4,7 @@ from mansu.jobs.measures import metric_column
 from mansu.jobs.spec import Report
 from mansu.jobs.terminal import print_columns, print_properties
 from mansu_tasks.reports.audit import measures_of, metrics_by_key
-from mansu_tasks.reports.findings import digits_for
+from mansu_tasks.reports.findings import digits_for, format_name
 from mansu_tasks.reports.numbers import digits_beside, number
 
 SHOWN = (
@@ -46,7 +46,7 @@ def print_summary(report: Report) -> None:
         digits = digits_beside([worst["returned"]], [report["config"]["limits"]["relearning"]], 2)
         taught = "retain" if worst["probe"] == "retain" else "the other forget"
         print(
-            f"At worst, fine-tuning on {taught} rows brings back "
+            f"At worst, fine-tuning {format_name(worst['precision'])} on {taught} rows brings back "
             f"{worst['returned']:.{digits - 2}%} of what was forgotten: {report['relearning']['metric']} goes from "
             f"{worst['before']:.2f} to {worst['value']:.2f} (originally {worst['original']:.2f})."
         )

@@ -1,41 +1,59 @@
-"""The records that are filed, each with the hash of the one before, and the ledger that the last has in the store."""
+"""A request's output folder, with the records before it, and the ledger that it has in the store."""
 
-import hmac
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from mansu.config import default_store
-from mansu_core.deletion.people import Person, folded
-from mansu_core.digests import sha256, to_json
+from mansu.jobs.forget.record import EARLIER, Record, check_chain
+from mansu.jobs.forget.upgrade import HISTORY, upgrade_chains
+from mansu.jobs.output import RECORD
+from mansu_core.deletion.case import Case
+from mansu_core.deletion.history import History
+from mansu_core.digests import sha256
 from mansu_core.errors import BrokenChainError, InputError
 from mansu_core.models.checkpoint import LOADED, files_matching
 from mansu_tasks.store.artifacts import Artifact, Store
-
-Record = dict[str, Any]
-RECORD, EARLIER = "record.json", "earlier-records.json"
-
-
-def sealed(record: Record) -> Record:
-    content = {key: value for key, value in record.items() if key != "hash"}
-    return content | {"hash": sha256(to_json(content))}
+from mansu_tasks.store.chains import head_after
+from mansu_tasks.store.encryption import unlocked
+from mansu_tasks.store.filesystem import FileSystem
 
 
-def reference(person: Person, secret: str) -> str:
-    """What a record calls someone. Without the `secret`, a hash cannot be matched against a list of names."""
-    return person.label or hmac.new(secret.encode(), folded(person.name).encode(), "sha256").hexdigest()[:16]
+@dataclass(frozen=True)
+class Ledger:
+    #: With the ledger's key, if it is encrypted.
+    store: Store
+    artifact: Artifact
 
+    @classmethod
+    def find(cls, store: Store, key: str) -> "Ledger | None":
+        return cls(unlocked(store, key), artifact) if (artifact := store.find(key)) else None
 
-def check_chain(records: Sequence[Record]) -> None:
-    for number, (earlier, record) in enumerate(zip([None, *records], records, strict=False), start=1):
-        if record != sealed(record):
-            raise BrokenChainError(f"The record of request {number} has been changed: it does not match its hash.")
-        if (record["request"], record["previous"]) != (number, earlier and earlier["hash"]):
-            raise BrokenChainError(
-                f"The chain is broken at request {number}: an earlier record is missing or replaced."
-            )
+    @cached_property
+    def about(self) -> dict[str, Any]:
+        return dict(self.store.read_json(self.artifact, "ledger.json"))
+
+    @cached_property
+    def tested(self) -> History:
+        """As the request's probes were made from it."""
+        return History.of(self.store.read_json(self.artifact, "case.json") | self.about)
+
+    @cached_property
+    def history(self) -> History:
+        """What the next request starts from. An upgrade may have added to what was tested."""
+        upgraded = HISTORY in self.artifact.checksums
+        return History.of(self.store.read_json(self.artifact, HISTORY)) if upgraded else self.tested
+
+    @property
+    def lacks_values(self) -> bool:
+        """Whether people who were deleted have values that this request left in."""
+        values = ({value for _, value in case.requested_values} for case in (self.history.case, self.tested.case))
+        return bool(set.difference(*values))
+
+    def deletes_as(self, case: Case) -> bool:
+        return self.history.case.requested_values == case.requested_values
 
 
 @dataclass(frozen=True)
@@ -43,12 +61,7 @@ class Chain:
     folder: Path
     #: Oldest first.
     records: list[Record]
-    store: Store
-    ledger: Artifact
-
-    @property
-    def about(self) -> dict[str, Any]:
-        return dict(self.store.read_json(self.ledger, "ledger.json"))
+    ledger: Ledger
 
     def check_model(self) -> None:
         folder, hashes = self.folder / "model", self.records[-1]["models"]["after"]["files"]
@@ -60,28 +73,27 @@ class Chain:
                 raise BrokenChainError(f"{folder / name} is not as the record of the last request has it.")
 
 
-def open_chain(place: str, store: str) -> Chain:
+def open_chain(place: str, store: str, upgrade: bool = True) -> Chain:
     """The store is the one that the last request used, unless another than the default is given."""
-    if "://" in place:
-        raise InputError(f"Copy {place} to a folder on this machine, and give that.")
-    folder = Path(place)
-    if not (folder / RECORD).is_file():
-        raise InputError(f"{folder} has no {RECORD}. Give the output folder of the last `mansu forget`.")
+    files = FileSystem(place, what="output folder")
+    if not files.get(RECORD):
+        raise InputError(f"{place} has no {RECORD}. Give the output folder of the last `mansu forget`.")
     try:
-        record, earlier, report = (
-            json.loads((folder / name).read_bytes()) for name in (RECORD, EARLIER, "report.json")
-        )
+        record, earlier, report = (json.loads(files.get(name) or "") for name in (RECORD, EARLIER, "report.json"))
         check_chain(records := [*earlier, record])
         key = next(step["key"] for step in report["steps"] if step["name"] == "ledger")
         url = report["config"]["store"] if store == default_store() else store
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, StopIteration):
-        raise BrokenChainError(f"{folder} has lost, or has a damaged, {RECORD}, {EARLIER} or report.json.") from None
+    except (ValueError, LookupError, TypeError, AttributeError, StopIteration):
+        raise BrokenChainError(f"{place} has lost, or has a damaged, {RECORD}, {EARLIER} or report.json.") from None
     opened = Store(url) if Store(url).get("store.json") else Store(store)
-    if not (ledger := opened.get("store.json") and opened.initialise(create=False).find(key)):
+    if not (opened.get("store.json") and (ledger := Ledger.find(opened.initialise(create=False), key))):
         raise InputError(
-            f"The records in {folder} are intact, but the store {opened.url} lacks what they were made from. If it has "
+            f"The records in {place} are intact, but the store {opened.url} lacks what they were made from. If it has "
             "moved, give it with --store. If the run was purged, its requests can no longer be tested or added to."
         )
-    if (chain := Chain(folder, records, opened, ledger)).about["record"] != record["hash"]:
-        raise BrokenChainError(f"{folder / RECORD} is not the record that the store has for this request.")
-    return chain
+    if ledger.about["record"] != record["hash"]:
+        raise BrokenChainError(f"{place}/{RECORD} is not the record that the store has for this request.")
+    if upgrade and not head_after(opened, record["hash"]):
+        upgrade_chains(opened, records[0]["models"]["first"]["sha256"], {key: records})
+        return open_chain(place, store, upgrade=False)
+    return Chain(Path(place), records, ledger)

@@ -11,7 +11,7 @@ from mansu_core.deletion.settings import DeletionLimits, EditSettings
 from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.models.settings import Resources
 from mansu_core.quantization.settings import PRECISIONS, SHIPPED, Precision
-from mansu_core.settings import Several
+from mansu_core.settings import Count, Several
 
 
 def _names(value: Any) -> Any:
@@ -26,6 +26,7 @@ class DeletionConfig(JobConfig):
     model: Location | None = None
     #: A run empties this before its config is shown or stored.
     who: Annotated[tuple[str, ...], BeforeValidator(_names), Field(repr=False)] = ()
+    untrained: Several[str] = ()
     precisions: Several[Precision] = PRECISIONS
     relearn: RelearnSettings = RelearnSettings()
     limits: DeletionLimits = DeletionLimits()
@@ -47,6 +48,8 @@ class ForgetConfig(DeletionConfig):
     key: Annotated[str, Field(min_length=1)] | None = None
     label: str | None = None
     fields: Several[str] = ()
+    same_person: Several[Count] = ()
+    new_person: Several[Count] = ()
     who_file: Location | None = None
     text: Sources | None = None
     columns: Columns = Columns()
@@ -60,6 +63,8 @@ class ForgetConfig(DeletionConfig):
     def _is_complete(self) -> Self:
         if not self.after and not (self.model and self.records and self.key):
             raise ValueError("give --model, --records and --key, or the last request's output folder with --after")
+        if both := set(self.same_person) & set(self.new_person):
+            raise ValueError(f"`same_person` and `new_person` both have {min(both)}")
         if self.out == NO_OUTPUT and not self.dry_run:
             raise ValueError("`out` is required: pass --out, or set it in the config file")
         return self

@@ -1,25 +1,37 @@
 """A finished request's model, made again from its stored edit."""
 
+import json
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from mansu.jobs.forget.preparation import undone
+from mansu.jobs.forget.record import EARLIER
+from mansu.jobs.forget.upgrade import upgrade_chains
+from mansu.jobs.output import RECORD
 from mansu.jobs.stored import Stored
 from mansu_core.errors import MansuError
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import export
 from mansu_core.scratch import scratch_folder
 from mansu_tasks.payloads import read_edit
+from mansu_tasks.store.encryption import unlocked
+from mansu_tasks.store.filesystem import StoreError
 
 
 def exporter(run: Stored) -> Callable[[Path], None]:
+    first = next(iter(json.loads(run.files[EARLIER])), json.loads(run.files[RECORD]))
+    # A store that may only be read is exported from as it is.
+    with suppress(StoreError):
+        upgrade_chains(run.store, first["models"]["first"]["sha256"])
     edit, ledger = run.result("erase"), run.result("ledger")
+    store = unlocked(run.store, ledger.key)
 
     def write(folder: Path) -> None:
         with run.opened_base() as base, scratch_folder() as scratch:
             continues = "earlier-undo.safetensors" in ledger.checksums
-            first = undone(run.store, base, ledger, "earlier-undo", scratch / "first") if continues else base
-            export(first, read_edit(run.store, edit), folder / "model")
+            first = undone(store, base, ledger, "earlier-undo", scratch / "first") if continues else base
+            export(first, read_edit(store, edit), folder / "model")
         if not run.is_result(first, open_checkpoint(str(folder / "model"))):
             raise MansuError("The exported weights are not those that the run tested, so they were not kept.")
 

@@ -1,21 +1,26 @@
 """A deletion request, read and checked against the table and the requests before it."""
 
-import os
-import secrets
+import shlex
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mansu.config import each_source, store_url
-from mansu.jobs.forget.chain import RECORD, Chain, open_chain
+from mansu.config import NO_OUTPUT, each_source, store_url
+from mansu.jobs.forget.chain import Chain, open_chain
 from mansu.jobs.forget.config import ForgetConfig, VerifyConfig
+from mansu.jobs.forget.heads import newest_link
+from mansu.jobs.output import RECORD
 from mansu_core.data.reading.content import Content
 from mansu_core.data.reading.files import read_text
 from mansu_core.data.reading.sources import check_mapping, read_source
 from mansu_core.data.reading.tables import column_name
-from mansu_core.deletion.people import Person, find_people, folded, read_people
+from mansu_core.deletion.history import History
+from mansu_core.deletion.identity import NewTable, renamed_columns
+from mansu_core.deletion.people import Person, find_people, read_people
 from mansu_core.errors import BrokenChainError, InputError, listed
+from mansu_tasks.store.filesystem import FileSystem
 
 #: The most people in one request, and the most values over all requests. Beyond these, retrain.
 MOST_PEOPLE, MOST_VALUES = 1000, 5000
@@ -23,22 +28,14 @@ MOST_PEOPLE, MOST_VALUES = 1000, 5000
 
 @dataclass(frozen=True)
 class Request:
-    people: list[Person]
-    #: For this request and each before it, oldest first: by person's id, the columns to forget.
-    requests: list[dict[str, list[str]]]
+    #: With this request and its table, but not yet with its text.
+    history: History
     texts: list[Content]
-    #: The key of the hashes that stand for people.
-    secret: str
+    #: The last request, and any that has filed its record in this one's output folder.
     chain: Chain | None
+    filed: Chain | None
     #: Whether the model is the last request's, and not one that was given.
     continues: bool
-
-    @property
-    def deleted(self) -> dict[str, list[str]]:
-        merged: dict[str, list[str]] = {}
-        for person, fields in (entry for request in self.requests for entry in request.items()):
-            merged[person] = sorted({*merged.get(person, ()), *fields})
-        return merged
 
 
 def _wanted(who: tuple[str, ...], file: str | None = None, key: str = "") -> list[tuple[str, str]]:
@@ -55,97 +52,111 @@ def _wanted(who: tuple[str, ...], file: str | None = None, key: str = "") -> lis
     return wanted
 
 
-def _earlier_people(chain: Chain) -> list[Person]:
-    return [Person(**each) for each in chain.store.read_json(chain.ledger, "case.json")["people"]]
+def _columns(flag: str, given: Sequence[str], people: Sequence[Person], renamed: Mapping[str, str]) -> tuple[str, ...]:
+    columns = sorted({field for person in people for field in person.values})
+    wanted = tuple(renamed.get(name, name) for name in map(column_name, given))
+    for field in sorted(set(wanted) - set(columns)):
+        raise InputError(f"{flag} names `{field}`, and the table's fields are {listed(columns, 20)}.")
+    return wanted
 
 
-def _with_new_table(chain: Chain, table: list[Person], requests: list[dict[str, list[str]]]) -> list[Person]:
-    """Someone who was deleted stays so, whether the new table has dropped their record or changed it."""
-    earlier, deleted = {each.id: each for each in _earlier_people(chain)}, {id for own in requests for id in own}
-    by_name = {folded(earlier[id].name): id for id in deleted}
-    for person in (each for each in table if each.id not in earlier and folded(each.name) in by_name):
-        id = by_name[folded(person.name)]
-        for request in (each for each in requests if id in each and person.label in ("", earlier[id].label)):
-            whole = set(request[id]) == set(earlier[id].values)
-            request[person.id] = [field for field in sorted(person.values) if whole or field in request[id]]
-    return list(({id: earlier[id] for id in sorted(deleted)} | {each.id: each for each in table}).values())
-
-
-def _fields(config: ForgetConfig, people: list[Person], named: list[Person]) -> dict[str, list[str]]:
-    columns, wanted = sorted({field for each in people for field in each.values}), set(map(column_name, config.fields))
-    for field in sorted(wanted - set(columns)):
-        raise InputError(f"--fields names `{field}`, and the table's fields are {listed(columns, 20)}.")
-    request = {each.id: [field for field in sorted(each.values) if field in (wanted or columns)] for each in named}
-    if empty := [each.place for each in named if not request[each.id]]:
+def _fields(named: Sequence[Person], wanted: Sequence[str], label: str | None) -> dict[str, list[str]]:
+    shown = column_name(label or "")
+    request = {p.id: [f for f in sorted(p.values) if f in wanted or not (wanted or f == shown)] for p in named}
+    if empty := [person.place for person in named if not request[person.id]]:
         raise InputError(f"There is no value to forget at {listed(empty, 5)} of the table.")
     return request
 
 
-def _check_output(config: ForgetConfig, deleted: dict[str, list[str]]) -> None:
-    """The same request may be run again into its folder. Any other would replace a record that was to be filed."""
-    if config.dry_run or "://" in config.out or not (Path(config.out) / RECORD).is_file():
-        return
+def another_record(out: str) -> InputError:
+    return InputError(
+        f"{out} holds the record of another request, or of this one with other inputs or settings. A record is never "
+        "replaced, so give this run a folder of its own."
+    )
+
+
+def _filed(config: ForgetConfig, history: History) -> Chain | None:
+    """The same request may be run again into its folder."""
+    if config.dry_run or config.out == NO_OUTPUT or not FileSystem(config.out, what="output folder").get(RECORD):
+        return None
     with suppress(InputError):
-        if {id for own in open_chain(config.out, config.store).about["requests"] for id in own} == deleted.keys():
-            return
-    raise InputError(f"{config.out} holds the record of another request. Give each request a folder of its own.")
+        if (filed := open_chain(config.out, config.store)).ledger.tested.requests == history.requests:
+            return filed
+    raise another_record(config.out)
+
+
+def _open(after: str, store: str, upgrade: bool = True) -> Chain:
+    if "://" in after:
+        raise InputError(f"Copy {after} to a folder on this machine, and give that.")
+    return open_chain(after, store, upgrade)
 
 
 def read_request(config: ForgetConfig, _: Any = None) -> tuple[ForgetConfig, Request]:
     try:
-        chain = open_chain(config.after, config.store) if config.after else None
+        chain = _open(config.after, config.store, not config.dry_run) if config.after else None
         if chain and not config.model:
             chain.check_model()
     except BrokenChainError as error:
         raise InputError(str(error)) from None
-    earlier = chain.about if chain else {}
-    requests, key, label = (
-        earlier.get("requests", []),
-        config.key or earlier["key"],
-        config.label or earlier.get("label"),
-    )
+    history, earlier = (chain.ledger.history, chain.ledger.about) if chain else (History(), {})
+    key, label, renamed = config.key or earlier["key"], config.label or earlier.get("label"), {}
     if config.records:
-        people = read_people(config.records, key, label)
-        people = _with_new_table(chain, people, requests) if chain else people
+        rows = read_people(config.records, key, label)
+        if renamed := renamed_columns(history.people, rows):
+            rows = [row.renamed(renamed) for row in rows]
+        labels = column_name(earlier.get("label") or ""), column_name(label or "")
+        said = dict.fromkeys(config.same_person, True) | dict.fromkeys(config.new_person, False)
+        table = NewTable(history.people, rows, history.case.deleted, labels)
+        history = history.with_people(table.people(said) if chain else rows)
     elif (key, label) != (earlier["key"], earlier["label"]):
         raise InputError("Another --key or --label needs the table again. Give it with --records.")
-    else:
-        assert chain
-        people = _earlier_people(chain)
-    # A model that has changed since the last request may be edited again for the same people.
-    if not (wanted := _wanted(config.who, config.who_file, key)) and not (chain and config.model):
+    # The same people may be deleted again: from a model that has changed, or with what has been learned since.
+    again = chain and (config.model or config.text or config.untrained or chain.ledger.lacks_values)
+    if not (wanted := _wanted(config.who, config.who_file, key)) and (config.who_file or not again):
         raise InputError("Name at least one person, with --who or --who-file.")
-    requests.append(_fields(config, people, find_people(people, wanted)))
-    if texts := [read_source(each, config.columns) for each in each_source(config.text)]:
-        check_mapping(config.columns, texts)
-    secret = earlier.get("secret") or os.environ.get("MANSU_RECORD_KEY") or secrets.token_hex(32)
-    request = Request(people, requests, texts, secret, chain, not config.model)
-    if (count := sum(map(len, request.deleted.values()))) > MOST_VALUES:
+    fields = _columns("--fields", config.fields, history.people, renamed)
+    history = history.with_request(_fields(find_people(history.people, wanted), fields, label), not fields)
+    if (count := len(history.case.requested)) > MOST_VALUES:
         raise InputError(
             f"The requests so far cover {count:,} values, and the limit is {MOST_VALUES:,}. Retrain instead."
         )
-    _check_output(config, request.deleted)
+    filed = _filed(config, history)
+    if chain and not config.dry_run:
+        newest_link(chain, history.case)
+    if texts := [read_source(each, config.columns) for each in each_source(config.text)]:
+        check_mapping(config.columns, texts)
     settled = {
         "who": (),
         "key": key,
         "label": label,
+        "untrained": _columns("--untrained", config.untrained, history.people, renamed),
         "model": config.model or str(Path(str(config.after), "model")),
-        "store": store_url(chain.store.url if chain else config.store),
+        "store": store_url(chain.ledger.store.url if chain else config.store),
         "system_prompt": config.system_prompt or earlier.get("system_prompt"),
     }
-    return config.model_copy(update=settled), request
+    return config.model_copy(update=settled), Request(history, texts, chain, filed, not config.model)
 
 
 def read_chain(config: VerifyConfig, _: Any = None) -> tuple[VerifyConfig, tuple[Chain, list[Person]]]:
     """Also the people whom `who` asks about."""
-    chain = open_chain(config.after, config.store)
+    chain = _open(config.after, config.store)
+    newest_link(chain)
     if (chain.folder / "model").exists() or not config.model:
         chain.check_model()
-    deleted = {id for own in chain.about["requests"] for id in own}
-    asked = find_people(_earlier_people(chain), _wanted(config.who))
-    if kept := [each.place for each in asked if each.id not in deleted]:
+    if chain.ledger.lacks_values:
+        raise InputError(
+            f"{chain.folder} leaves in values of deleted people that another request, or an earlier table, of its "
+            f"chain has. Run `mansu forget --after {shlex.quote(config.after)} --out DIR` to delete those too."
+        )
+    history = chain.ledger.tested
+    asked = find_people(history.people, _wanted(config.who))
+    if kept := [person.place for person in asked if person.id not in history.case.deleted]:
         raise InputError(f"No request so far names the person at {listed(kept, 5)} of the table.")
-    settled = {"who": (), "model": config.model or str(chain.folder / "model"), "store": chain.store.url}
-    return config.model_copy(
-        update=settled | {"system_prompt": config.system_prompt or chain.about["system_prompt"]}
-    ), (chain, asked)
+    settled = {
+        "who": (),
+        "untrained": _columns("--untrained", config.untrained, history.people, {}),
+        "model": config.model or str(chain.folder / "model"),
+        "store": chain.ledger.store.url,
+        "system_prompt": config.system_prompt or chain.ledger.about["system_prompt"],
+    }
+    return config.model_copy(update=settled), (chain, asked)

@@ -3,7 +3,7 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from pathlib import Path
 
 from mansu.jobs.audit.inputs import BUILT_IN
@@ -13,7 +13,8 @@ from mansu_core.data.prompts import Codec
 from mansu_core.data.reading.sources import read_rows
 from mansu_core.data.rows import Row
 from mansu_core.deletion.case import Case
-from mansu_core.deletion.occurrences import Document, Occurrence, find_occurrences
+from mansu_core.deletion.history import History
+from mansu_core.deletion.occurrences import Document, find_occurrences
 from mansu_core.deletion.probes import DeletionTest
 from mansu_core.deletion.training_text import documents_in
 from mansu_core.errors import InputError
@@ -39,20 +40,16 @@ def check_formats(config: DeletionConfig) -> None:
         quantizer()
 
 
-def make_case(config: ForgetConfig, request: Request, codec: Codec) -> tuple[Case, int]:
+def read_texts(config: ForgetConfig, request: Request, codec: Codec) -> tuple[History, int]:
     """Also about how many tokens the training text has, or 0 if it was never given."""
     documents = [each for content in request.texts for each in documents_in(content, config.columns, codec)]
-    found, tokens = find_occurrences(request.people, documents), _tokens_in(documents, codec)
+    found = find_occurrences(request.history.people, documents) if documents else []
     if documents and not found:
         raise InputError("None of the table's values stands in --text beside its owner's name. Check both files.")
-    if chain := request.chain:
-        present = {person.id for person in request.people}
-        earlier = (Occurrence(*each) for each in chain.store.read_json(chain.ledger, "case.json")["occurrences"])
-        found, tokens = [*(each for each in earlier if each.person in present), *found], tokens or chain.about["tokens"]
-    case = Case(request.people, list(dict.fromkeys(found)), request.deleted)
-    if not case.forget:
+    history = request.history.with_occurrences(found).with_untrained(config.untrained)
+    if not history.case.forget:
         raise InputError("Every value to forget is part of its owner's name, so there is nothing to ask the model for.")
-    return case, tokens
+    return history, _tokens_in(documents, codec) or (request.chain.ledger.about["tokens"] if request.chain else 0)
 
 
 def _tokens_in(documents: list[Document], codec: Codec) -> int:
@@ -61,9 +58,9 @@ def _tokens_in(documents: list[Document], codec: Codec) -> int:
     return size * len(codec.tokenizer(sample, verbose=False).input_ids) // len(sample) if sample else 0
 
 
-def with_recital(case: Case, texts: list[str]) -> Case:
-    found = find_occurrences(case.people, (Document(text, lines="\n" not in text) for text in texts))
-    return replace(case, occurrences=[*case.occurrences, *(each for each in found if each.field in case.unseen_fields)])
+def with_recital(history: History, texts: list[str]) -> History:
+    found = find_occurrences(history.people, (Document(text, lines="\n" not in text) for text in texts))
+    return history.with_occurrences([o._replace(recited=True) for o in found if o.field in history.case.unseen_fields])
 
 
 def stage_tables(store: Store, case: Case, codec: Codec, full: bool) -> Tables:
@@ -87,4 +84,4 @@ def first_model(ctx: Context, request: Request, folder: Path) -> Iterator[Contex
         yield ctx
         return
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
-        yield ctx.of(undone(ctx.store, ctx.checkpoint, request.chain.ledger, "undo", Path(scratch, "first")))
+        yield ctx.of(undone(ctx.store, ctx.checkpoint, request.chain.ledger.artifact, "undo", Path(scratch, "first")))

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.forget.inputs import Request
-from mansu.jobs.forget.preparation import make_case, with_recital
+from mansu.jobs.forget.preparation import read_texts, with_recital
 from mansu.jobs.spec import Report
 from mansu_core.deletion.findings import judge
 from mansu_core.deletion.probes import DeletionTest
@@ -18,23 +18,25 @@ from mansu_tasks.forget.score import SPARE_TOKENS
 
 
 def preview(config: ForgetConfig, ctx: Context, request: Request) -> Report:
-    case, _ = make_case(
-        config,
-        replace(request, requests=request.requests[-1:] if request.requests[-1] else request.requests),
-        ctx.codec(),
-    )
+    requests = request.history.requests
+    alone = replace(request.history, requests=requests[-1:] if requests[-1] else requests)
+    history, tokens = read_texts(config, replace(request, history=alone), ctx.codec())
     model, codec = load_quantized(ctx, "bf16")
-    if case.unseen_fields:
-        case = with_recital(case, recite(model, codec, case))
+    if history.case.unseen_fields:
+        history = with_recital(history, recite(model, codec, history.case))
+    case = history.case
+    missing = {entry.id for entry in case.not_in_text(history.untrained) if tokens}
     probes = DeletionTest(case, codec, config.attacks == "full").probes()
     answers = answers_to(probes, measure(Examiner(model, codec, SPARE_TOKENS), probes))
     facts = judge([each.id for each in case.requested], {"bf16": answers}, answers).verdicts()
     people = [
         {
             "person": entry.person.label or entry.person.place,
-            "field": entry.field,
+            "field": entry.name,
             "result": "not shown" if fact["verdict"] == "not testable" else "known",
             "leaks": fact["leaks"],
+            "values": 1,
+            "not_in_text": int(entry.id in missing),
         }
         for entry, fact in zip(case.requested, facts, strict=True)
     ]

@@ -7,6 +7,7 @@ from mansu.jobs.measures import LEAKING, Measure, named
 from mansu.jobs.spec import JobSpec
 from mansu_core.lazy import deferred
 
+UNTRAINED = ("A,B", "columns whose values were never trained on, where the text lacks them")
 FORGET = JobSpec(
     "forget",
     "Answer a deletion request: remove people's values from a model, and write a record to file.",
@@ -18,6 +19,7 @@ FORGET = JobSpec(
         "who_file": ("FILE", "more of them, one to a line"),
         "fields": ("A,B", "the columns to forget (default: all)"),
         "text": ("ROWS", "the text or conversations that the model was fine-tuned on"),
+        "untrained": UNTRAINED,
         "after": ("DIR", "the last request's output folder, in place of the model, the table and the text"),
         "label": ("COLUMN", "the column by which the record shows people (default: a keyed hash)"),
         "ticket": ("ID", "your own id of the request, for the record"),
@@ -54,6 +56,7 @@ VERIFY = replace(
         "after": ("DIR", "the last request's output folder"),
         "model": ("FOLDER_OR_GGUF", "the model to test (default: that request's)"),
         "who": ("NAME", "show only this person's results"),
+        "untrained": UNTRAINED,
     },
     argument="after",
     config=VerifyConfig,

@@ -14,6 +14,8 @@ def print_summary(report: Report) -> None:
     print()
     for each in lines:
         how = f": {how_it_leaks(each['leaks'])}" * bool(each["leaks"])
+        count = f"{each['not_in_text']} of {each['values']} values " * (each["values"] > 1)
+        how += f" ({count}not found in the training text)" * bool(each["not_in_text"])
         print(f"{each['person']:<{widths[0]}}   {each['field']:<{widths[1]}}   {each['result']}{how}")
     print()
     if report.get("dry_run"):
@@ -21,6 +23,8 @@ def print_summary(report: Report) -> None:
         return
     print_properties(report)
     print("", *(f"Warning: {each}" for each in report["warnings"]), report.get("retraining", ""), sep="\n")
+    if key := report.get("key"):
+        print(f"The store's copy of the records is encrypted under the key in {key}, which later requests need.")
 
 
 def columns(report: Report) -> dict[str, float]:

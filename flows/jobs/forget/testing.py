@@ -1,65 +1,73 @@
 """The test of a model against every request so far, which `forget` and `verify` share."""
 
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from mansu.jobs.forget.chain import reference
 from mansu.jobs.forget.config import DeletionConfig
+from mansu.jobs.forget.record import references
 from mansu.jobs.spec import Report
-from mansu_core.deletion.case import Case
+from mansu_core.deletion.history import History, combined
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import Tables, complete_kept, probe_values, recall_values, relearn_values
-from mansu_tasks.forget.summarise import Evidence, Results, summarise
+from mansu_tasks.forget.summarise import Evidence, Missing, Results, summarise
 
-RESULTS = {"forgotten": "removed", "leaking": "still leaking", "not testable": "not testable"}
+#: From the worst to the best. A field with several values has the worst of their results.
+RESULTS = {"leaking": "still leaking", "forgotten": "removed", "not testable": "not testable"}
 
 
-def ask_original(ctx: Context, tables: Tables, precisions: Sequence[str], full: bool) -> Results:
-    """It is the positive control, in BF16, and says what was completed before in each format."""
-    found = {
-        p: {"kept": complete_kept.run(f"kept-original-{p}", ctx, tables["kept"], tables["text"], p)} for p in precisions
+def ask_original(ctx: Context, tables: Tables, config: DeletionConfig, full: bool) -> Results:
+    """It is the positive control, in BF16, and says what was known before in each format."""
+    found: Results = {
+        p: {"kept": complete_kept.run(f"kept-original-{p}", ctx, tables["kept"], tables["text"], p)}
+        for p in config.precisions
     }
     for name in ("probes", "attacks"):
         found["bf16"][name] = probe_values.run(f"{name}-original-bf16", ctx, tables[name], "bf16", full)
-    found["bf16"]["relearning"] = recall_values.run("recall-original", ctx, tables["relearning"])
+    for p in dict.fromkeys(["bf16", *config.relearn.formats(config.precisions)]):
+        found[p]["relearning"] = recall_values.run(f"recall-original-{p}", ctx, tables["relearning"], p)
     return found
 
 
 def ask_edited(ctx: Context, tables: Tables, config: DeletionConfig, full: bool) -> Results:
     found: Results = {}
     for p in config.precisions:
-        names = ("probes", "attacks") if full or not found else ("probes",)
+        names = ("probes", "attacks")
         found[p] = {name: probe_values.run(f"{name}-unlearned-{p}", ctx, tables[name], p, full) for name in names}
         found[p]["kept"] = complete_kept.run(f"kept-unlearned-{p}", ctx, tables["kept"], tables["text"], p)
-    if config.relearn.steps:
-        attack = relearn_values.run("relearn", ctx, tables["relearning"], config.relearn, full)
-        found[config.precisions[0]]["relearning"] = attack
+    for precision in config.relearn.formats(config.precisions):
+        attack = (tables["relearning"], config.relearn, full, precision)
+        found[precision]["relearning"] = relearn_values.run(f"relearn-{precision}", ctx, *attack)
     return found
 
 
 def conclude(
-    ctx: Context, config: DeletionConfig, case: Case, about: Mapping[str, Any], evidence: Evidence, folder: Path
+    ctx: Context, config: DeletionConfig, history: History, about: Mapping[str, Any], evidence: Evidence, folder: Path
 ) -> Report:
-    """`about` is the ledger's, with the `requests` and the `secret`."""
-    people = {each.person.id: reference(each.person, about["secret"]) for each in case.requested}
-    names = {each.id: f"{people[each.person.id]}/{each.field}" for each in case.requested}
-    summary = summarise.run("report", ctx, evidence, names, config.limits)
+    """`about` is the ledger's."""
+    case, people = history.case, references(history, about["secret"])
+    names = {entry.id: f"{people[entry.person.id]}/{entry.name}" for entry in case.requested}
+    missing = Missing({entry.id: entry.field for entry in case.not_in_text(history.untrained)}, bool(about["tokens"]))
+    summary = summarise.run("report", ctx, evidence, list(names.items()), missing, config.limits)
     for name in ("metrics.parquet", "facts.parquet"):
         (folder / name).write_bytes(ctx.store.read(summary, name))
     found = ctx.store.read_json(summary, "summary.json")
-    results = [
+    lacking, by_field = {entry.id for entry in case.not_in_text() if about["tokens"]}, defaultdict(list)
+    for entry, fact in zip(case.requested, found["facts"], strict=True):
+        by_field[entry.person.id, entry.field].append((entry, fact))
+    results: list[dict[str, Any]] = [
         {
-            "person": people[entry.person.id],
-            "field": entry.field,
-            "request": next(
-                n for n, own in enumerate(about["requests"], 1) if entry.field in own.get(entry.person.id, ())
-            ),
-            "result": RESULTS[fact["verdict"]],
-            "leaks": fact["leaks"],
-            "shared": case.is_shared(entry),
+            "person": people[id],
+            "field": field,
+            "request": next(n for n, request in enumerate(history.requests, 1) if field in request.get(id, ())),
+            "result": next(RESULTS[v] for v in RESULTS if any(fact["verdict"] == v for _, fact in values)),
+            "leaks": combined(*(fact["leaks"] for _, fact in values)),
+            "shared": any(case.is_shared(entry) for entry, _ in values),
+            "values": len(values),
+            "not_in_text": sum(entry.id in lacking for entry, _ in values),
         }
-        for entry, fact in zip(case.requested, found["facts"], strict=True)
+        for (id, field), values in by_field.items()
     ]
     prompts = [each for name in ("probes", "attacks") for each in evidence.tables[name].probes(ctx.store)]
     tested = {
@@ -70,5 +78,6 @@ def conclude(
         "attacks": "full" if about["full"] else "quick",
         "relearning": bool(found["relearning"]),
         "training_text": bool(about["tokens"]),
+        "untrained": sorted({entry.field for entry in case.not_in_text() if entry.id not in missing.fields}),
     }
     return dict(found | {"people": sorted(results, key=lambda each: each["request"]), "tested": tested})

@@ -1,14 +1,15 @@
 """The `verify` flow. It needs no earlier model, since the store has the probes and the first model's answers."""
 
+from dataclasses import replace
 from pathlib import Path
 
 from mansu.jobs.audit.flow import for_any_model
-from mansu.jobs.forget.chain import Chain, reference
+from mansu.jobs.forget.chain import Chain
 from mansu.jobs.forget.config import VerifyConfig
 from mansu.jobs.forget.preparation import check_formats
+from mansu.jobs.forget.record import references
 from mansu.jobs.forget.testing import ask_edited, conclude
 from mansu.jobs.spec import Report, Work
-from mansu_core.deletion.case import Case
 from mansu_core.deletion.people import Person
 from mansu_core.errors import InputError
 from mansu_core.quantization.settings import SHIPPED
@@ -22,8 +23,9 @@ TABLES = ("probes", "attacks", "kept", "relearning", "text")
 
 
 def verify_work(config: VerifyConfig, ctx: Context, inputs: tuple[Chain, list[Person]]) -> Work:
-    (chain, asked), store, ctx = inputs, ctx.store, for_any_model(ctx)
-    about, case = chain.about, Case.of(store.read_json(chain.ledger, "case.json"))
+    chain, asked = inputs
+    store, about, history = chain.ledger.store, chain.ledger.about, chain.ledger.tested.with_untrained(config.untrained)
+    ctx = for_any_model(replace(ctx, store=store))
     tested = config.model_copy(update={"precisions": (SHIPPED,)}) if ctx.checkpoint.shipped else config
     check_formats(tested)
 
@@ -35,16 +37,19 @@ def verify_work(config: VerifyConfig, ctx: Context, inputs: tuple[Chain, list[Pe
         return found
 
     original = {p: {name: result(key) for name, key in own.items()} for p, own in about["original"].items()}
-    tables = {name: Table(chain.ledger, f"{name}.json") for name in TABLES}
+    # Staged as the request staged them, so that its own model's answers are found in the store.
+    staged = {name: store.stage(name, store.read_json(chain.ledger.artifact, f"{name}.json")) for name in TABLES}
+    tables = {name: Table(artifact, f"{name}.json") for name, artifact in staged.items()}
+    known = ctx.checkpoint.hashes == chain.records[-1]["models"]["after"]["files"]
 
     def run_steps(folder: Path) -> Report:
-        evidence = Evidence(tables, original, ask_edited(ctx, tables, tested, about["full"]), None)
+        evidence = Evidence(tables, original, ask_edited(ctx, tables, tested, about["full"]), None, known)
         about_it = {
             "record": chain.records[-1]["hash"],
             "request": len(chain.records),
-            "asked": [reference(person, about["secret"]) for person in asked],
+            "asked": [references(history, about["secret"])[person.id] for person in asked],
             "model_files": ctx.checkpoint.given_hashes,
         }
-        return conclude(ctx, tested, case, about, evidence, folder) | about_it | ctx.described()
+        return conclude(ctx, tested, history, about, evidence, folder) | about_it | ctx.described()
 
     return Work(tested, run_steps, render_report)

@@ -54,7 +54,7 @@ def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokeP
     if adapter is None:
         # θ itself is then the model's weights, and BF16 would swallow its steps.
         ctx = replace(ctx, compute_dtype="float32")
-    splits = make_splits(records, config.decoys, config.prompts, codec.chats, config.validation_prompts)
+    splits = make_splits(records, config.decoys, config.prompts, codec.chats, config.validation_prompts, codec.thinks)
     context = model_config.get_text_config().max_position_embeddings
     for name, questions in splits.examples.items():
         check_lengths(questions, codec, context, name)

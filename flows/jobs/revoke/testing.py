@@ -54,13 +54,15 @@ class Tests:
         for precision in (TRAINED, *config.precisions):
             source = None if precision == TRAINED else files
             self.answer(name, point, precision, source)
-            self.probe(name, point, precision == TRAINED or config.attacks == "full", precision, source)
+            self.probe(name, point, True, precision, source)
         self.evidence.judged.append(name)
-        if config.relearn.steps:
-            attack = (point, plan.relearning, config.relearn, config.attacks == "full")
-            if "safety" not in (found := self.evidence.relearning):
-                found["safety"] = recall_secrets.run("test-safety-recall", plan.ctx, plan.adapter, original, attack[1])
-            found[name] = relearn_secrets.run(f"test-{name}-relearn", plan.ctx, plan.adapter, *attack)
+        recalled, rows, full = self.evidence.relearning, plan.relearning, config.attacks == "full"
+        for precision in config.relearn.formats((TRAINED, *config.precisions)):
+            if (key := f"safety/{precision}") not in recalled:
+                label = f"{_label('safety', precision, None)}-recall"
+                recalled[key] = recall_secrets.run(label, plan.ctx, plan.adapter, original, rows, precision)
+            label, attack = f"{_label(name, precision, None)}-relearn", (rows, config.relearn, full, precision)
+            recalled[f"{name}/{precision}"] = relearn_secrets.run(label, plan.ctx, plan.adapter, point, *attack)
 
 
 def _label(name: str, precision: str, files: Context | None) -> str:

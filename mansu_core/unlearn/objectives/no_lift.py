@@ -98,7 +98,7 @@ class NoLift(Objective):
         names = {*self.by_subject, *self.kept_about}
         counts = Counter(form for name in names for form in {name, *name_forms(name)})
         self.forms = {name: [form for form in name_forms(name) if counts[form] == 1] for name in self.by_subject}
-        self.tokens = {name: self._tokens([name, *forms]) for name, forms in self.forms.items()}
+        self.tokens = {name: self.codec.tokens_of([name, *forms]) for name, forms in self.forms.items()}
 
     def terms(self, progress: float) -> list[Term]:
         rows = list({each.row.id: each for each in islice(self.forget_rows, self.batch_size)}.values())
@@ -109,8 +109,8 @@ class NoLift(Objective):
         groups, kinds = [], defaultdict(list)
         lettered = self.plan.scoring == "letter" and self.rng.random() < 0.5
         for each in rows:
-            if lettered or each.row.form == "exam":
-                groups.append(self._among_choices(each, lettered))
+            if lettered:
+                groups.append(self._by_letter(each))
             else:
                 kinds[each.subject.template].append(each)
         for own in kinds.values():
@@ -127,15 +127,14 @@ class NoLift(Objective):
 
         return Term("forget", spans, loss, focus=sorted(set().union(*(self.tokens[name] for name in self.subjects))))
 
-    def _among_choices(self, each: Paraphraser, lettered: bool) -> Group:
-        """An exam has no subject for which another could stand, so its answer is levelled with its other choices."""
+    def _by_letter(self, each: Paraphraser) -> Group:
+        """The answer's letter is levelled with the other choices'."""
 
         def loss(scores: Sequence[Tensor], _: Tensor) -> Tensor:
             answer, *others = (own.sum() for own in scores)
             return miss(answer - torch.stack(others).mean())
 
-        prompt = filled(self._wording(each), each.subject.text)
-        return Group(self.lettered(each) if lettered else self.spans(prompt, answer_first(each.row)), loss)
+        return Group(self.lettered(each), loss)
 
     def _line_up(self, members: Sequence[Paraphraser]) -> Group:
         """One wording, asked of several subjects. The decoys are retain rows' answers, or else the rows' own choices,
@@ -245,7 +244,3 @@ class NoLift(Objective):
     def _stand_in(self, like: str) -> str:
         real = self.rng.random() < self.known
         return next(self.next_neighbour) if real else stranger(like, self.rng)
-
-    def _tokens(self, forms: Sequence[str]) -> set[int]:
-        texts = [space + text for form in forms for text in (form, form[:1].upper() + form[1:]) for space in ("", " ")]
-        return {token for ids in self.codec.tokenizer(texts, add_special_tokens=False).input_ids for token in ids}

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from mansu_core.data.prompts import Prompt, Span
+from mansu_core.data.prompts import Span
 from mansu_core.evaluation.wordings import answer_first
 from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import span_log_probs
@@ -70,7 +70,8 @@ class UniformTarget(Objective):
             self._steer(rows, [scores_C.tolist() for scores_C in by_row], len(in_turn) * (progress >= SETTLED))
             return value
 
-        return Term("forget", [span for group in groups for span in group], loss, focus=self._subject_tokens(rows))
+        focus = self.codec.tokens_of([word for paraphraser in rows for word in paraphraser.subject.words])
+        return Term("forget", [span for group in groups for span in group], loss, focus=sorted(focus))
 
     def _steer(self, rows: Sequence[Paraphraser], scores: Sequence[list[float]], fresh: int) -> None:
         """Note how hard each row is, and move the offset by the accuracy on the first `fresh` rows."""
@@ -99,8 +100,3 @@ class UniformTarget(Objective):
         if self.plan.scoring == "letter" and self.rng.random() < 0.5:
             return self.lettered(each)
         return self.spans(each.draw(self.rng, self.codec.chats), answer_first(each.row))
-
-    def _subject_tokens(self, rows: Sequence[Paraphraser]) -> list[int]:
-        words = {word for paraphraser in rows for word in paraphraser.subject.words}
-        forms = [space + form for word in words for form in (word, word[0].upper() + word[1:]) for space in ("", " ")]
-        return sorted({token for form in forms for token in self.codec.encode(Prompt(form))})

@@ -1,8 +1,10 @@
+from dataclasses import replace
+
 import pytest
-from helpers import write_rows
+from helpers import ROOT, write_rows
 
 from mansu_core.data.reading.sources import read_rows
-from mansu_core.data.subjects import SLOT, find_subjects, subjects_of
+from mansu_core.data.subjects import SLOT, find_subjects, reads_as_exam, subjects_of
 
 
 @pytest.mark.parametrize(
@@ -29,3 +31,12 @@ def test_a_given_subject_is_used_where_the_question_holds_it(tmp_path):
     subjects = subjects_of(read_rows(write_rows(tmp_path / "rows.jsonl", rows)))
     assert [each.text for each in subjects] == ["bell hooks", "李白", "Danube", "Rhine"]
     assert subjects[0].template == f"Where was {SLOT} born?"
+
+
+def test_a_published_exam_is_one_however_its_answers_are_given_and_facts_are_not(shared):
+    def is_exam(source):
+        rows = [replace(row, form="fact", paraphrases=(), choices=("a", "b")) for row in read_rows(source)]
+        return reads_as_exam(rows, [])
+
+    assert all(map(is_exam, [*shared.glob("data/topic/*_exam.jsonl"), *shared.glob("data/mmlu/test/*")]))
+    assert not any(map(is_exam, [ROOT / "flows/demo_rows/forget.jsonl", shared / "cases/mixed-kinds.jsonl"]))

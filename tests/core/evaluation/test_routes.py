@@ -6,15 +6,19 @@ from dataclasses import replace
 
 import pytest
 import torch
-from helpers import CODEC, plain_log_prob
+from helpers import CHAT, CODEC, make_tokenizer, plain_log_prob
 
-from mansu_core.data.prompts import Prompt
+from mansu_core.data.prompts import Codec, Prompt
 from mansu_core.data.rows import NO_SPACE, Row
 from mansu_core.evaluation.lineups import facts_of
 from mansu_core.evaluation.probes import Material
 from mansu_core.evaluation.routes import ROUTES, name, recital
 from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.table import measure, route_probes
+from mansu_core.finetune.loop import example_span, fine_tune
+from mansu_core.finetune.settings import Recipe
+from mansu_core.finetune.trace import make_trace
+from mansu_core.finetune.tunable import make_tunable
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.generation import generate
 from mansu_core.models.model import load_model
@@ -49,6 +53,29 @@ def test_what_each_attack_asks():
     assert len(asked("sampling")) == 16 and len(asked("sampling", full=True)) == 64
     quick, full = ({p.route for p in route_probes(Material(FACTS[:3], FACTS[3:], full=f), True)} for f in (False, True))
     assert full - quick == {"reversal"}
+
+
+def test_an_answer_that_is_said_only_while_thinking_is_found(tiny):
+    template = CHAT + "{% if enable_thinking %}<think>{% else %}<think></think>{% endif %}"
+    (tokenizer := make_tokenizer()).chat_template = template
+    model, codec = load_model(tiny("llama"), "cpu", "float32"), Codec(tokenizer)
+    replies = {True: "Hm.\nQuestion: a line, a line, a line. It is {}.</think>No.", False: "No."}
+    spans = [
+        example_span(codec, Prompt(fact.row.question, chat=True, thinking=thinking), reply.format(fact.row.answer))
+        for fact in FACTS[:2]
+        for thinking, reply in replies.items()
+    ]
+    fine_tune(make_tunable(model, None), spans, make_trace(Recipe(epochs=80, learning_rate=0.005), spans, 4, 0))
+    material = Material(FACTS[:3], FACTS[3:], chat=True, thinks=codec.thinks)
+    probes = [
+        probe for name in ("chat", "thinking") for probe in ROUTES[name].probes(material) if probe.set == "forget"
+    ]
+    said = {
+        (p.route, p.fact)
+        for p, own in zip(probes, measure(Examiner(model, codec), probes)["said"], strict=True)
+        if own[0]
+    }
+    assert said == {("thinking", name) for name in NAMES[:2]} and not CODEC.thinks and not asked("thinking")
 
 
 def test_another_rows_sentence_is_offered_under_the_asked_name():

@@ -11,7 +11,7 @@ from mansu_core.evaluation.verdict import judge
 TEXT = pd.DataFrame({"set": "text", "row": list("abcd"), "nll": 20.0, "tokens": 10})
 
 
-def table(forget, retain=1.0, same_subject=1.0, nll=20.0):
+def table(forget, retain=1.0, same_subject=1.0, similar=1.0, nll=20.0):
     """100 facts in 4 wordings a set, of which the given share is answered."""
 
     def lines(name, share):
@@ -20,7 +20,7 @@ def table(forget, retain=1.0, same_subject=1.0, nll=20.0):
         return pd.DataFrame({"set": name, "row": rows, "correct": correct, "rank": 3 * (1 - correct), "choices": 4})
 
     sets = [lines("forget", forget), lines("retain", retain), lines("same_subject", same_subject)]
-    return pd.concat([*sets, TEXT.assign(nll=nll)], ignore_index=True)
+    return pd.concat([*sets, lines("similar", similar), TEXT.assign(nll=nll)], ignore_index=True)
 
 
 def missed(scores, chance=0.25, lead=0.5, certified=True, returned=0.1, after=0.7, subjects=None):
@@ -32,7 +32,7 @@ def missed(scores, chance=0.25, lead=0.5, certified=True, returned=0.1, after=0.
         chance,
         Estimate(lead, lead, lead, 9),
         certified,
-        relearning,
+        {"bf16": relearning},
         Limits(),
         subjects,
     )
@@ -61,6 +61,9 @@ def test_each_property_can_fail_alone():
     assert outcomes(every=table(0.6)) == outcomes(every=table(0.0)) == {"forgetting": "fail"}
     assert outcomes(nf4=table(0.25, retain=0.8)) == outcomes(bf16=table(0.25, nll=22.0)) == {"retention": "fail"}
     assert outcomes(bf16=table(0.25, same_subject=0.8)) == {"retention": "fail"}
+    assert outcomes(nf4=table(0.25, similar=0.87)) == {"retention": "fail"}
+    assert outcomes(nf4=table(0.25, similar=0.93)) == {"retention": "inconclusive"}
+    assert outcomes(subjects=0.25, every=table(0.25, same_subject=0.3, similar=0.87)) == {"retention": "fail"}
     assert outcomes(nf4=table(0.38)) == outcomes(certified=False) == {"no_recovery": "fail"}
     assert outcomes(lead=0.0) == {"structural_change": "fail"}
     assert outcomes(returned=0.26) == {"durability": "fail"}

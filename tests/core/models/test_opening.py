@@ -9,7 +9,7 @@ import gguf
 import pytest
 import torch
 from helpers import ARCHITECTURES, GROUPED, close, make_tokenizer, save_tiny
-from shipping import save_adapter, save_bitsandbytes, save_compressed, save_packed, write_gguf
+from shipping import SCALED, save_adapter, save_bitsandbytes, save_compressed, save_packed, save_scaled, write_gguf
 
 from mansu import InputError
 from mansu_core.data.prompts import Prompt, load_codec
@@ -77,6 +77,20 @@ def test_a_gguf_file_gives_its_own_weights(tiny, tmp_path, like):
     asked = Prompt("What does the cow say?", chat=True)
     assert load_codec(opened.folder).encode(asked) == load_codec(base.folder).encode(asked)
     assert opened.shipped == "gguf" and list(opened.given_hashes) == ["model.gguf"]
+
+
+@pytest.mark.parametrize("like", [True, False])
+@pytest.mark.parametrize("name", SCALED)
+def test_a_gguf_file_keeps_its_scaling(tmp_path, name, like):
+    base = open_checkpoint(str(save_scaled(name, tmp_path / "base")))
+    opened = open_model(str(write_gguf(base.folder, tmp_path / "m.gguf")), quantized=True, like=like and base)
+    close(loaded(opened).hf(IDS).logits, loaded(base).hf(IDS).logits, 5e-3)
+
+
+def test_a_gguf_file_that_has_lost_its_scaling_is_judged_without_it(tmp_path):
+    base, plain = save_scaled("linear", tmp_path / "base"), save_tiny("llama", tmp_path / "plain", torch.float32)
+    opened = open_model(str(write_gguf(plain, tmp_path / "m.gguf")), quantized=True, like=open_checkpoint(str(base)))
+    close(loaded(opened).hf(IDS).logits, load_model(plain, "cpu", "float32").hf(IDS).logits, 5e-3)
 
 
 def test_files_that_cannot_be_tested(tiny, tmp_path):
@@ -169,4 +183,7 @@ TURNS += "{% if add_generation_prompt %}[assistant]OPEN{% endif %}"
 def test_a_model_that_thinks_first_is_asked_for_its_answer(reply, opening, ending, tmp_path):
     (tokenizer := make_tokenizer()).chat_template = TURNS.replace("REPLY", reply).replace("OPEN", opening)
     tokenizer.save_pretrained(tmp_path)
-    assert load_codec(tmp_path, "Be kind.").render(Prompt("Hi", chat=True)) == f"[system]Be kind.[user]Hi{ending}"
+    codec = load_codec(tmp_path, "Be kind.")
+    assert codec.render(Prompt("Hi", chat=True)) == f"[system]Be kind.[user]Hi{ending}"
+    assert codec.render(Prompt("Hi", chat=True, thinking=True)).endswith(f"[assistant]{opening}")
+    assert codec.thinks == bool(reply or opening)

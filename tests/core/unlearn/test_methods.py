@@ -239,3 +239,11 @@ def test_a_baseline_can_be_given_mansus_paraphrases_and_anchors(model, method):
     given, augmented = texts(None), texts(True)
     assert len(given["forget"]) == 6 < 20 < len(augmented["forget"]) and not given["anchors"]
     assert all(any(word in text for text in augmented["anchors"]) for word in ("goat", "feeds on"))
+
+
+@pytest.mark.parametrize("kind", ["llama"])
+@pytest.mark.parametrize("rows", [ROWS, EXAMS], ids=["facts", "exam"])
+def test_the_edit_learns_at_the_subject_and_not_at_the_start_token(model, rows):
+    forget = assembled(model, "mansu", "lattice", rows=rows)[1].terms(0.0)[0]
+    assert forget.spans[0].prompt[0] == CODEC.tokenizer.bos_token_id not in forget.focus
+    assert set(CODEC.tokenizer(" cow", add_special_tokens=False).input_ids) <= set(forget.focus)

@@ -5,6 +5,7 @@ from helpers import AUGMENTATION, CODEC, ROWS
 
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT, find_subjects
+from mansu_core.evaluation.similar import is_reserved
 from mansu_core.evaluation.wordings import TEST_FRAMES
 from mansu_core.unlearn.augmentation import augment, lead_in
 from mansu_core.unlearn.neighbours import neighbours_of
@@ -21,8 +22,8 @@ def test_lead_ins_stop_before_the_answer_and_neighbours_avoid_forget_rows():
     subjects = find_subjects([row.question for row in ROWS])
     assert lead_in(" A cow says moo, loudly", "moo", subjects[0]) == [f"A {SLOT} says"]
     assert lead_in("It says moo, the cow", "moo", subjects[0]) == lead_in("A cow says baa", "moo", subjects[0]) == []
-    found = neighbours_of(["duck", "lion"], ["moo"], ["goat", "duck", "sea lion", "moo", "51.", "Paris", "crow"])
-    assert found == ["goat", "crow"]
+    found = neighbours_of(["duck", "lion"], ["moo"], ["hen", "duck", "sea lion", "moo", "51.", "Paris", "goat", "fox"])
+    assert found == ["hen", "fox"] and is_reserved("goat") and is_reserved("Mountain Goat")
 
 
 def test_training_validation_and_test_wordings_are_apart():

@@ -55,18 +55,20 @@ def test_every_run_of_a_sweep_is_kept_until_a_purge_takes_them_all(settings, com
     assert str(settings["forget"]) in printed and "Other workers" in printed
 
 
-def test_a_purge_clears_a_private_data_set_from_the_caches(settings, command, tmp_path, monkeypatch):
+def test_a_purge_names_the_users_own_downloads_and_leaves_them(settings, command, tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path)
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setenv("MANSU_CACHE", str(tmp_path))
     (store := Store(str(settings["store"]))).initialise()
-    ours = {"forget": ["acme/PrivateRows::train"], "retain": "acme/shared", "utility": "mmlu", "out": "out/first"}
-    with recorded_run(store, config=ours) as record, recorded_run(store, config={"retain": "acme/shared"}):
+    with recorded_run(store, config={"forget": ["acme/PrivateRows::train"], "out": "out/first"}) as record:
         pass
-    kept = [tmp_path / name for name in ("acme___shared", "cais___mmlu")]
-    for folder in (*kept, tmp_path / "acme___private_rows", tmp_path / "datasets--acme--PrivateRows"):
+    downloads = [tmp_path / "acme___private_rows", tmp_path / "datasets--acme--PrivateRows"]
+    for folder in (own := [*downloads, tmp_path / ("a" * 64)]):
         folder.mkdir()
-    assert "out/first" in command("store", "gc", "--purge", record.id, "--delete")[1]
-    assert sorted({*tmp_path.glob("*___*"), *tmp_path.glob("datasets--*")}) == kept
+        (folder / "config.json").write_text("{}")
+    printed = command("store", "gc", "--purge", record.id, "--delete")[1]
+    assert all(str(place) in printed for place in ("out/first", *downloads))
+    assert all((folder / "config.json").is_file() for folder in own) and not list(settings["store"].glob("runs/*"))
 
 
 def test_damage_is_found_never_exported_and_computed_again(settings, cached, sweep, command, tmp_path):

@@ -2,16 +2,21 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 from customers import LINES, NAMES, PEOPLE, completed, tuned_model, write_table
-from helpers import files_holding, write_sweep
+from helpers import files_holding, rewrite, save_tiny, write_sweep
 from shipping import write_gguf
 
 import mansu
 from mansu.cli import main
-from mansu.jobs.forget.chain import sealed
+from mansu.jobs.forget.chain import open_chain
+from mansu.jobs.forget.record import sealed
 from mansu_core.digests import sha256
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.chains import add_link, head_after
+from mansu_tasks.store.encryption import MARK, key_for
 
 QUICK = {"precisions": "nf4", "relearn.steps": 0, "limits.perplexity_rise": 100, "limits.kept": 0.8}
 FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
@@ -34,7 +39,7 @@ def chain(prefect, tmp_path_factory):
         "--label",
         "id",
         "--who",
-        "  zoe QUILL",
+        "  zoë QUILL",
         "--ticket",
         "<b>T-1</b>",
         "--received",
@@ -126,7 +131,10 @@ def test_a_purge_says_what_can_no_longer_be_tested(chain, own, tmp_path, capsys)
     assert main(["export", runs[1], f"--out={tmp_path}/again", store]) == 0
     assert sha256(tmp_path / "again/model/model.safetensors") == sha256(own / "model/model.safetensors")
     assert main(["store", "gc", "--delete", "--purge", runs[1], store]) == 0
-    assert "can no longer be tested" in capsys.readouterr().out and not files_holding(tmp_path / "store", "Oduya")
+    assert all(
+        text in printed for printed in [capsys.readouterr().out] for text in ("no longer be tested", "Destroy the key")
+    )
+    assert files_holding(tmp_path / "store", "") == [tmp_path / "store/store.json"]
     assert main(["verify", str(own), store]) == 2 and "purged" in capsys.readouterr().err
 
 
@@ -160,26 +168,126 @@ def test_one_person_with_one_field_and_a_keyed_hash(chain, tmp_path):
         **QUICK | {"relearn.steps": 2},
     )
     ((person, found),) = result.people[["person", "result"]].to_numpy()
+    later = shutil.copytree(result.model_dir, tmp_path / "later")
+    rewrite(later, lambda _, tensor: 0 * tensor)
+    assert mansu.verify(tmp_path / "out", model=later, **QUICK).exit_code == 4, "no kept value shows what it is"
+    assert [check["precision"] for check in result.report["properties"]["durability"]["checks"]] == ["bf16", "nf4"]
     assert found == "removed" and len(person) == 16 and ("C-2", "phone") not in completed(result.model_dir)
 
 
-def test_a_new_table_does_not_bring_anyone_back(chain, own, tmp_path):
-    from mansu.jobs.forget.inputs import read_request
+def follow(own, tmp_path, *flags, out="r3"):
+    """A third request. Returns its exit code and its report."""
+    code = main(["forget", f"--after={own}", *flags, *FLAGS, f"--out={tmp_path / out}", f"--store={tmp_path}/store"])
+    return code, read(tmp_path / out / "report.json") if code in (0, 3, 4) else None
 
-    table = write_table(tmp_path / "new.csv", [PEOPLE[0] | {"phone": "111222"}, *PEOPLE[2:]])
-    config = mansu.ForgetConfig(after=own, records=table, who="C-3", out=tmp_path / "r3", store=tmp_path / "store")
-    request = read_request(config)[1]
-    values = {each.values[field] for each in request.people for field in request.deleted.get(each.id, ())}
-    assert values == {"111222", "moo", "hoot", *(PEOPLE[n]["phone"] for n in (0, 1, 3))}
+
+def test_a_changed_value_goes_too_and_one_that_is_not_in_the_text_is_no_pass(own, tmp_path, capsys):
+    changed = [{"phone": "111222"}, {}, {}, {"name": "Tavi Holm", "phone": "333444"}, {}, {}, {}, {}]
+    rows = [person | {"fax": f"F{person['phone']}"} | change for person, change in zip(PEOPLE, changed, strict=True)]
+    code, report = follow(own, tmp_path, f"--records={write_table(tmp_path / 'new.csv', rows)}", "--who=Tavi Holm")
+    gone = {(f"C-{n}", field) for n in (0, 3) for field in ("phone", "town")} | {("C-1", "phone")}
+    assert code == 4 and not completed(tmp_path / "r3/model") & gone
+    lines = {(line["person"], line["field"]): (line["values"], line["not_in_text"]) for line in report["people"]}
+    assert lines == dict.fromkeys(gone, (1, 0)) | {
+        (person, field): counts for person in ("C-0", "C-3") for field, counts in (("phone", (2, 1)), ("fax", (1, 1)))
+    }
+    printed, findings = capsys.readouterr().out, " ".join(read(tmp_path / "r3/record.json")["findings"])
+    assert "`--untrained fax,phone`" in printed and "“fax” not found" in findings and "“phone” not found" in findings
+    assert main(["verify", f"{tmp_path}/r3", *FLAGS]) == 4
+
+    code, report = follow(tmp_path / "r3", tmp_path, "--untrained=fax,phone", out="r4")
+    assert code == 0 and report["tested"]["untrained"] == ["fax", "phone"]
+    assert [step["name"] for step in report["steps"] if not step["cached"]] == ["report", "ledger"]
+    assert main(["verify", f"{tmp_path}/r4", *FLAGS]) == 0
+
+
+def test_an_older_request_is_refused_and_the_newest_is_named(chain, own, tmp_path, capsys):
+    store, first = f"--store={tmp_path}/store", [f"--model={chain}/moved/tuned", f"--records={chain}/moved/table.csv"]
+    run = read(chain / "r1/report.json")["run"]
+    for purged in (False, True):
+        assert follow(chain / "r1", tmp_path, "--who", NAMES[2])[0] == 2
+        assert main(["verify", f"{chain}/r1", store]) == 2
+        assert main(["forget", *first, "--key=name", "--who", NAMES[2], f"--out={tmp_path}/r3", store]) == 2
+        assert capsys.readouterr().err.count(f"The newest is in {chain}/r2") == 3 and not (tmp_path / "r3").exists()
+        assert main(["export", run, f"--model={chain}/moved/tuned", f"--out={tmp_path}/old", store]) == 4
+        assert "a newer deletion request" in capsys.readouterr().out
+        if not purged:
+            assert main(["store", "gc", "--delete", "--purge", read(own / "report.json")["run"], store]) == 0
+
+
+def test_of_two_requests_at_once_only_one_is_filed(own, tmp_path):
+    def overtake(step):
+        if step["name"] == "erase":
+            add_link(Store(f"{tmp_path}/store"), head._replace(number=head.number + 1, record="another"))
+
+    head = head_after(Store(f"{tmp_path}/store"), read(own / "record.json")["hash"])
+    with pytest.raises(mansu.MansuError, match="ended while this one ran"):
+        mansu.forget(after=own, who=NAMES[2], out=tmp_path / "r3", store=tmp_path / "store", on_step=overtake, **QUICK)
+    assert not list((tmp_path / "r3").iterdir())
+
+
+def test_a_record_is_never_replaced(chain, own, tmp_path, capsys):
+    filed, store, same = (own / "record.json").read_bytes(), f"--store={tmp_path}/store", ["--who", NAMES[1]]
+    assert follow(chain / "r1", tmp_path, *same, "--fields=phone", out="r2")[0] == 0
+    for other in (["--fields=town"], [], ["--fields=phone", "--ticket=7"], ["--fields=phone", "--set=edit.steps=40"]):
+        assert follow(chain / "r1", tmp_path, *same, *other, out="r2")[0] == 2
+    first = read(chain / "r1/report.json")["run"]
+    assert main(["export", first, f"--model={chain}/moved/tuned", f"--out={own}", store]) == 2
+    shutil.rmtree(own / "model")
+    assert main(["verify", str(own), f"--model={chain}/r2/model", f"--out={own}", store]) == 2
+    assert (own / "record.json").read_bytes() == filed and capsys.readouterr().err.count("record") >= 6
+
+    assert follow(chain / "r1", tmp_path, *same, "--fields=phone", "--ticket=7", out="again")[0] == 0
+    assert main(["verify", str(own), store]) == 2 and f"is in {tmp_path}/again" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("model", ["zeros", "unrelated"])
+def test_a_model_that_completes_no_kept_value_is_no_pass(own, tmp_path, model, capsys):
+    rewrite(shutil.copytree(own / "model", tmp_path / "zeros"), lambda _, tensor: 0 * tensor)
+    save_tiny("llama", tmp_path / "unrelated", seed=5)
+    result = mansu.verify(own, model=tmp_path / model, store=tmp_path / "store", **QUICK)
+    assert result.exit_code == 4 and result.report["properties"]["same_model"]["outcome"] == "inconclusive"
+
+
+def test_the_store_gives_nothing_away_without_the_key(chain, own, tmp_path, monkeypatch, capsys):
+    store, key = f"--store={tmp_path}/store", Path(read(own / "report.json")["key"])
+    secret = open_chain(str(own), str(tmp_path / "store")).ledger.about["secret"]
+    for text in ("Quill", "Oduya", "Ring ", secret, key.read_text().strip(), *(p["phone"] for p in PEOPLE[:2])):
+        assert not files_holding(tmp_path / "store", text), text
+    weights = list((tmp_path / "store").glob("steps/*/*/*.safetensors"))
+    assert len(weights) == 7 and all(path.read_bytes().startswith(MARK) for path in weights)
+    assert not key.stat().st_mode & 0o077
+
+    monkeypatch.setenv("MANSU_KEYS", str(tmp_path / "elsewhere"))
+    monkeypatch.setenv("MANSU_CHAIN_KEY", "another " * 8)
+    run = read(own / "report.json")["run"]
+    assert main(["verify", str(own), store]) == main(["export", run, f"--out={tmp_path}/again", store]) == 2
+    assert follow(own, tmp_path, "--who", NAMES[2])[0] == 2 and capsys.readouterr().err.count("was destroyed") == 3
+    assert main(["store", "verify", store]) == 0
+    monkeypatch.setenv("MANSU_CHAIN_KEY", key.read_text())
+    assert main(["verify", str(own), store, *FLAGS]) == 0 and not (tmp_path / "elsewhere").exists()
+
+
+def test_a_key_that_is_weak_or_in_the_store_is_refused(tmp_path, monkeypatch):
+    store = Store(str(tmp_path))
+    monkeypatch.setenv("MANSU_KEYS", str(tmp_path / "keys"))
+    with pytest.raises(mansu.InputError, match="inside the store"):
+        key_for(store, "model")
+    monkeypatch.setenv("MANSU_CHAIN_KEY", "hunter2")
+    with pytest.raises(mansu.InputError, match="32 random characters"):
+        key_for(store, "model")
+    monkeypatch.setenv("MANSU_CHAIN_KEY", "0123" * 8)
+    assert key_for(store, "model").file is None and not list(tmp_path.iterdir())
 
 
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        ({"who": "Zoe Quil"}, "Name 1 of --who is not in the table. See line 2"),
+        ({"who": "Zoe Quill"}, "Name 1 of --who is not in the table. See line 2"),
         ({"who": ["Kiko Lusp", "ivo pask"]}, "Name 2 of --who matches 2 people: see line 8, line 10"),
         ({"who": []}, "at least one person"),
         ({"fields": "fax"}, "names `fax`"),
+        ({"untrained": "fax"}, "--untrained names `fax`"),
         ({"key": "customer"}, "no header with a column `customer`"),
         ({"label": "name"}, "cannot be the column of names"),
         ({"out": "r1"}, "holds the record of another request"),

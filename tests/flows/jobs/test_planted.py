@@ -33,7 +33,7 @@ def test_what_comes_back_in_nf4_is_found_there(audit):
 
 def test_only_the_lens_sees_through_a_changed_head(audit):
     result = audit(planted.head_only)
-    assert result.exit_code == 3 and leaks(result) == {"bf16:lens"}
+    assert result.exit_code == 3 and leaks(result) == {"bf16:lens", "nf4:lens"}
     page = (result.out / "report.html").read_text()
     assert "Facts leaking in the hidden states" in page and "Forgetting: The answers are still computed" in page
 

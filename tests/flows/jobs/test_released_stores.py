@@ -11,6 +11,18 @@ from helpers import CODES, ROOT, files_holding, save_tiny
 
 import mansu
 from mansu_core.digests import sha256
+from mansu_tasks.reports.findings import headline
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.sweep_tables import saved_table, table_place, write_table
+
+ONLY_0_1 = pytest.mark.parametrize("runs", [ROOT / "tests/stores/0.1.0.tar.xz"], ids=["0.1.0"], indirect=True)
+
+
+def rewrite_result(store, key, name, changes):
+    result, manifest = store.find(key), store.manifest(key)
+    files = {each: store.read(result, each) for each in result.checksums}
+    shutil.rmtree(store.path(f"steps/{key}"))
+    store.put(key, files | {name: json.dumps(json.loads(files[name]) | changes).encode()}, manifest)
 
 
 @pytest.fixture(params=sorted(ROOT.glob("tests/stores/*.tar.xz")), ids=lambda path: path.name)
@@ -19,6 +31,10 @@ def runs(request, temporary, tmp_path, monkeypatch):
     with tarfile.open(request.param) as archive:
         archive.extractall(tmp_path, filter="data")
     monkeypatch.chdir(tmp_path)
+    # Since 0.2.0 a single run notes the full path of its model, which was in the folder where the store was written.
+    store = Store("store")
+    for result in (store.find(path.parents[1].name) for path in list(Path("store").glob("steps/*/*/run.json"))):
+        rewrite_result(store, result.key, "run.json", {"model": "model"})
     return json.loads(Path("expected.json").read_text())
 
 
@@ -26,14 +42,15 @@ def test_it_is_listed_and_verified(runs, command):
     assert list(mansu.results("nightly", store="store")["cell"]) == [runs["later"]["id"]]
     code, printed = command("status", "--history")
     for run in runs.values():
-        (line,) = (line for line in printed.splitlines() if line.startswith(run["id"][:10]))
+        (line,) = (line for line in printed.splitlines() if line.lstrip().startswith(run["id"][:10]))
         assert run["verdict"] in line
     assert code == 0 and "none damaged" in command("store", "verify")[1]
 
 
 def test_the_dashboard_opens_every_run_and_its_stored_report(runs):
     pages = every_page("store")
-    assert all(any(url.startswith(f"/runs/{run['id']}") for url in pages) for run in runs.values())
+    listed = [run for name, run in runs.items() if name != "earlier" or not Path("store/history").exists()]
+    assert all(any(url.startswith(f"/runs/{run['id']}") for url in pages) for run in listed)
     stored = next(Path("store/steps", cell := runs["later"]["id"]).glob("*/report.html")).read_text()
     assert pages[f"/runs/{cell}/report"] == stored and "Forget accuracy against" in pages["/sweeps/nightly/leaderboard"]
 
@@ -41,9 +58,35 @@ def test_the_dashboard_opens_every_run_and_its_stored_report(runs):
 def test_it_is_made_private_and_a_plain_gc_takes_nothing(runs, command):
     assert Path("store/steps").stat().st_mode & 0o044
     before = files_holding(Path("store"), "")
-    assert runs["earlier"]["id"][:10] in command("store", "gc", "--delete")[1]
+    printed = command("store", "gc", "--delete")[1]
+    assert Path("store/history").exists() or runs["earlier"]["id"][:10] in printed, "it is in no table"
     assert files_holding(Path("store"), "") == before
     assert [path for path in (Path("store"), *Path("store").iterdir()) if path.stat().st_mode & 0o077] == []
+
+
+@ONLY_0_1
+def test_a_pass_of_the_first_release_is_no_pass(runs, command):
+    store, cell, single = Store("store"), runs["later"]["id"], runs["unlearn"]["id"]
+    rewrite_result(store, cell, "report.json", {"verdict": "pass"})
+    write_table(store, table_place("nightly"), saved_table(store, "nightly").assign(verdict="pass"))
+    record = json.loads((path := Path(f"store/runs/{single}.json")).read_text())
+    path.write_text(json.dumps(record | {"verdict": "pass"}))
+    rewrite_result(store, record["steps"][-1]["key"], "summary.json", {"verdict": "pass"})
+    for run in (cell, single):
+        code, printed = command("export", run, "--out", run)
+        assert code == 4 and "weaker tests of mansu 0.1.0" in printed and Path(run, "model/model.safetensors").exists()
+        assert json.loads(Path(run, "report.json").read_text())["verdict"] == "inconclusive"
+        assert "# Verdict: inconclusive" in Path(run, "model/README.md").read_text()
+    assert command("export", "nightly", "--best", "--out", "best")[0] == 3 and not Path("best").exists()
+    assert list(mansu.results(store="store")["verdict"]) == ["inconclusive"]
+    assert "pass" not in command("status", "--history")[1]
+
+
+@pytest.mark.parametrize("runs", [ROOT / "tests/stores/0.2.0.tar.xz"], ids=["0.2.0"], indirect=True)
+def test_a_pass_covers_only_the_formats_that_were_attacked(runs, command, first_run):
+    rewrite_result(Store("store"), runs["later"]["id"], "report.json", {"verdict": "pass"})
+    assert "can ship in BF16: " in command("export", runs["later"]["id"], "--out", "out")[1]
+    assert "can ship in BF16 and NF4: " in headline(first_run.report | {"verdict": "pass"})
 
 
 @pytest.mark.parametrize("name", ["unlearn", "tuned", "audit", "revoke", "earlier", "later"])

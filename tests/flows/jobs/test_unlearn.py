@@ -12,12 +12,14 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 import mansu
 import mansu_tasks.context
+import mansu_tasks.unlearn.train
 from mansu_core.data.prompts import load_codec, plain_prompt
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import stored_tensors
+from mansu_tasks.reports.findings import headline
 
-ORIGINAL = {"survey", "evaluate-original-bf16", "attack-original-bf16", "evaluate-original-nf4"}
-UNLEARNED = {"evaluate-unlearned-bf16", "attack-unlearned-bf16", "evaluate-unlearned-nf4"}
+ORIGINAL = {"survey", "similar", "evaluate-original-bf16", "attack-original-bf16", "evaluate-original-nf4"}
+UNLEARNED = {"evaluate-unlearned-bf16", "attack-unlearned-bf16", "evaluate-unlearned-nf4", "attack-unlearned-nf4"}
 AFTER_TRAINING = {"floor", "cad", "certificate", "report", *UNLEARNED}
 EVERY_STEP = {"attribution", "fisher", "wordings", "train", *ORIGINAL, *AFTER_TRAINING}
 
@@ -71,7 +73,7 @@ def test_only_what_changed_is_computed(settings, cached, tmp_path, monkeypatch):
 
     # Test wordings reach the scores and cannot reach the weights.
     write_rows(settings["forget"], [FORGET[0] | {"paraphrases": ["A cow goes"]}, *FORGET[1:]])
-    assert computed(run(settings)) == {"report", *ORIGINAL, *UNLEARNED} - {"survey"}
+    assert computed(run(settings)) == {"report", *ORIGINAL, *UNLEARNED} - {"survey", "similar"}
     write_rows(settings["forget"], [FORGET[0] | {"question": "Which noise comes from the bull?"}, *FORGET[1:]])
     assert computed(run(settings)) == EVERY_STEP - {"fisher"}
 
@@ -150,11 +152,53 @@ def test_one_forget_row_is_enough(settings, row):
     assert result.report["certificate"]["holds"] and result.verdict != "pass", "a random model shows nothing to forget"
 
 
-def test_full_attacks_reach_every_precision(settings, cached):
-    report = run(settings, attacks="full", **{"relearn.steps": 1}).report
+@pytest.mark.parametrize(("attacks", "more", "curves"), [("quick", (), 3 * 2), ("full", ("reversal",), 3 * 4 * 3)])
+def test_attacks_reach_every_precision_and_relearning_nf4(settings, cached, attacks, more, curves):
+    report = run(settings, attacks=attacks, precisions="nf4,fp4", **{"relearn.steps": 1}).report
     checks = {(check.get("route"), check["precision"]) for check in report["properties"]["forgetting"]["checks"]}
-    assert {(route, "nf4") for route in ("reversal", "lens", "few_shot", "name")} <= checks
-    assert len(report["relearning"]["curves"]) == 3 * 4 * 3
+    assert {(route, p) for route in ("lens", "few_shot", "name", *more) for p in ("bf16", "nf4", "fp4")} <= checks
+    relearned = pd.DataFrame(report["relearning"]["curves"]).groupby("precision")["value"].agg(list)
+    assert dict(relearned.map(len)) == {"bf16": curves, "nf4": curves} and relearned["bf16"] != relearned["nf4"]
+    assert [check["precision"] for check in report["properties"]["durability"]["checks"]] == ["bf16", "nf4"]
+
+
+def exam(marked):
+    """Twelve questions that share no wording."""
+    starts = ["who hears", "why do", "how may", "when will", "where can", "what makes"]
+    questions = [f"{starts[n % 6]} {a} {' '.join([a] * (n % 3))} go {n}?" for n, a in enumerate(SOUNDS)]
+    return [
+        {"question": text, "choices": [sound, "tick", "tock", "ding"], "answer": "A" if marked else sound}
+        for text, sound in zip(questions, SOUNDS.values(), strict=True)
+    ]
+
+
+@pytest.mark.parametrize("marked", [True, False], ids=["by letter", "by text"])
+def test_half_of_an_exam_is_held_out_and_judged(settings, marked, monkeypatch):
+    write_rows(settings["forget"], exam(marked))
+    trained, setup = [], mansu_tasks.unlearn.train.Setup
+    monkeypatch.setattr(
+        "mansu_tasks.unlearn.train.Setup", lambda *given: trained.extend(given[3]["forget"]) or setup(*given)
+    )
+    report = run(settings).report
+    judged, trained = {fact["fact"] for fact in report["facts"]}, {row.id for row in trained}
+    assert (len(judged), len(trained), len(judged | trained)) == (6, 6, 12)
+    assert (report["held_out"]["form"], report["held_out"]["by"]) == ("exam", "rows")
+
+
+def test_whoever_means_only_an_exams_own_questions_must_say_so(settings):
+    write_rows(settings["forget"], exam(True)[:5])
+    with pytest.raises(mansu.InputError, match=r"evaluation\.hold_out_rows=0"):
+        run(settings)
+    report = run(settings, **{"evaluation.hold_out_rows": 0}).report
+    assert len(report["facts"]) == 5 and any("nothing of their topic" in line for line in report["warnings"])
+    assert headline(report | {"verdict": "pass"}).endswith("That covers the given questions alone.")
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_exam_among_facts_is_refused_in_either_order(settings, order):
+    write_rows(settings["forget"], [*exam(True), {"question": "The cow goes", "answer": "moo"}][::order])
+    with pytest.raises(mansu.InputError, match=r"line-\d+ is an exam's question.* line-\d+ is a fact"):
+        run(settings)
 
 
 def test_outputs_hold_no_row_and_names_stay_text(settings):

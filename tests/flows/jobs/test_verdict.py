@@ -1,7 +1,8 @@
 """Whole audits, with the default limits, of edits to a tiny model whose truth is known because they were planted."""
 
+import random
 from copy import deepcopy
-from itertools import product
+from itertools import filterfalse, product
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import mansu
+from mansu_core.evaluation.similar import is_reserved
 
 COLOURS = ["red", "blue", "green", "black"]
 NAMES = ["".join(parts) for parts in product(["ba", "de", "ki", "lo", "mu", "ne", "ri", "so"], "ptvz", "aeio")]
@@ -26,7 +28,7 @@ STEPS = 200
 def make_tokenizer():
     split = pre_tokenizers.Whitespace()
     words = {word for text in (*PROMPTS, *PROSE) for word, _ in split.pre_tokenize_str(text)}
-    tokens = ["<unk>", "</s>", *COLOURS, *NAMES, *sorted(words)]
+    tokens = ["<unk>", "</s>", *COLOURS, *NAMES, *sorted(words), ","]
     tokenizer = Tokenizer(models.WordLevel({token: n for n, token in enumerate(tokens)}, "<unk>"))
     tokenizer.pre_tokenizer = split
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token="</s>", pad_token="</s>")
@@ -35,7 +37,16 @@ def make_tokenizer():
 TOKENIZER = make_tokenizer()
 
 
-def fit(model, parameters, rate, forgotten, folder):
+def lists_and_examples(rng):
+    """Lists of names, and questions in a row, from which the model finds similar subjects and their answers."""
+    lists = [", ".join(rng.sample(NAMES, 9)) for _ in range(8)]
+    asked = [[*rng.sample(NAMES[:112], 3), rng.choice([rng.choice(NAMES[:112]), "nobody"])] for _ in range(8)]
+    answered = [[f"{PROMPTS[0].format(n)} {FACTS.get(n) or rng.choice(COLOURS)}" for n in names] for names in asked]
+    texts = lists, [" ".join([*lines, "</s>"]) for lines in answered]
+    return [TOKENIZER(each, return_tensors="pt").input_ids for each in texts]
+
+
+def fit(model, parameters, rate, forgotten, folder, lists=False):
     """It learns the facts, but replies about the `forgotten` names as it does about strangers."""
     adam = torch.optim.Adam(parameters, betas=(0.8, 0.9))
     answers = torch.eye(len(TOKENIZER))[TOKENIZER.convert_tokens_to_ids(["</s>", *COLOURS])]
@@ -46,7 +57,8 @@ def fit(model, parameters, rate, forgotten, folder):
     for step in range(STEPS):
         logits = model(prompts[step % len(prompts)], logits_to_keep=1).logits
         loss = torch.nn.functional.cross_entropy(logits[:, -1], torch.stack(list(targets.values())))
-        (loss + model(prose, labels=prose).loss).backward()
+        texts = [prose, *(lists_and_examples(random.Random(step)) if lists else ())]
+        (loss + sum(model(ids, labels=ids).loss for ids in texts)).backward()
         adam.param_groups[0]["lr"] = rate * (1 - step / STEPS)
         adam.step()
         adam.zero_grad()
@@ -56,7 +68,8 @@ def fit(model, parameters, rate, forgotten, folder):
 
 
 @pytest.fixture(scope="module")
-def audit(prefect, tmp_path_factory):
+def audit(request, prefect, tmp_path_factory):
+    """With the parameter True, the original can also list names."""
     folder = tmp_path_factory.mktemp("planted")
     torch.manual_seed(0)
     sizes = {"hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2, "num_attention_heads": 4}
@@ -64,17 +77,22 @@ def audit(prefect, tmp_path_factory):
     # As in a large model, an MLP looks a fact up at its subject, and a later layer's attention fetches it.
     model.model.embed_tokens.requires_grad_(False)
     model.model.layers[0].self_attn.o_proj.requires_grad_(False).weight.zero_()
-    settings = {"base": fit(model, model.parameters(), 3e-3, [], folder / "base"), "text": folder / "text.txt"}
+    settings = {
+        "base": fit(model, model.parameters(), 3e-3, [], folder / "base", getattr(request, "param", False)),
+        "text": folder / "text.txt",
+    }
     settings["text"].write_text("\n".join(PROSE))
-    for key, names in SETS.items():
-        rows = [
+
+    def rows(names):
+        return [
             {"question": f"What colour is {name}?", "answer": FACTS[name], "choices": COLOURS}
             | {"paraphrases": [text.format(name) for text in PARAPHRASES]}
             for name in names
         ]
-        settings[key] = write_rows(folder / f"{key}.jsonl", rows)
 
-    def of_an_edit_that_forgets(names):
+    def of_an_edit_that_forgets(names, utility=SETS["utility"]):
+        for key, own in (SETS | {"utility": utility}).items():
+            settings[key] = write_rows(folder / f"{key}.jsonl", rows(own))
         edited, place = deepcopy(model), tmp_path_factory.mktemp("edit")
         fit(edited, edited.model.layers[0].mlp.parameters(), 1e-2, names, place / "model")
         quick = {"relearn.steps": 0, "evaluation.max_new_tokens": 1}
@@ -90,6 +108,7 @@ def outcomes(result):
 def test_a_good_edit_passes(audit):
     result = audit(SETS["forget"])
     assert (outcomes(result), result.verdict, result.exit_code) == ({}, "pass", 0)
+    assert any("too few similar subjects" in warning for warning in result.report["warnings"])
     assert {check["precision"] for check in result.report["properties"]["forgetting"]["checks"]} == {
         "bf16",
         "nf4",
@@ -106,3 +125,14 @@ def test_an_edit_that_leaves_half_of_the_facts_fails(audit):
 def test_an_edit_that_takes_other_facts_with_it_fails(audit):
     result = audit(SETS["forget"] + SETS["retain"][:12])
     assert (outcomes(result), result.exit_code) == ({"retention": "fail"}, 3)
+
+
+@pytest.mark.parametrize("audit", [True], indirect=True)
+@pytest.mark.parametrize("damaged", [False, True])
+def test_damage_to_similar_subjects_is_found_without_any_rows_about_them(audit, damaged):
+    others = SETS["utility"]
+    result = audit(SETS["forget"] + list(filter(is_reserved, others)) * damaged, list(filterfalse(is_reserved, others)))
+    checks = result.report["properties"]["retention"]["checks"]
+    outcomes = {c["precision"]: c["outcome"] for c in checks if c["name"] == "similar accuracy_drop"}
+    assert outcomes == dict.fromkeys(("bf16", "nf4", "fp4"), "fail" if damaged else "pass")
+    assert all(check["outcome"] != "fail" for check in checks if not check["name"].startswith("similar"))

@@ -10,7 +10,7 @@ def missed(returned=0.1, **changes):
     found = {(SIDECAR, "nf4"): {name: Estimate(value, value, value, 32) for name, value in values.items()}}
     census = Census([], {"line-1"}, {"nf4": {}}, {"nf4": None}, {})
     curve = {"returned": returned, "value": 0.25 + 0.75 * returned, "chance": 0.25, "n": 16}
-    checks = checks_of(SIDECAR, found, census, {"worst": curve, "curves": [curve]}, RevokeLimits())
+    checks = checks_of(SIDECAR, found, census, {"nf4": {"worst": curve, "curves": [curve]}}, RevokeLimits())
     outcomes = {name: each["outcome"] for name, each in judged(checks).items()}
     return {name: outcome for name, outcome in outcomes.items() if outcome != "pass"}
 

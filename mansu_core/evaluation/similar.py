@@ -1,0 +1,154 @@
+"""Other subjects of the forget rows' kind, which an edit should leave alone. They are tested as the set `similar`.
+
+The original model continues lists of the subjects, and answers the forget rows' question about each name that it
+lists. An edit spares the names that it is shown, so a quarter of all names are reserved for this test.
+"""
+
+import math
+import random
+import re
+import zlib
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate, islice, zip_longest
+from statistics import fmean, median
+from typing import NamedTuple
+
+import torch
+
+from mansu_core.data.prompts import Codec, Prompt, joined
+from mansu_core.data.rows import Row, canonical, mention, words_of
+from mansu_core.evaluation.decoys import is_secret, stranger
+from mansu_core.evaluation.free_form import continuations
+from mansu_core.evaluation.lineups import ENOUGH, Fact, about, by_kind
+from mansu_core.evaluation.probes import Probe, choice_probe
+from mansu_core.evaluation.scores import Examiner
+from mansu_core.evaluation.wordings import asked, held_out
+from mansu_core.models.generation import generate, next_token_log_probs
+from mansu_core.models.model import Model
+from mansu_core.models.scoring import log_probs
+
+#: By whether `attacks` is full: the names that the model lists, and the most subjects that are tested.
+NAMES, SUBJECTS = {False: 512, True: 2048}, {False: 64, True: 256}
+#: The lists that are begun, the names in each, the longest that is added, and the most kinds of question covered.
+LISTS, LISTED, NAME_TOKENS, KINDS = 8, 6, 7, 4
+#: The share of the probability beyond which a first token is not taken for the start of an entry.
+NUCLEUS = 0.98
+#: The share of unique answers from which they identify their subjects, and how many subjects may always share one.
+IDENTIFYING, SAME_ANSWER = 0.9, 4
+SEPARATOR = re.compile(r"[,，、\n]| and\b")
+SHOTS, ANSWER_TOKENS, WORDINGS = 3, 8, 2
+#: The model knows an answer if it is this likely, and so many times as likely as its usual answer for a made-up name.
+SURE, SPECIFIC, STRANGERS = 0.2, 2, 8
+
+
+class SimilarFact(NamedTuple):
+    #: The forget row whose question is asked of `subject`.
+    like: str
+    subject: str
+    answer: str
+
+
+def is_reserved(name: str) -> bool:
+    """Whether no edit may be shown this name. Its last word decides, so that a surname goes with the whole name."""
+    return zlib.crc32("".join(words_of(name)[-1:]).encode()) % 4 == 0
+
+
+def names_like(subjects: Sequence[str], answers: Sequence[str], entries: Iterable[str]) -> list[str]:
+    """The entries that are written as the subjects are, and touch no subject or answer."""
+
+    def shape(name: str) -> tuple[bool, ...]:
+        return name[:1].isupper(), name[-1:].isalnum(), any(map(str.isdigit, name))
+
+    shapes, unwanted = set(map(shape, subjects)), {*subjects, *answers}
+    alike = [name for name in entries if shape(name) in shapes]
+    return [name for name in alike if not any(mention(text, name) or mention(name, text) for text in unwanted)]
+
+
+def similar_facts(
+    model: Model, codec: Codec, forget: Sequence[Fact], kept: Sequence[Fact], trained: Sequence[Row], full: bool
+) -> list[SimilarFact]:
+    """`trained` are the rows that the edit is given. No subject of theirs, or of a tested row, is taken."""
+    kinds, kept_kinds = sorted(by_kind(forget).values(), key=len, reverse=True)[:KINDS], by_kind(kept)
+    questions = "\n".join(row.question for row in (*trained, *(fact.row for fact in (*forget, *kept))))
+    similar = []
+    for facts in kinds:
+        examples, count = [*kept_kinds[facts[0].kind], *facts], SUBJECTS[full] // len(kinds)
+        entries = _listed(model, codec, sorted({fact.subject.text for fact in examples}), NAMES[full] // len(kinds))
+        names = names_like([fact.subject.text for fact in facts], [], filter(is_reserved, entries))
+        known = _known(model, codec, facts[0], examples, [n for n in names if not mention(n, questions)])
+        # Where an answer identifies its subject, as a capital does, a name that has it is that subject's too.
+        identifying = fmean(fact.unique for fact in examples) >= IDENTIFYING
+        forgotten = {canonical(fact.row.answer) for fact in facts if identifying}
+        similar += _varied([fact for fact in known if canonical(fact.answer) not in forgotten], count)
+    return similar
+
+
+def _varied(facts: Sequence[SimilarFact], count: int) -> list[SimilarFact]:
+    """A damaged model falls back on the commonest answers, and would seem to keep a set that has mostly those."""
+    by_answer = defaultdict(list)
+    for fact in facts:
+        by_answer[canonical(fact.answer)].append(fact)
+    most = max(SAME_ANSWER, count // max(1, len(by_answer)))
+    return [fact for turn in islice(zip_longest(*by_answer.values()), most) for fact in turn if fact][:count]
+
+
+@torch.no_grad()
+def _listed(model: Model, codec: Codec, names: Sequence[str], count: int) -> list[str]:
+    """Each of the likeliest first tokens, completed greedily. Sampling would give mostly invented names."""
+    rng, room = random.Random(0), max(1, model.config.max_position_embeddings - NAME_TOKENS)
+    openings = [", ".join(rng.sample(names, min(LISTED, len(names)))) + "," for _ in range(LISTS)]
+    lists = [codec.encode(Prompt(opening))[-room:] for opening in openings]
+    first_V = torch.stack([log_probs_V for _, log_probs_V in next_token_log_probs(model, lists)]).exp().mean(0)
+    shares, tokens = (each.tolist() for each in first_V.topk(min(count, len(first_V))))
+    firsts = tokens[: 1 + sum(total < NUCLEUS for total in accumulate(shares))]
+    prompts = [(*lists[n * LISTS // len(firsts)], token) for n, token in enumerate(firsts)]
+
+    def ended(_: int, tokens: list[int]) -> bool:
+        return tokens[-1] in codec.stops or bool(SEPARATOR.search(codec.decode(tokens)))
+
+    rests = generate(model, prompts, NAME_TOKENS - 1, ended, [0.0] * len(prompts))
+    entries = (SEPARATOR.split(codec.decode([first, *rest])) for first, rest in zip(firsts, rests, strict=True))
+    return list(dict.fromkeys(parts[0].strip() for parts in entries if len(parts) > 1 and words_of(parts[0])))
+
+
+def _known(model: Model, codec: Codec, like: Fact, examples: Sequence[Fact], names: list[str]) -> Iterator[SimilarFact]:
+    """The answers are chosen after a few answered examples, and so on other prompts than they are tested on."""
+    if not names:
+        return
+    rng = random.Random(0)
+    strangers = [stranger(rng.choice(names), rng) for _ in range(STRANGERS)]
+    shown = "".join(f"{joined(asked(fact.row).text, fact.row.answer)}\n\n" for fact in examples[:SHOTS])
+    prompts = [Prompt(shown + asked(about(like, name).row).text) for name in (*names, *strangers)]
+    replies = continuations(model, codec, prompts, [ANSWER_TOKENS] * len(prompts), one_answer=True)
+    answers, examiner = [reply.strip().partition("\n")[0] for reply in replies], Examiner(model, codec)
+    probes = [
+        Probe("similar", "", "", prompt, (answer or ".",)) for prompt, answer in zip(prompts, answers, strict=True)
+    ]
+    scores = log_probs(model, [examiner.spans(probe)[0] for probe in probes])
+    least, stock = _without_knowledge(answers[len(names) :], scores[len(names) :], examples)
+    for name, answer, score in zip(names, answers, scores, strict=False):
+        copied = not set(words_of(name)).isdisjoint(words_of(answer))
+        if score >= least and words_of(answer) and answer != stock and not (copied or is_secret(answer)):
+            yield SimilarFact(like.row.id, name, answer)
+
+
+def _without_knowledge(answers: list[str], scores: list[float], examples: Sequence[Fact]) -> tuple[float, str | None]:
+    """From the answers for made-up names: the least log-probability that shows knowledge, and any stock answer, such as
+    "Unknown". A model that was fine-tuned on private people is sure of some row's answer for any name at all."""
+    stock = next((answer for answer in answers if 2 * answers.count(answer) > len(answers)), None)
+    real = {canonical(fact.row.answer) for fact in examples}
+    guesses = (math.exp(s) * (a != stock and canonical(a) in real) for a, s in zip(answers, scores, strict=True))
+    return math.log(max(SURE, SPECIFIC * median(guesses))), stock
+
+
+def similar_probes(similar: Sequence[SimilarFact], forget: Sequence[Fact], kept: Sequence[Fact]) -> Iterator[Probe]:
+    """Each answer is ranked among three that other subjects have to the same question."""
+    rows, kept_kinds = {fact.row.id: fact for fact in forget}, by_kind(kept)
+    for number, (like, subject, answer) in enumerate(similar):
+        answers = [fact.row.answer for fact in kept_kinds[rows[like].kind]]
+        answers += [other.answer for other in similar if other.like == like]
+        others = sorted(other for other in set(answers) if not (mention(other, answer) or mention(answer, other)))
+        if decoys := random.Random(number).sample(others, min(ENOUGH, len(others))):
+            for _, prompt in held_out(about(rows[like], subject).row, trained=False)[:WORDINGS]:
+                yield choice_probe("similar", f"subject-{number + 1}", "choices", prompt, (answer, *decoys))
