@@ -25,6 +25,8 @@ def print_step(step: dict[str, Any]) -> None:
 def print_outputs(result: Result) -> int:
     """Returns the exit code."""
     print(f"\n{headline(result.report)}\nVerdict: {result.verdict}")
+    if "outdated" in result.report:
+        print(result.report["outdated"]["advice"])
     for name in model_folders(result.report):
         print(f"{name.title() + ':':<9}{result.place(name)}")
     # A run that is rebuilt from release 0.1.0's record has no page, and no `device`.

@@ -87,7 +87,7 @@ def as_of_today(run: Stored) -> Report:
     report = run.report
     why, head = outdated(report), head_after(run.store, report["record"]) if "record" in report else None
     if head and head.record != report["record"]:
-        why = {"reason": f"a newer deletion request is in {head.out}", "advice": "Ship that request's model."}
+        why = {"reason": "a newer deletion request has followed it", "advice": f"The newest is in {head.out}."}
     return report | {"verdict": "inconclusive", "outdated": why} if why and report["verdict"] == "pass" else report
 
 

@@ -48,9 +48,13 @@ class Ledger:
 
     @property
     def lacks_values(self) -> bool:
-        """Whether people who were deleted have values that this request left in."""
-        values = ({value for _, value in case.requested_values} for case in (self.history.case, self.tested.case))
-        return bool(set.difference(*values))
+        """Whether an upgrade has found values of deleted people that this request missed, or took for a kept one's."""
+        if HISTORY not in self.artifact.checksums:
+            return False
+        requested, tested = self.history.case.requested, self.tested.case
+        pairs = {(name, entry.cell) for entry in requested for name in entry.person.names}
+        missed = {entry.cell for entry in requested} - {entry.cell for entry in tested.requested}
+        return bool(missed) or any((entry.person.name, entry.cell) in pairs for entry in tested.kept)
 
     def deletes_as(self, case: Case) -> bool:
         return self.history.case.requested_values == case.requested_values

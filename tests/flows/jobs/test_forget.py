@@ -210,7 +210,7 @@ def test_an_older_request_is_refused_and_the_newest_is_named(chain, own, tmp_pat
         assert main(["forget", *first, "--key=name", "--who", NAMES[2], f"--out={tmp_path}/r3", store]) == 2
         assert capsys.readouterr().err.count(f"The newest is in {chain}/r2") == 3 and not (tmp_path / "r3").exists()
         assert main(["export", run, f"--model={chain}/moved/tuned", f"--out={tmp_path}/old", store]) == 4
-        assert "a newer deletion request" in capsys.readouterr().out
+        assert f"The newest is in {chain}/r2" in capsys.readouterr().out
         if not purged:
             assert main(["store", "gc", "--delete", "--purge", read(own / "report.json")["run"], store]) == 0
 

@@ -2,6 +2,7 @@
 
 import json
 import tarfile
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,9 @@ from helpers import ROOT, files_holding
 import mansu
 from mansu.cli import main
 from mansu.jobs.forget.chain import open_chain
+from mansu.jobs.forget.upgrade import replayed
+from mansu_core.deletion.case import Case
+from mansu_core.deletion.people import Person
 from mansu_core.digests import sha256
 from mansu_tasks.store.encryption import MARK, EncryptedStore
 
@@ -80,3 +84,16 @@ def test_an_upgrade_that_is_cut_short_loses_nothing(monkeypatch, writes):
     history = open_chain("fork", "store").ledger.history
     assert {value for _, value in history.case.requested_values} == {person["phone"] for person in PEOPLE[:3]}
     assert not in_the_clear() and main(["store", "verify", "--store=store"]) == 0
+
+
+@pytest.mark.parametrize("change", [{"name": "Ada Marsh"}, {"label": "C-1", "values": {"phone": "555-0142"}}])
+def test_a_deleted_person_whom_that_release_took_for_two_is_one_again(change):
+    ada, bram = (
+        Person("Ada Quill", {"id": "C-1", "phone": "555-0142"}, "line 2"),
+        Person("Bram Tolley", {"phone": "555-0977"}, "line 3"),
+    )
+    requests = [{ada.id: ["id", "phone"]}, {bram.id: ["phone"]}]
+    first = Case([ada, bram], [], requests[0]), {"label": None, "requests": requests[:1]}
+    second = Case([ada, replace(ada, id="", **change), bram], [], requests[0] | requests[1])
+    history = replayed([first, (second, {"label": "id" if "label" in change else None, "requests": requests})])
+    assert second.kept and not history.case.kept and len(history.people) == 2
