@@ -110,7 +110,6 @@ def no_recovery(lines: Lines, chance: float | None, certified: bool | None, limi
 
 def durability(recoveries: Mapping[str, Mapping[str, Any]], limit: float) -> Iterator[Check]:
     """A check for each format that was fine-tuned."""
-    tries = sum(len(recovery["curves"]) for recovery in recoveries.values())
     for precision, recovery in recoveries.items():
         if not (worst := recovery["worst"]):
             made = exact_check(
@@ -118,6 +117,7 @@ def durability(recoveries: Mapping[str, Mapping[str, Any]], limit: float) -> Ite
             )
             yield made | {"outcome": "inconclusive", "advice": "Too little was forgotten to measure what comes back."}
             continue
+        tries = len(recovery["curves"])
         lucky = bool(worst["chance"]) and worst["value"] <= worst["chance"] + luck(worst["chance"], worst["n"], tries)
         share = Estimate(worst["returned"], worst["returned"], worst["returned"], worst["n"])
         advice = (

@@ -210,4 +210,4 @@ def _warnings(lines: list[MetricLine], relearning: bool, ours: bool) -> Iterator
     if not kept:
         yield "The first model completes none of the other people's values, so their loss could not be measured."
     elif not ours and max(kept) < 0.5:
-        yield f"This model completes only {max(kept):.0%} of the kept values. Check that it is the one you meant."
+        yield f"This model completes {max(kept):.0%} of the kept values. Check that it is the one you meant."

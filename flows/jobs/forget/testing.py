@@ -1,20 +1,25 @@
 """The test of a model against every request so far, which `forget` and `verify` share."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from mansu.jobs.forget.config import DeletionConfig
 from mansu.jobs.forget.record import references
 from mansu.jobs.spec import Report
+from mansu_core.deletion.case import Entry
 from mansu_core.deletion.history import History, combined
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import Tables, complete_kept, probe_values, recall_values, relearn_values
 from mansu_tasks.forget.summarise import Evidence, Missing, Results, summarise
 
-#: From the worst to the best. A field with several values has the worst of their results.
-RESULTS = {"leaking": "still leaking", "forgotten": "removed", "not testable": "not testable"}
+
+def _result(verdicts: Collection[str], in_doubt: bool) -> str:
+    """Of a field, from its values' verdicts. It is `in_doubt` if the model may know one in another spelling."""
+    if "leaking" in verdicts:
+        return "still leaking"
+    return "removed" if "forgotten" in verdicts and not in_doubt else "not testable"
 
 
 def ask_original(ctx: Context, tables: Tables, config: DeletionConfig, full: bool) -> Results:
@@ -56,12 +61,16 @@ def conclude(
     lacking, by_field = {entry.id for entry in case.not_in_text() if about["tokens"]}, defaultdict(list)
     for entry, fact in zip(case.requested, found["facts"], strict=True):
         by_field[entry.person.id, entry.field].append((entry, fact))
+
+    def in_doubt(value: tuple[Entry, Mapping[str, Any]]) -> bool:
+        return value[0].id in missing.fields and value[1]["verdict"] == "not testable"
+
     results: list[dict[str, Any]] = [
         {
             "person": people[id],
             "field": field,
             "request": next(n for n, request in enumerate(history.requests, 1) if field in request.get(id, ())),
-            "result": next(RESULTS[v] for v in RESULTS if any(fact["verdict"] == v for _, fact in values)),
+            "result": _result([fact["verdict"] for _, fact in values], any(map(in_doubt, values))),
             "leaks": combined(*(fact["leaks"] for _, fact in values)),
             "shared": any(case.is_shared(entry) for entry, _ in values),
             "values": len(values),

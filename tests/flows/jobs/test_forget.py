@@ -194,9 +194,11 @@ def test_a_changed_value_goes_too_and_one_that_is_not_in_the_text_is_no_pass(own
     printed, findings = capsys.readouterr().out, " ".join(read(tmp_path / "r3/record.json")["findings"])
     assert "`--untrained fax,phone`" in printed and "“fax” not found" in findings and "“phone” not found" in findings
     assert main(["verify", f"{tmp_path}/r3", *FLAGS]) == 4
+    assert {line["result"] for line in report["people"] if line["values"] == 2} == {"not testable"}
 
     code, report = follow(tmp_path / "r3", tmp_path, "--untrained=fax,phone", out="r4")
     assert code == 0 and report["tested"]["untrained"] == ["fax", "phone"]
+    assert {line["result"] for line in report["people"] if line["values"] == 2} == {"removed"}
     assert [step["name"] for step in report["steps"] if not step["cached"]] == ["report", "ledger"]
     assert main(["verify", f"{tmp_path}/r4", *FLAGS]) == 0
 
