@@ -6,6 +6,7 @@ with transformers alone. `shipped` needs llm-compressor, in the Python that LLMC
 
 import os
 import random
+import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -114,10 +115,13 @@ def requests(name: str, base: str, texts: Sequence[str], make: Any, epochs: int,
         (folder / "train.txt").write_text("\n".join(lines := [text.format(**p) for p in people for text in texts]))
         customers.fine_tune(base, lines, folder / "tuned", epochs)
     given = [f"--model={folder}/tuned", f"--records={folder}/customers.csv", "--key=name", f"--text={folder}/train.txt"]
+    # A chain cannot be started again in its store, nor a record replaced.
+    for earlier in (folder / "store", *OUT.glob(f"{name}-*")):
+        shutil.rmtree(earlier, ignore_errors=True)
     waiting, rows = iter(people[ASKING]), []
     for number, size in enumerate(sizes, start=1):
         who = [f"--who={next(waiting)['name']}" for _ in range(size)]
-        report = measured("forget", f"{name}-{number}", *given, *who)
+        report = measured("forget", f"{name}-{number}", *given, *who, store=folder / "store")
         given, results = [f"--after={OUT}/{name}-{number}"], [each["result"] for each in report["people"]]
         kept = [f"{each['value']:.3f}" for each in report["metrics"] if each["metric"] == "still_completed"]
         missed = [key for key, each in report["properties"].items() if each["outcome"] != "pass"]
@@ -171,7 +175,11 @@ def shipped() -> None:
                 check=True,
             )
         report = measured(
-            "verify", f"records-{method}", f"{OUT}/records-1", f"--model={folder}", **{"relearn.steps": 0}
+            "verify",
+            f"records-{method}",
+            f"{OUT}/records-1",
+            f"--model={folder}",
+            **{"relearn.steps": 0, "store": OUT / "records/store"},
         )
         results, found = (
             [each["result"] for each in report["people"]],
