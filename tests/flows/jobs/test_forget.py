@@ -203,6 +203,21 @@ def test_a_changed_value_goes_too_and_one_that_is_not_in_the_text_is_no_pass(own
     assert main(["verify", f"{tmp_path}/r4", *FLAGS]) == 0
 
 
+def test_without_the_text_a_value_that_the_model_does_not_show_is_no_pass(chain, tmp_path):
+    table = write_table(tmp_path / "t.csv", [person | {"fax": person["phone"][::-1]} for person in PEOPLE])
+    given = {"model": chain / "moved/tuned", "records": table, "key": "name", "fields": "fax", "who": NAMES[2]}
+    quick = QUICK | {"store": tmp_path / "store", "edit.steps": 2}
+
+    def doubts(result):
+        return [
+            check["name"] for check in result.report["properties"]["forgetting"]["checks"] if "fax" in check["name"]
+        ]
+
+    first = mansu.forget(**given, **quick, out=tmp_path / "r1")
+    assert doubts(first) == ["values of “fax” that the first model does not show"] and first.exit_code
+    assert doubts(mansu.verify(tmp_path / "r1", untrained="fax", **QUICK)) == []
+
+
 def test_an_older_request_is_refused_and_the_newest_is_named(chain, own, tmp_path, capsys):
     store, first = f"--store={tmp_path}/store", [f"--model={chain}/moved/tuned", f"--records={chain}/moved/table.csv"]
     run = read(chain / "r1/report.json")["run"]
