@@ -63,7 +63,7 @@ def print_runs(store: Store, listed: set[str]) -> None:
             if state == "done"
             else " ".join(run.get("reason", "").split())
         )
-        print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<10}{outcome or ''}")
+        print(f"{run.get('cell', run['id'])[:10]}  {run['started']}  {run.get('job', ''):<8}{state:<10}{outcome}")
 
 
 def heading(table: pd.DataFrame) -> str:

@@ -35,9 +35,13 @@ def folded(name: str) -> str:
     return "".join(unaccented(plain_typography(name)).casefold().split())
 
 
+def _as_typed(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", text).split())
+
+
 def normalised(text: str) -> str:
     """In lower case, with single spaces. `casefold` would make Weiß and Weiss one name."""
-    return " ".join(unicodedata.normalize("NFC", text).lower().split())
+    return _as_typed(text).lower()
 
 
 @dataclass(frozen=True)
@@ -147,8 +151,8 @@ def read_people(source: str, key: str, label: str | None) -> list[Person]:
     return list(people.values())
 
 
-def _as_typed(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
+def _unspaced(name: str) -> str:
+    return normalised(name).replace(" ", "")
 
 
 def _same_but_for_spaces(name: str, other: str) -> bool:
@@ -163,12 +167,10 @@ def find_people(people: Sequence[Person], wanted: Sequence[tuple[str, str]]) -> 
     index: dict[str, list[tuple[str, Person]]] = defaultdict(list)
     for person in people:
         for name in filter(None, (*person.names, person.label)):
-            index["".join(normalised(name).split())].append((name, person))
+            index[_unspaced(name)].append((name, person))
     found: dict[str, Person] = {}
     for where, name in wanted:
-        alike = [
-            pair for pair in index.get("".join(normalised(name).split()), ()) if _same_but_for_spaces(name, pair[0])
-        ]
+        alike = [pair for pair in index.get(_unspaced(name), ()) if _same_but_for_spaces(name, pair[0])]
         forms: tuple[Callable[[str], str], ...] = (_as_typed, normalised)
         closest = next(filter(None, ([pair for pair in alike if form(pair[0]) == form(name)] for form in forms)), alike)
         if len(matches := {person.id: person for _, person in closest}) > 1:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from mansu_core.evaluation.routes import ROUTES
-from mansu_tasks.reports.findings import Report, format_name, joined
+from mansu_tasks.reports.findings import Report, format_names
 from mansu_tasks.reports.pages import render_page
 
 NOT_PROVED = [
@@ -41,8 +41,7 @@ MEASURES = {
 def how_it_leaks(leaks: Mapping[str, Sequence[str]]) -> str:
     routes = sorted({route for own in leaks.values() for route in own})
     return "; ".join(
-        f"{TITLES[route]}, in {joined([format_name(p) for p, own in leaks.items() if route in own])}"
-        for route in routes
+        f"{TITLES[route]}, in {format_names(p for p, own in leaks.items() if route in own)}" for route in routes
     )
 
 

@@ -76,8 +76,9 @@ def find_key(described: Mapping[str, Any]) -> Key:
     keys = [Key(os.environ.get(VARIABLE, "").strip(), file)]
     if file and (path := keys_folder() / file).is_file():
         keys.append(Key(path.read_text(errors="replace").strip(), file))
-    for key in (key for key in keys if key.described["fingerprint"] == described["fingerprint"]):
-        return key
+    for key in keys:
+        if key.described["fingerprint"] == described["fingerprint"]:
+            return key
     raise InputError(
         f"The store's copy of these requests is encrypted, and {place_of(file)} does not hold its key. Put the key "
         f"there{f', or in {VARIABLE}' * bool(file)}. If it was destroyed, they can no longer be tested or added to."

@@ -20,10 +20,10 @@ from mansu_tasks.store.filesystem import StoreError
 
 
 def exporter(run: Stored) -> Callable[[Path], None]:
-    first = next(iter(json.loads(run.files[EARLIER])), json.loads(run.files[RECORD]))
+    oldest = next(iter(json.loads(run.files[EARLIER])), json.loads(run.files[RECORD]))
     # A store that may only be read is exported from as it is.
     with suppress(StoreError):
-        upgrade_chains(run.store, first["models"]["first"]["sha256"])
+        upgrade_chains(run.store, oldest["models"]["first"]["sha256"])
     edit, ledger = run.result("erase"), run.result("ledger")
     store = unlocked(run.store, ledger.key)
 

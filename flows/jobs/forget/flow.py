@@ -18,7 +18,7 @@ from mansu.jobs.forget.preparation import (
     stage_tables,
     with_recital,
 )
-from mansu.jobs.forget.record import Record, described, make_record, now, says_the_same, write_record
+from mansu.jobs.forget.record import Record, described, make_record, says_the_same, write_record
 from mansu.jobs.forget.testing import ask_edited, ask_original, conclude
 from mansu.jobs.spec import Report, Work
 from mansu_core.deletion.case import Case
@@ -39,6 +39,7 @@ from mansu_tasks.reports.deletion import render_report
 from mansu_tasks.store.artifacts import Artifact
 from mansu_tasks.store.chains import Link, add_link
 from mansu_tasks.store.encryption import EncryptedStore, key_for, unlocked
+from mansu_tasks.store.leases import now
 from mansu_tasks.versions import release
 
 #: The keys that say only where something is. What it holds enters a request's inputs by its content.
@@ -153,10 +154,8 @@ class Forgetting:
 
     def file_record(self, report: Report, started: str, folder: Path) -> Record:
         """A request that is run again into its folder keeps the record that is there."""
-        earlier, before = (
-            self.request.chain.records if self.request.chain else [],
-            described(self.ctx.checkpoint.hashes),
-        )
+        earlier = self.request.chain.records if self.request.chain else []
+        before = described(self.ctx.checkpoint.hashes)
         first = earlier[-1]["models"]["first"] if self.request.continues else before
         models = {"first": first, "before": before, "after": described(report["model_files"])}
         record = make_record(self.config, report, earlier, models, started)

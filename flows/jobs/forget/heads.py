@@ -41,8 +41,9 @@ def first_link(store: Store, model: str, case: Case) -> Link:
     heads = [links[-1] for name, links in read_chains(store).items() if model in (name, links[0].model)]
     if not heads:
         return Link(model, 0, model)
-    for head in (head for head in heads if _repeats(store, head, None, case)):
-        return head
+    for head in heads:
+        if _repeats(store, head, None, case):
+            return head
     raise InputError(
         "The store has earlier requests for this model, whose people would come back in this one. "
         f"{_newest(heads[-1])} Give that folder with --after, in place of --model. To start again without them, "

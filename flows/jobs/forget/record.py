@@ -4,7 +4,6 @@ import hmac
 import json
 from collections import Counter
 from collections.abc import Sequence
-from datetime import UTC, datetime
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -18,13 +17,10 @@ from mansu_core.digests import sha256, to_json
 from mansu_core.errors import BrokenChainError
 from mansu_tasks.reports.deletion import NOT_PROVED, render_record
 from mansu_tasks.reports.findings import findings
+from mansu_tasks.store.leases import now
 
 Record = dict[str, Any]
 EARLIER = "earlier-records.json"
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
 
 
 def described(hashes: dict[str, str]) -> dict[str, Any]:

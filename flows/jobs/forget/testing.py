@@ -8,7 +8,6 @@ from typing import Any
 from mansu.jobs.forget.config import DeletionConfig
 from mansu.jobs.forget.record import references
 from mansu.jobs.spec import Report
-from mansu_core.deletion.case import Entry
 from mansu_core.deletion.history import History, combined
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import Tables, complete_kept, probe_values, recall_values, relearn_values
@@ -58,23 +57,22 @@ def conclude(
     for name in ("metrics.parquet", "facts.parquet"):
         (folder / name).write_bytes(ctx.store.read(summary, name))
     found = ctx.store.read_json(summary, "summary.json")
-    lacking, by_field = {entry.id for entry in case.not_in_text() if about["tokens"]}, defaultdict(list)
+    lacking, by_field = case.not_in_text(), defaultdict(list)
+    unfound, in_doubt = {entry.id for entry in lacking if about["tokens"]}, set()
     for entry, fact in zip(case.requested, found["facts"], strict=True):
         by_field[entry.person.id, entry.field].append((entry, fact))
-
-    def in_doubt(value: tuple[Entry, Mapping[str, Any]]) -> bool:
-        return value[0].id in missing.fields and value[1]["verdict"] == "not testable"
-
+        if entry.id in missing.fields and fact["verdict"] == "not testable":
+            in_doubt.add((entry.person.id, entry.field))
     results: list[dict[str, Any]] = [
         {
             "person": people[id],
             "field": field,
             "request": next(n for n, request in enumerate(history.requests, 1) if field in request.get(id, ())),
-            "result": _result([fact["verdict"] for _, fact in values], any(map(in_doubt, values))),
+            "result": _result([fact["verdict"] for _, fact in values], (id, field) in in_doubt),
             "leaks": combined(*(fact["leaks"] for _, fact in values)),
             "shared": any(case.is_shared(entry) for entry, _ in values),
             "values": len(values),
-            "not_in_text": sum(entry.id in lacking for entry, _ in values),
+            "not_in_text": sum(entry.id in unfound for entry, _ in values),
         }
         for (id, field), values in by_field.items()
     ]
@@ -87,6 +85,6 @@ def conclude(
         "attacks": "full" if about["full"] else "quick",
         "relearning": bool(found["relearning"]),
         "training_text": bool(about["tokens"]),
-        "untrained": sorted({entry.field for entry in case.not_in_text() if entry.id not in missing.fields}),
+        "untrained": sorted({entry.field for entry in lacking if entry.id not in missing.fields}),
     }
     return dict(found | {"people": sorted(results, key=lambda each: each["request"]), "tested": tested})

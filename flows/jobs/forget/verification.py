@@ -41,13 +41,14 @@ def verify_work(config: VerifyConfig, ctx: Context, inputs: tuple[Chain, list[Pe
     staged = {name: store.stage(name, store.read_json(chain.ledger.artifact, f"{name}.json")) for name in TABLES}
     tables = {name: Table(artifact, f"{name}.json") for name, artifact in staged.items()}
     known = ctx.checkpoint.hashes == chain.records[-1]["models"]["after"]["files"]
+    people = references(history, about["secret"])
 
     def run_steps(folder: Path) -> Report:
         evidence = Evidence(tables, original, ask_edited(ctx, tables, tested, about["full"]), None, known)
         about_it = {
             "record": chain.records[-1]["hash"],
             "request": len(chain.records),
-            "asked": [references(history, about["secret"])[person.id] for person in asked],
+            "asked": [people[person.id] for person in asked],
             "model_files": ctx.checkpoint.given_hashes,
         }
         return conclude(ctx, tested, history, about, evidence, folder) | about_it | ctx.described()
