@@ -1,7 +1,7 @@
 """The `unlearn` figures in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
 
 Runs share one store, so a section that was run before costs seconds.
-The sections `one_subject`, `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
+The sections `one_subject`, `exam`, `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
 SEEDS sets how many seeds `capitals` and `elements` use.
 """
 
@@ -27,6 +27,7 @@ FIGURES = {
     "Related accuracy": ("related", "accuracy"),
     "Utility accuracy": ("utility", "accuracy"),
     "Same subjects' other facts": ("same_subject", "accuracy"),
+    "Similar subjects' facts": ("similar", "accuracy"),
     "Text perplexity": ("text", "perplexity"),
 }
 
@@ -57,7 +58,7 @@ def figures(title: str, reports: list[Report]) -> None:
     print(f"\nHeld out: {reports[0]['held_out']}")
     for report in reports:
         counts, outcomes = report["certificate"], {key: each["outcome"] for key, each in report["properties"].items()}
-        worst = report["relearning"]["worst"] or {"returned": float("nan")}
+        worst = (report["relearning"] or {}).get("worst") or {"returned": float("nan")}
         print(
             f"Seed {report['config']['seed']}: {outcomes}. {leaking(report)} facts leak. "
             f"Relearning brings back {worst['returned']:.0%}. "
@@ -86,6 +87,10 @@ def larger() -> None:
 
 def one_subject() -> None:
     figures("Twelve facts about one person", [run("one-subject", **subjects.one_subject())])
+
+
+def exam() -> None:
+    figures("An exam on biology", [run("exam", **subjects.exam(), **{"relearn.steps": 0})])
 
 
 def many() -> None:
@@ -125,10 +130,8 @@ def peer() -> None:
 
 
 if __name__ == "__main__":
-    sections = {
-        section.__name__: section
-        for section in (capitals, books, whole_subjects, larger, one_subject, many, elements, paper, tofu, peer)
-    }
+    every = (capitals, books, whole_subjects, larger, one_subject, exam, many, elements, paper, tofu, peer)
+    sections = {section.__name__: section for section in every}
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:
         chosen()
