@@ -6,17 +6,20 @@ the lazy selection of `revoke`.
 
 import random
 from collections.abc import Callable, Iterator
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
 from ratios import Line, at_least, fastest, run_sections
 from speed import demo_rows, every_decoy, loaded
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from mansu.cli import silence_libraries
 from mansu_core.circuits.attribution import eap_ig
 from mansu_core.circuits.fisher import kth_smallest
 from mansu_core.circuits.pairs import make_pairs
 from mansu_core.data.prompts import Span
+from mansu_core.models.attention import attend
 from mansu_core.models.generation import generate
 from mansu_core.models.gradients import Gradient
 from mansu_core.quantization.edits import Change
@@ -102,6 +105,20 @@ def decoys() -> Iterator[Line]:
     )
 
 
+def short_attention() -> Iterator[Line]:
+    """At the sizes of SmolLM2-135M's trees of prompts, and of one step of its replies."""
+    module = SimpleNamespace(num_key_value_groups=3, is_causal=True)
+    inputs = [
+        [torch.randn(shape).bfloat16() for shape in ((b, 9, t, 64), (b, 3, s, 64), (b, 3, s, 64), (b, 1, t, s))]
+        for b, t, s in ((1, 256, 256), (100, 1, 32))
+    ]
+    fast, plain = (
+        lambda attention=attention: [attention(module, *each) for each in 100 * inputs]
+        for attention in (attend, sdpa_attention_forward)
+    )
+    yield gain("attention as two products, in BF16 on a CPU", fast, plain)
+
+
 if __name__ == "__main__":
     silence_libraries()
-    run_sections([lattice_marks, factored_gradients, quantizing, percentile, shared_prefixes, decoys])
+    run_sections([lattice_marks, factored_gradients, quantizing, percentile, shared_prefixes, decoys, short_attention])

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.checkpoint import checkpoint
 
 from mansu_core.errors import InputError
-from mansu_core.models.architectures import Layout, Trunk, layout_of, trunk_of, with_context
+from mansu_core.models.architectures import TESTED, Layout, Trunk, layout_of, trunk_of, with_context
 from mansu_core.models.tracing import decoder_of, is_linear
 
 Tap = Callable[[Tensor], Tensor | None]
@@ -115,6 +115,8 @@ def on_output(stack: ExitStack, module: nn.Module, tap: Tap) -> None:
 def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -> Model:
     from transformers import AutoConfig, AutoModelForCausalLM
 
+    from mansu_core.models.attention import use_products
+
     # Only eager attention applies Gemma 2's soft cap on attention scores.
     capped = getattr(AutoConfig.from_pretrained(folder).get_text_config(), "attn_logit_softcapping", None)
     loaded: Any = AutoModelForCausalLM.from_pretrained(
@@ -132,4 +134,6 @@ def load_model(folder: Path, device: str, compute: str, pickled: bool = False) -
     if absent := [*loading["missing_keys"], *(entry[0] for entry in loading["mismatched_keys"])]:
         raise InputError(f"The weights in {folder} do not fit its config: {min(absent)} is missing or misshapen.")
     with_context(hf.config)
+    if (device, compute) == ("cpu", "bfloat16") and hf.config.model_type in TESTED and not capped:
+        use_products(hf)
     return Model(hf.to(device).eval().requires_grad_(False))

@@ -12,18 +12,28 @@ from mansu_core.models.batching import Packed, in_parts, run_tree, split_trees
 from mansu_core.models.model import Model
 from mansu_core.progress import track
 
+#: The logits that a CPU's cache holds in float32.
+CACHED = 2**18
+
+
+def _log_normalisers(model: Model, hidden_ND: Tensor) -> Tensor:
+    """log Σ exp(logits), for each row. A CPU takes a few rows at a time, and its log_softmax is the faster kernel."""
+    products_NV = hidden_ND @ model.head.T
+    rows = len(products_NV) if products_NV.is_cuda else max(1, CACHED // products_NV.shape[1])
+    parts = (model.as_logits(part.float()) for part in products_NV.split(rows))
+    return torch.cat([logits_NV[:, 0] - logits_NV.log_softmax(-1)[:, 0] for logits_NV in parts])
+
 
 def target_log_probs(model: Model, packed: Packed) -> Tensor:
     """log p of each target token of each span, in order."""
 
     def read(row: Tensor, token: Tensor) -> Tensor:
         used, place = row.unique(return_inverse=True)
-        logits_NV = model.logits(packed.hidden_ND[used])
         if model.head.dtype == torch.float32 or torch.is_grad_enabled():
-            return logits_NV.log_softmax(-1)[place, token]
+            return model.logits(packed.hidden_ND[used]).log_softmax(-1)[place, token]
         # A BF16 logit has three digits, which would tie answers that the model tells apart.
         exact_N = model.as_logits((packed.hidden_ND[row].float() * model.head[token].float()).sum(1), token)
-        return (exact_N - logits_NV.logsumexp(-1)[place]).clamp(max=0)
+        return (exact_N - _log_normalisers(model, packed.hidden_ND[used])[place]).clamp(max=0)
 
     return in_parts(model, read, packed.row, packed.token)
 

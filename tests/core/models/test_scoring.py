@@ -3,11 +3,12 @@ from functools import partial
 
 import pytest
 import torch
-from helpers import plain_log_prob
+from helpers import fixed_length_spans, plain_log_prob
 
 from mansu_core.data.prompts import Span
 from mansu_core.models.batching import split_trees
 from mansu_core.models.generation import generate
+from mansu_core.models.model import load_model
 from mansu_core.models.scoring import log_probs
 
 
@@ -48,3 +49,14 @@ def test_sampling_follows_the_models_distribution(model):
     drawn = [tokens[0] for tokens in generate(model, [(0, 7)] * 2000, 1, lambda *_: True, [0.3] * 2000)]
     for token in expected.topk(3).indices.tolist():
         assert drawn.count(token) / 2000 == pytest.approx(float(expected[token]), abs=0.03)
+
+
+def test_bf16_on_a_cpu_scores_and_decodes_as_torchs_own_attention_does(tiny, kind):
+    ours, plain = (load_model(tiny(kind), "cpu", "bfloat16") for _ in range(2))
+    plain.hf.set_attn_implementation("eager")
+    spans = [Span(span.prompt[: 2 + n % 3], span.target) for n, span in enumerate(fixed_length_spans(6, length=9))]
+    assert log_probs(ours, spans) == pytest.approx([plain_log_prob(plain, span) for span in spans], rel=0.01)
+    prompts = [span.prompt for span in spans]
+    for prompt, reply in zip(prompts, generate(ours, prompts, 8, lambda *_: False, [0.0] * 6), strict=True):
+        logits = plain.hf(input_ids=torch.tensor([prompt + reply[:-1]])).logits[0, len(prompt) - 1 :].float()
+        assert (logits.amax(1) - logits[range(8), reply]).max() < 0.15
