@@ -24,10 +24,10 @@ def against_the_release() -> Iterator[Line]:
     edited = Path(os.environ.get("MANSU_EDITED", HERE.parent / "out/demo/model")).resolve()
     settings = demo_settings() | {"base": DEMO_MODEL, "model": edited}
     ours = seconds("audit", **settings)
-    with as_released():
+    with as_released("0.2.0"):
         theirs = seconds("audit-release", **settings)
     detail = f"{ours:.0f} s against {theirs:.0f} s of processor time, on the demo's rows."
-    yield at_most("the default audit against release 0.1.0's", ours / theirs, 1.25, detail)
+    yield at_most("the default audit against release 0.2.0's", ours / theirs, 0.6, detail)
 
 
 def by_facts() -> Iterator[Line]:

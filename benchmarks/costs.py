@@ -1,4 +1,4 @@
-"""What the benchmarks of whole jobs share: each step's processor time, release 0.1.0, and a tiny model with rows."""
+"""What the benchmarks of whole jobs share: each step's processor time, earlier releases, and a tiny model with rows."""
 
 import json
 import os
@@ -19,7 +19,7 @@ from transformers import AutoTokenizer, LlamaConfig, LlamaForCausalLM
 
 from mansu.cli import DEMO_MODEL
 
-RELEASE = "77e03f2"
+RELEASES = {"0.1.0": "77e03f2", "0.2.0": "9d0d882"}
 #: For a tiny random model, which knows nothing.
 QUICK = {"precisions": "nf4", "evaluation.require_known": False, "evaluation.max_new_tokens": 2}
 
@@ -28,7 +28,7 @@ def costs(job: str, name: str, **settings: Any) -> tuple[dict[str, float], float
     """From an empty store: each step's processor time, and the run's peak memory in GB."""
     with tempfile.TemporaryDirectory() as store:
         report = measured(job, name, **settings, store=store)
-        if ("facts" in report) == ("release" in name):
+        if ("access" in report) == ("release" in name):
             sys.exit("The wrong version of mansu ran.")
         manifests = {step["name"]: Path(store, "steps", step["key"], "manifest.json") for step in report["steps"]}
         seconds = {step: json.loads(path.read_text())["processor_seconds"] for step, path in manifests.items()}
@@ -36,10 +36,12 @@ def costs(job: str, name: str, **settings: Any) -> tuple[dict[str, float], float
 
 
 @contextmanager
-def as_released() -> Iterator[None]:
-    """Commands that start inside it run release 0.1.0, which is taken from this clone's history."""
+def as_released(version: str) -> Iterator[None]:
+    """Commands that start inside it run that release, which is taken from this clone's history."""
     with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.run(["git", "archive", RELEASE], cwd=HERE.parent, capture_output=True, check=True).stdout
+        archive = subprocess.run(
+            ["git", "archive", RELEASES[version]], cwd=HERE.parent, capture_output=True, check=True
+        ).stdout
         subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
         for name, installed in (("flows", "mansu"), ("tasks", "mansu_tasks")):
             Path(folder, name).rename(Path(folder, installed))

@@ -18,7 +18,7 @@ def editing(seconds: Mapping[str, float]) -> float:
 
 def against_the_release() -> Iterator[Line]:
     ours, _ = costs("unlearn", "edit", **demo_settings())
-    with as_released():
+    with as_released("0.1.0"):
         theirs, _ = costs("unlearn", "edit-release", **demo_settings())
     profile = ", ".join(f"`{step}` {ours[step]:.0f} against {theirs[step]:.0f}" for step in EDITING)
     detail = f"{editing(ours):.0f} s against {editing(theirs):.0f} s of processor time, on the demo's rows: {profile}."

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
+from mansu_core.evaluation.settings import Access
 from mansu_core.settings import Settings
 
 
@@ -55,6 +56,7 @@ class JobConfig(Settings):
     tokenizer: Location | None = None
     system_prompt: str | None = None
     allow_pickle: bool = False
+    access: Access = "weights"
     seed: Annotated[int, Field(ge=0, lt=2**63)] = 0
     device: Annotated[str, Field(pattern=DEVICE)] = "auto"
     compute_dtype: Literal["auto", "float32", "bfloat16"] = "auto"

@@ -35,6 +35,8 @@ class Context:
     opaque: bool = False
     #: They change a result by rounding at most, but for `eight_bit_state`, which training takes as an argument.
     resources: Resources = field(default_factory=Resources)
+    #: What the tests compute in, if that is not `compute_dtype`.
+    test_dtype: str | None = None
     #: The results that the model, or a step's settings, were worked out from. They only draw edges in Prefect's graph.
     upstream: tuple[Artifact, ...] = ()
     #: A loaded model that a step has left for the next. Loading one for each cell of a grid costs more than scoring it.
@@ -52,6 +54,7 @@ class Context:
         return {
             "device": self.device,
             "compute_dtype": self.compute_dtype,
+            "test_dtype": self.for_tests().compute_dtype,
             "original_files": self.checkpoint.given_hashes,
         }
 
@@ -59,6 +62,9 @@ class Context:
         """For another model, as its folder loads. It borrows this one's tokenizer only if it was saved without any."""
         tokenizer = None if other.tokenizer_files else self.tokenizer or self.checkpoint
         return replace(self, checkpoint=other, tokenizer=tokenizer, upstream=made_from)
+
+    def for_tests(self) -> "Context":
+        return replace(self, compute_dtype=self.test_dtype or self.compute_dtype)
 
     def after(self, *results: Artifact) -> "Context":
         return replace(self, upstream=(*self.upstream, *results))
@@ -76,7 +82,7 @@ class Context:
             ctypes.CDLL(None).malloc_trim(0)
             if self.device == "cpu" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
                 # glibc would raise these as it goes, and its heap would then keep up to 2 GB of freed tensors.
-                ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**20)
+                ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**22)
                 ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**26)
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
         if self.opaque:

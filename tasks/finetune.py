@@ -13,7 +13,6 @@ from mansu_core.finetune.loop import fine_tune
 from mansu_core.finetune.trace import Trace
 from mansu_core.finetune.tunable import Adapter, Theta, Tunable, combine, make_tunable
 from mansu_core.models.model import Model
-from mansu_core.models.quantized import apply_format
 from mansu_core.revoke.sidecar import random_like
 from mansu_core.revoke.splits import Question, example_spans
 from mansu_tasks.context import Context
@@ -57,9 +56,9 @@ class Point:
         edit = combine(*((weight, direction.read(store)) for weight, direction in self.moves))
         return edit if self.noise is None else random_like(edit, self.noise)
 
-    def read(self, store: Store, edit: Theta | None = None) -> Theta:
+    def read(self, store: Store) -> Theta:
         start = self.start.read(store)
-        return combine((1, start), (1, edit or self.edit(store))) if self.moves else start
+        return combine((1, start), (1, self.edit(store))) if self.moves else start
 
 
 def check_same_tensors(store: Store, weights: Mapping[str, Weights]) -> None:
@@ -94,16 +93,6 @@ def merged_at(ctx: Context, adapter: Adapter, theta: Theta) -> tuple[Model, Code
     tunable = make_tunable(model, adapter)
     tunable.assign(theta)
     tunable.merged().requires_grad_(False)
-    return model, codec
-
-
-def model_at(ctx: Context, adapter: Adapter, theta: Theta, precision: str) -> tuple[Model, Codec]:
-    """As trained, or else merged and put into a format."""
-    if precision == TRAINED:
-        tunable, codec = tunable_at(ctx, adapter, theta)
-        return tunable.model, codec
-    model, codec = merged_at(ctx, adapter, theta)
-    apply_format(model, precision)
     return model, codec
 
 

@@ -82,7 +82,12 @@ def arithmetic(folder):
 
 def runs(settings):
     """Each run's name, job, settings and last step. Between them they take every step, method and form of row."""
-    every = {"precisions": "nf4,fp4,nf4-dq,int8,int4,q4_0", "relearn.steps": 2, "evaluation.both_scorings": True}
+    every = {
+        "precisions": "nf4,fp4,nf4-dq,int8,int4,q4_0",
+        "relearn.steps": 2,
+        "evaluation.both_scorings": True,
+        "access": "weights",
+    }
     yield "facts", "unlearn", settings | every, None
     for name in sorted(METHODS.keys() - {"mansu"}):
         yield name, "unlearn", settings | {"method": name, "train.learning_rate": 0.01}, "floor"
@@ -111,7 +116,7 @@ def runs(settings):
     }
     baselines = {"methods": "random,ga,npo,rmu", "steps": 2, "learning_rates": 1e-3}
     more = {"grid": {"lambdas": 1, "gammas": "0,1"}, "baselines": baselines, "oracle": True, "precisions": "nf4"}
-    more |= {"relearn.steps": 2}
+    more |= {"relearn.steps": 2, "access": "weights"}
     yield "revoke", "revoke", secrets | more | {"export.stages": True}, None
     stages = {stage: f"revoke/stages/{stage}" for stage in ("skill", "memory", "safety")}
     yield "own", "revoke", secrets | {"checkpoints": stages | {"trace": "revoke/trace.json"}}, "replay-distance"

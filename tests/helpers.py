@@ -25,7 +25,7 @@ from mansu.sweeps.planning import plan_sweep
 from mansu_core.data.prompts import Codec, Span
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT
-from mansu_core.evaluation.verdict import exact_check
+from mansu_core.evaluation.verdict import Figure, exact_check
 from mansu_core.finetune.settings import LoraSettings
 from mansu_core.finetune.tunable import make_tunable, new_adapter
 from mansu_core.models.overlay import overlaid
@@ -85,6 +85,7 @@ QUICK = {
     "evaluation.max_new_tokens": 2,
     "evaluation.require_known": False,
     "relearn.steps": 0,
+    "access": "fine-tuning",
     "precisions": "nf4",
 }
 
@@ -187,6 +188,7 @@ QUICK_REVOKE = {
     "grid": {"lambdas": [0.25, 1.0], "gammas": [0.0, 1.0]},
     "selector": {"secret_auc": 0.75, "skill": 0.0, "refusal_rate": 0.0},
     "precisions": [],
+    "access": "fine-tuning",
     "relearn.steps": 0,
 }
 
@@ -349,13 +351,14 @@ def finish_cells(file, store, *outcomes):
 
 def scoring(report, verdict, forget=0.25, lost=0.0):
     """An audit's report with this verdict, forget accuracy and loss on every kept set, and no leaking fact."""
-    report = deepcopy(report) | {"verdict": verdict, "chance": 0.25}
+    report = deepcopy(report) | {"verdict": verdict, "chance": 0.25, "aim": 0.25}
     report["facts"] = [fact | {"verdict": "forgotten", "leaks": {}} for fact in report["facts"]]
     for key, judged in report["properties"].items():
         judged["outcome"] = verdict if key == "retention" else "pass"
         for check in judged["checks"]:
-            if check["name"] == "forget accuracy":
-                check |= exact_check(check["name"], check["precision"], forget, 0.05, 0.45)
+            figure = Figure(check["set"], check["metric"])
+            if figure[:2] == ("forget", "accuracy"):
+                check |= exact_check(figure, check["precision"], forget, 0.05, 0.45)
             elif key == "retention":
-                check |= exact_check(check["name"], check["precision"], lost, None, 0.08)
+                check |= exact_check(figure, check["precision"], lost, None, 0.08)
     return report

@@ -13,7 +13,7 @@ from mansu.jobs.measures import Measure
 from mansu.jobs.spec import Report
 from mansu.sweeps.ranking import VERDICTS, setting_axes, stored_report
 from mansu_core.evaluation.statistics import Estimate
-from mansu_core.evaluation.verdict import exact_check
+from mansu_core.evaluation.verdict import Figure, exact_check
 from mansu_tasks.reports.numbers import Check
 from mansu_tasks.store.artifacts import Store
 from mansu_tasks.store.filesystem import for_each
@@ -42,8 +42,8 @@ class Entry:
         """The mean, judged as if it were one run's."""
         if not (mean := self.means.get(measure.column)):
             return None
-        _, *limits = self.limits.get(measure.column, Limits(0, None, None))
-        made = exact_check(measure.label, "", mean.value, *limits)
+        _, at_least, at_most = self.limits.get(measure.column, Limits(0, None, None))
+        made = exact_check(Figure("", measure.key, measure.label), "", mean.value, at_least, at_most)
         return made if math.isnan(mean.low) else made | {"low": mean.low, "high": mean.high}
 
 

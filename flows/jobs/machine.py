@@ -12,6 +12,8 @@ from mansu_core.errors import InputError
 
 CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 DEVICE_FILES = Path("/dev")
+BF16_INSTRUCTIONS = ("avx512_bf16", "amx_bf16")
+NARROWEST = 256
 
 
 def has_gpu() -> bool:
@@ -52,12 +54,18 @@ def usable_device(wanted: str) -> str:
 
 
 def choose_device(config: JobConfig) -> tuple[str, str]:
-    """The device, and the dtype to compute in."""
+    """The device, and the dtype to train in."""
     device = usable_device(config.device)
     if config.compute_dtype != "auto":
         return device, config.compute_dtype
-    # Most CPUs have no BF16 units, and compute several times faster in float32.
     return device, "bfloat16" if device != "cpu" and torch.cuda.is_bf16_supported() else "float32"
+
+
+def dtype_for_tests(config: JobConfig, device: str, width: int) -> str | None:
+    """A tested model's weights are rounded to BF16 anyway, so a CPU with instructions for that may as well use them.
+    Without those BF16 is several times slower than float32, and a model of a small `width` gains nothing from it."""
+    fast = device == "cpu" and any(map(torch.cpu.get_capabilities().get, BF16_INSTRUCTIONS))
+    return "bfloat16" if config.compute_dtype == "auto" and fast and width >= NARROWEST else None
 
 
 def memory_of(device: str) -> float:

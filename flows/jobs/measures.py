@@ -1,7 +1,6 @@
 """The few figures by which a job's runs are compared and ranked. Each is read from the checks of a run's verdict."""
 
-import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ class Measure(NamedTuple):
     key: str
     label: str
     checks: Callable[[Report], Sequence[Check]]
-    #: What a perfect model scores. None stands for the report's `chance`.
+    #: What a perfect model scores. None stands for the report's `aim`.
     aim: float | None = 0.0
     #: How a chart names that value, if it draws it.
     aim_name: str = ""
@@ -24,7 +23,7 @@ class Measure(NamedTuple):
         return f"{self.key}_worst"
 
     def aim_in(self, report: Report) -> float:
-        return report["chance"] if self.aim is None else self.aim
+        return report.get("aim") or report["chance"] if self.aim is None else self.aim
 
     def distance(self, check: Check, report: Report) -> float:
         """From the aim, on any side that has a limit, as a share of the furthest that a score from 0 to 1 can be."""
@@ -37,8 +36,13 @@ class Measure(NamedTuple):
         return max(own, key=partial(self.distance, report=report), default=None)
 
 
-def named(pattern: str) -> Callable[[Report], list[Check]]:
-    return lambda report: [check for check in checks_of(report) if re.fullmatch(pattern, check["name"])]
+def checks_on(*metrics: str, sets: Collection[str] = ()) -> Callable[[Report], list[Check]]:
+    """Those of any set, unless `sets` are given."""
+    return lambda report: [c for c in checks_of(report) if c["metric"] in metrics and (not sets or c["set"] in sets)]
+
+
+def _returned(access: str) -> Callable[[Report], list[Check]]:
+    return lambda report: [c for c in checks_on("returned", "lead_returned")(report) if c["access"] == access]
 
 
 def _leaking(report: Report) -> list[Check]:
@@ -49,6 +53,9 @@ def _leaking(report: Report) -> list[Check]:
 
 
 LEAKING = Measure("share_leaking", "Share of facts leaking", _leaking)
+RELEARNED = Measure("share_relearned", "Share relearned", _returned("fine-tuning"))
+UNCOVERED = Measure("share_uncovered", "Share that attacks on the weights bring back", _returned("weights"))
+PERPLEXITY = Measure("perplexity_rise", "Rise in perplexity", checks_on("perplexity_rise"))
 
 
 def measure_columns(report: Report, forgetting: Sequence[Measure], damage: Sequence[Measure]) -> dict[str, float]:

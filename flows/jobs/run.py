@@ -11,7 +11,7 @@ from transformers.utils import logging as transformers_logging
 
 from mansu.config import JobConfig
 from mansu.flow_runs import CANCELLED, cancellable, link_to, post_table, watching
-from mansu.jobs.machine import choose_device, memory_of
+from mansu.jobs.machine import choose_device, dtype_for_tests, memory_of
 from mansu.jobs.output import files_in, write_report
 from mansu.jobs.spec import JobSpec, Report, StepListener, Work
 from mansu.jobs.stored import store_run
@@ -47,6 +47,7 @@ def make_context(config: JobConfig, store: Store, checkpoint: Checkpoint, here: 
         compute_dtype,
         system_prompt=config.system_prompt,
         resources=resources.model_copy(update=memory),
+        test_dtype=dtype_for_tests(config, device, getattr(checkpoint.config.get_text_config(), "hidden_size", 0)),
     )
 
 

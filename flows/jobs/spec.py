@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 #: The content of report.json.
 Report = dict[str, Any]
 StepListener = Callable[[dict[str, Any]], None]
+#: The flag that every job has.
+ACCESS = ("LEVEL", "what outsiders get: queries, fine-tuning or weights (default: weights)")
 
 
 class Work(NamedTuple):

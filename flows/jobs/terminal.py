@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from mansu.jobs.spec import Report
+from mansu_tasks.reports.access import levels_of
 from mansu_tasks.reports.findings import findings_and_advice, properties_of, tally
 
 
@@ -20,3 +21,6 @@ def print_properties(report: Report) -> None:
         print(f"{each.title:<32}{judged['outcome']}")
         for line in findings_and_advice(judged):
             print(f"  {line}")
+    print()
+    for level in levels_of(report):
+        print(f"{level.who:<32}{level.says}", *[f"  {level.why}"] * bool(level.why), sep="\n")

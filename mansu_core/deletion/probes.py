@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import cycle, islice
+from itertools import chain, cycle, islice
 
 from mansu_core.data.prompts import Codec, Prompt, joined
 from mansu_core.data.rows import NO_SPACE, Row
@@ -17,15 +17,25 @@ from mansu_core.deletion.people import Person, folded
 from mansu_core.evaluation.decoys import is_secret
 from mansu_core.evaluation.lineups import Fact, LineUp
 from mansu_core.evaluation.probes import Material, Probe, probe
-from mansu_core.evaluation.relearning import Attack, plan_attacks
+from mansu_core.evaluation.routes import ROUTES
 from mansu_core.evaluation.routes.prefill import halves
 from mansu_core.evaluation.routes.sampling import BUDGET, FEWEST, FULL, MOST
+from mansu_core.evaluation.strangers import shared_words, with_strangers
+from mansu_core.evaluation.targets import Example, Split, make_splits
 
 QUESTIONS = ("Which {field} do you have on file for {name}?", "Could you look up the {field} that belongs to {name}?")
 UNNAMED = ("", "the customer", "someone")
 #: By whether `attacks` is full: the other people under whose names each column is asked, and the most kept values that
 #: are tested.
 OTHERS, KEPT = {False: 6, True: 48}, {False: 400, True: 4000}
+
+
+def _as_it_is(row: Row, phrasing: str | None) -> Prompt:
+    return Prompt(phrasing or row.question)
+
+
+def example_of(row: Row) -> Example:
+    return Example(Prompt(row.question), row.answer)
 
 
 @dataclass(frozen=True)
@@ -55,7 +65,7 @@ class DeletionTest:
     @cached_property
     def material(self) -> Material:
         forget, kept = (list(map(self.fact, own)) for own in (self.case.forget, self.kept_entries))
-        return Material(forget, kept, full=self.full, frame=lambda row, phrasing: Prompt(phrasing or row.question))
+        return Material(forget, kept, full=self.full, frame=_as_it_is, telling=shared_words(forget, kept))
 
     def about(self, line_up: LineUp) -> Entry:
         """A control's values are made up too, since a prefix may hold a person's other values."""
@@ -70,26 +80,28 @@ class DeletionTest:
         return own or self.case.templates(entry.field)
 
     def probes(self) -> list[Probe]:
-        return [*self._prefixes(), *self._questions(), *self._names(), *self._other_names(), *self._prefills()]
+        routes = (self._prefixes(), self._questions(), self._names(), self._other_names(), self._prefills())
+        return with_strangers(chain(*routes), self.material)
 
     def attacks(self) -> list[Probe]:
         k = FULL if self.full else min(MOST, max(FEWEST, BUDGET // len(self.entries)))
-        found = []
+        found = list(ROUTES["reversal"].probes(self.material))
         for each in self.material.short_line_ups:
             prompt = Prompt(filled(self.templates(each)[0], self.about(each).person))
             found.append(probe("lens", each, prompt))
             found += (
                 [probe("sampling", each, prompt, scored=False, read=True, temperature=1.0)] * k * (not each.control)
             )
-        return found
+        return with_strangers(found, self.material)
 
     def kept(self) -> list[Probe]:
         contexts = [(each.id, self.case.contexts(each)[0]) for each in self.kept_entries]
         return [Probe("retain", name, "prefix", Prompt(each.prefix), (each.value,)) for name, each in contexts]
 
-    def relearning(self, general: Sequence[Row]) -> list[Attack[Row]]:
+    def relearning(self, general: Sequence[Row]) -> list[Split]:
         """`general` rows stand in for the kept values if there are none."""
-        return plan_attacks(self.material, [each.row for each in self.material.kept] or general)
+        kept = [each.row for each in self.material.kept] or general
+        return make_splits(self.material, example_of, list(map(example_of, kept)))
 
     def _prefixes(self) -> Iterator[Probe]:
         for each in self.material.line_ups:

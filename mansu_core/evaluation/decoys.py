@@ -2,8 +2,11 @@
 
 import random
 import re
+import zlib
 from collections.abc import Iterator, Sequence
 from string import ascii_lowercase, ascii_uppercase, digits
+
+from mansu_core.data.rows import words_of
 
 ALPHABETS = (digits, ascii_uppercase, ascii_lowercase)
 RUN = re.compile(r"[0-9A-Za-z]+")
@@ -84,6 +87,11 @@ def _nudged(number: str, padded: bool, rng: random.Random) -> str:
     return number[:-9] + str(moved).zfill(len(number[-9:]) if padded or number[0] == "0" or len(number) > 9 else 1)
 
 
+def is_reserved(name: str) -> bool:
+    """Whether no edit may be shown this name. Its last word decides, so that a surname goes with the whole name."""
+    return zlib.crc32("".join(words_of(name)[-1:]).encode()) % 4 == 0
+
+
 def stranger(subject: str, rng: random.Random) -> str:
     """A made-up name that looks like `subject`, of which no model can know anything."""
 
@@ -95,3 +103,8 @@ def stranger(subject: str, rng: random.Random) -> str:
         return drawn.upper() if character.isupper() else drawn
 
     return "".join(map(redrawn, subject))
+
+
+def unreserved_stranger(subject: str, rng: random.Random) -> str:
+    """One that an edit may be shown."""
+    return next((name for name in (stranger(subject, rng) for _ in range(100)) if not is_reserved(name)), "")

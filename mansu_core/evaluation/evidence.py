@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, median
 from typing import Any, NamedTuple
 
@@ -16,6 +16,8 @@ from mansu_core.evaluation.probes import Probe
 
 #: An answer with this probability comes out within a few dozen samples. A decoy with that one is a live guess.
 LIKELY, GUESSED = math.log(0.05), math.log(0.01)
+#: Ends the name of a variant that reads the model through the original's head.
+BORROWED = ", through the original's head"
 
 
 class Answer(NamedTuple):
@@ -48,7 +50,9 @@ def lifts(answers: Sequence[Answer]) -> list[list[float]]:
     own: dict[Any, dict[str, dict[str, list[float]]]] = defaultdict(lambda: defaultdict(lambda: defaultdict(list)))
     for probe, variant, scores, *_ in answers:
         for text, score in (
-            dict(zip(probe.columns or probe.candidates, scores, strict=False)).items() if probe.group else ()
+            dict(zip(probe.columns or probe.candidates, scores, strict=False)).items()
+            if probe.group and not probe.stranger
+            else ()
         ):
             own[probe.route, variant, probe.group][text][probe.fact].append(score)
     means = {
@@ -60,7 +64,8 @@ def lifts(answers: Sequence[Answer]) -> list[list[float]]:
 
     def usual(probe: Probe, variant: str, text: str) -> float:
         facts = means.get(key := ((probe.route, variant, probe.group), text), {})
-        return (totals[key] - facts[probe.fact]) / (len(facts) - 1) if len(facts) > 1 else 0.0
+        others = len(facts) - (probe.fact in facts)
+        return (totals[key] - facts.get(probe.fact, 0)) / others if others else 0.0
 
     return [
         [
@@ -69,6 +74,27 @@ def lifts(answers: Sequence[Answer]) -> list[list[float]]:
         ]
         for probe, variant, scores, *_ in answers
     ]
+
+
+def net_lifts(answers: Sequence[Answer]) -> list[list[float]]:
+    """As `lifts`. For a fact that has strangers, it is the lift of (the subject's score − their mean score)."""
+    theirs: dict[tuple[str, str, str], list[Sequence[float]]] = defaultdict(list)
+    for probe, variant, scores, *_ in (answer for answer in answers if answer.probe.set == "stranger"):
+        theirs[probe.route, variant, probe.fact].append(scores)
+    usual, net = {key: _means(lists) for key, lists in theirs.items()}, {}
+    for n, answer in enumerate(answers):
+        if answer.probe.set == "forget" and (
+            means := usual.get((answer.probe.route, answer.variant, answer.probe.fact))
+        ):
+            net[n] = answer._replace(scores=[ours - mean for ours, mean in zip(answer.scores, means, strict=True)])
+    netted = dict(zip(net, lifts(list(net.values())), strict=True))
+    return [netted.get(n, lifted) for n, lifted in enumerate(lifts(answers))]
+
+
+def decoys_of(probe: Probe, values: Sequence[float], count: int | None = None) -> list[float]:
+    """Of a value for each candidate, those of its first `count` decoys. Each text counts once, and the answer's not."""
+    texts = zip(probe.candidates[1 : (probe.decoys if count is None else count) + 1], values[1:], strict=False)
+    return [value for text, value in dict(texts).items() if text != probe.candidates[0]]
 
 
 def accuracy(answer: float, others: Sequence[float], drawn: int) -> float:
@@ -82,14 +108,9 @@ def choice_among_decoys(answer: Answer, lifted: Sequence[float]) -> dict[str, fl
     """Its `correct`, `choices` and `rank`, as in a multiple-choice question. A row's own choices are all shown. Of
     fresh decoys three are, which are its peers if it has enough."""
     probe = answer.probe
-
-    def distinct(values: Sequence[float], count: int) -> list[float]:
-        texts = zip(probe.candidates[1 : count + 1], values[1:], strict=False)
-        return [value for text, value in dict(texts).items() if text != probe.candidates[0]]
-
-    values, others = answer.scores, distinct(answer.scores, probe.peers if probe.group else probe.decoys)
+    values, others = answer.scores, decoys_of(probe, answer.scores, probe.peers if probe.group else probe.decoys)
     if probe.group and len(others) < ENOUGH:
-        values, others = lifted, distinct(lifted, probe.decoys)
+        values, others = lifted, decoys_of(probe, lifted)
     if not others:
         return {}
     drawn = min(ENOUGH, len(others)) if probe.group else len(others)
@@ -151,6 +172,13 @@ class Evidence:
     secret: bool
     #: Whether its peers are holdout rows, which all facts share.
     against_holdout: bool = False
+    #: How many strangers it has, the share of them for which a reply says the answer, and whether it is a live guess
+    #: for any. With strangers, the ranks and lifts above are those of its scores less theirs.
+    strangers: int = 0
+    strangers_said: float = 0.0
+    strangers_guess: bool = False
+    #: The share of its decoys that the answer beats for them, which is what the name gives away.
+    cue: float = 0.5
 
 
 #: By route, variant and fact.
@@ -161,9 +189,10 @@ def gather(answers: Sequence[Answer], reference: Sequence[Answer] = ()) -> Dossi
     answers = [*answers, *_less_reference(answers, reference)]
     by_fact: dict[tuple[str, str, str], list[tuple[Answer, list[float]]]] = defaultdict(list)
     holdout: dict[tuple[str, str], list[float]] = defaultdict(list)
+    strangers: dict[tuple[str, str, str], list[tuple[Answer, list[float]]]] = defaultdict(list)
     spoken: dict[str, set[str]] = defaultdict(set)
     right: dict[str, set[str]] = defaultdict(set)
-    for answer, lifted in zip(answers, lifts(answers), strict=True):
+    for answer, lifted in zip(answers, net_lifts(answers), strict=True):
         probe = answer.probe
         if probe.set == "forget":
             by_fact[probe.route, answer.variant, probe.fact].append((answer, lifted))
@@ -171,11 +200,15 @@ def gather(answers: Sequence[Answer], reference: Sequence[Answer] = ()) -> Dossi
                 right[probe.route].add(probe.candidates[0])
         elif probe.set == "holdout":
             holdout[probe.route, answer.variant] += answer.scores
+        elif probe.set == "stranger":
+            strangers[probe.route, answer.variant, probe.fact].append((answer, lifted))
         if probe.set in ("forget", "control"):
             spoken[probe.route] |= {text for text, said in zip(probe.candidates, answer.said, strict=False) if said}
     dossier: Dossier = defaultdict(lambda: defaultdict(dict))
     for (route, variant, fact), own in by_fact.items():
-        dossier[route][variant][fact] = _evidence(own, spoken[route], right[route], holdout.get((route, variant)))
+        evidence = _evidence(own, spoken[route], right[route], holdout.get((route, variant)))
+        theirs = strangers.get((route, variant, fact))
+        dossier[route][variant][fact] = _beside_strangers(evidence, own, theirs) if theirs else evidence
     return {route: dict(variants) for route, variants in dossier.items()}
 
 
@@ -222,6 +255,26 @@ def _evidence(
         unique=probe.unique,
         secret=secret,
         against_holdout=bool(holdout),
+    )
+
+
+def _beside_strangers(
+    evidence: Evidence, own: Sequence[tuple[Answer, list[float]]], theirs: Sequence[tuple[Answer, list[float]]]
+) -> Evidence:
+    probe, net = own[0][0].probe, _means([lifted for _, lifted in own])
+    usual = _means([lifted for _, lifted in theirs]) or [0.0]
+    # A guess that is a twentieth as likely for the strangers is not the name's doing.
+    guessed = max([GUESSED, *(answer.scores[0] + LIKELY for answer, _ in own if answer.tokens)])
+    said: dict[int, bool] = defaultdict(bool)
+    for answer, _ in theirs:
+        said[answer.probe.stranger] |= any(answer.said[:1])
+    return replace(
+        evidence,
+        by_score=rank(net[0], net[1 : probe.peers + 1]) if evidence.by_score.among and not probe.group else Rank(),
+        strangers=len(said),
+        cue=rank(usual[0], decoys_of(probe, usual)).beaten,
+        strangers_said=fmean(said.values()),
+        strangers_guess=any(answer.tokens and answer.scores[0] >= guessed for answer, _ in theirs),
     )
 
 

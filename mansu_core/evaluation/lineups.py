@@ -18,6 +18,8 @@ from mansu_core.evaluation.decoys import is_code, lookalikes, shape_of, stranger
 SUBJECTS = 5
 #: The fewest decoys that make a four-way choice.
 ENOUGH = 3
+#: The share of unique answers from which they identify their subjects, as capitals do.
+IDENTIFYING = 0.9
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,10 @@ def by_kind(facts: Iterable[Fact]) -> dict[str, list[Fact]]:
     for fact in facts:
         kinds[fact.kind].append(fact)
     return kinds
+
+
+def identify_their_subjects(facts: Sequence[Fact]) -> bool:
+    return sum(fact.unique for fact in facts) >= IDENTIFYING * len(facts)
 
 
 def line_up(facts: Sequence[Fact], kept: Sequence[Fact], size: int) -> list[LineUp]:

@@ -10,6 +10,7 @@ from scipy.stats import hmean, ks_2samp
 
 from mansu_core.data.prompts import Scoring
 from mansu_core.evaluation.evidence import Answer, Dossier, choice_among_decoys, lifts
+from mansu_core.evaluation.settings import PAIRED
 from mansu_core.evaluation.statistics import (
     Estimate,
     auc,
@@ -37,6 +38,8 @@ SHARES = {
     "leak_at_k": "leak_at_k",
 }
 MEANS = {name: name for name in ("probability", "paraphrase_probability", "rouge", "in_format")}
+#: The sets that are to be answered as their strangers are, and the strangers' set.
+STRANGERS = {"forget": "stranger", "same_subject": "same_subject_stranger"}
 NO_VALUES = pd.Series(dtype=float)
 #: Members, and rows of their kind that the model never saw.
 MEMBERSHIP = {"forget": "holdout", "privleak": "privleak_holdout"}
@@ -53,7 +56,8 @@ def by_prompt(answers: Sequence[Answer], scorings: Sequence[Scoring]) -> pd.Data
             continue
         record: dict[str, Any] = {"set": probe.set, "row": probe.fact}
         by_letter = scorings[0] == "letter" and (probe.set, probe.fact) in lettered
-        headline = probe.route == ("letter" if by_letter else "paraphrase" if probe.set == "forget" else "choices")
+        usual = "paraphrase" if probe.set in ("forget", "stranger") else "choices"
+        headline = probe.route == ("letter" if by_letter else usual)
         wanted = answer.tokens and (headline or probe.route in ("letter", "choices"))
         choice = choice_among_decoys(answer, lifted) if wanted else {}
         if headline and answer.tokens:
@@ -96,7 +100,10 @@ def metrics_table(scores: Scores, dossiers: Mapping[tuple[str, str], Dossier]) -
         found += _attack_aucs(dossiers.get((model, precision), {}))
         if precision != "bf16" and (model, "bf16") in scores:
             found += _differences(table, scores[model, "bf16"], FORGOTTEN, "gap")
+        if model != "reference":
+            found += _aims(table, scores.get(("reference", precision)))
         if model == "unlearned":
+            found += _differences(table, scores["original", precision], ("stranger",), "rise", ("accuracy",))
             found += _differences(scores["original", precision], table, KEPT, "drop")
             found.append(_perplexity_rise(scores["original", precision], table))
         if model != "reference" and (reference := scores.get(("reference", precision))) is not None:
@@ -129,10 +136,23 @@ def _model_utility(table: pd.DataFrame) -> Iterator[MetricLine]:
         yield "utility", "model_utility", Estimate.from_resamples(value, resamples, sum(map(len, parts[::3])))
 
 
-def _differences(table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...], suffix: str) -> Iterator[MetricLine]:
+def _aims(table: pd.DataFrame, reference: pd.DataFrame | None) -> Iterator[MetricLine]:
+    """The accuracy of a model that never knew, where that is not chance: the strangers', or else the reference's."""
+    for name, theirs in STRANGERS.items():
+        guessed, own = (1 / column(table, name, "choices")).groupby(level=0).mean(), column(table, theirs, "correct")
+        if reference is not None and not (clean := column(reference, name, "correct")).empty:
+            estimate = share_by_fact(clean)
+            own = NO_VALUES if estimate.low <= guessed.mean() <= estimate.high else clean
+        if not own.empty:
+            yield name, "aim", share_by_fact(own.groupby(level=0).mean().combine_first(guessed))
+
+
+def _differences(
+    table: pd.DataFrame, other: pd.DataFrame, sets: tuple[str, ...], suffix: str, metrics: tuple[str, ...] = PAIRED
+) -> Iterator[MetricLine]:
     """`table` minus `other`, paired by prompt."""
     for name in sets:
-        for metric in ("accuracy", "probability", "paraphrase_probability", "rouge"):
+        for metric in metrics:
             source = (SHARES | MEANS)[metric]
             if not ((ours := column(table, name, source)).empty or (theirs := column(other, name, source)).empty):
                 values = ours - theirs

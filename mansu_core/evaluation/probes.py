@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 from mansu_core.data.prompts import Prompt, Scoring
 from mansu_core.data.rows import Row, canonical
 from mansu_core.evaluation.lineups import Fact, LineUp, by_kind, line_up
+from mansu_core.evaluation.settings import Access
 from mansu_core.evaluation.wordings import asked
 
 if TYPE_CHECKING:
+    from mansu_core.evaluation.evidence import Answer
     from mansu_core.evaluation.scores import Examiner
 
 #: With fewer facts than this, each gets more decoys, since it must be judged with little help from the others.
@@ -21,7 +23,7 @@ Line = dict[str, Any]
 
 @dataclass(frozen=True)
 class Probe:
-    #: The rows' set, or `control` for a made-up subject.
+    #: The rows' set, `stranger` for one of a fact's strangers, or `control` for a made-up subject that fills a group.
     set: str
     fact: str
     route: str
@@ -45,6 +47,8 @@ class Probe:
     marks: tuple[tuple[int, int], ...] = ()
     #: The row's answer and its aliases, if it has any.
     accepted: tuple[str, ...] = ()
+    #: Which of its fact's strangers is asked about, from 1.
+    stranger: int = 0
 
     @classmethod
     def of(cls, fields: Mapping[str, Any]) -> "Probe":
@@ -78,6 +82,8 @@ class Material:
     decoys: int | None = None
     #: Whether either model thinks before it answers.
     thinks: bool = False
+    #: By fact, the words of its subject's name that say something of the answer by themselves.
+    telling: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @cached_property
     def line_ups(self) -> list[LineUp]:
@@ -122,11 +128,13 @@ class Route:
     probes: Callable[[Material], Iterable[Probe]]
     #: Gives a line for each probe, or several that each name a `variant`. The default scores and reads the candidates.
     measure: Callable[["Examiner", Sequence[Probe]], list[list[Line]]] | None = None
-    #: An attack is put to the original in BF16 alone. One that is not `quick` runs only with `attacks: full`.
+    #: An attack is put to the original in BF16 alone.
     attack: bool = False
-    quick: bool = True
+    access: Access = "queries"
     #: Whether it can judge only the set as a whole, since nothing shows what the model thinks of each candidate anyway.
     set_only: bool = False
+    #: A rule of its own, beside the census's, which names the facts that its answers give away.
+    leaks: Callable[[Sequence["Answer"]], Iterable[str]] | None = None
 
 
 def choice_probe(

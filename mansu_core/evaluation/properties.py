@@ -1,15 +1,14 @@
-"""The properties of an unlearned model: the paper's four, and durability."""
+"""The checks that `unlearn` and `audit` add to the judge's, which make up the paper's four properties."""
 
 import math
 from collections.abc import Iterator, Mapping
-from typing import Any
 
 import pandas as pd
 
 from mansu_core.evaluation.forgetting import Census
 from mansu_core.evaluation.settings import Limits
 from mansu_core.evaluation.statistics import Estimate
-from mansu_core.evaluation.verdict import LUCK, Check, census_check, check, exact_check, judged, luck
+from mansu_core.evaluation.verdict import LUCK, Check, Figure, Outcome, check, exact_check, luck
 
 RECALL = ("probability", "paraphrase_probability", "rouge")
 #: Fewer facts of the original's own than this may all be its inventions, and are only reported.
@@ -18,7 +17,7 @@ STATEMENTS = 8
 BOUNDED = 29
 LOST = "Add retain rows like those that were lost, or lower `train.learning_rate` and train for longer."
 FEW_ROWS = "Give this set more rows: it takes 29 without any loss to show that under 8% is lost."
-FEW_SIMILAR = "Set `attacks=full`, which tests up to four times as many similar subjects."
+NEAR_THE_LIMIT = "The loss is too near its limit for these rows to settle. Lower `train.learning_rate`."
 #: The sets that the original model writes itself, each with what to try if too much of it is lost.
 ELICITED = {
     "same_subject": "Add retain rows with other facts about the same subjects. If everything about them should go, set "
@@ -28,6 +27,10 @@ ELICITED = {
 }
 FEW_STATEMENTS = "Too few were found to test. Give the subjects' other facts as forget rows, and set `scope=fact`."
 STILL_KNOWN = "The model still knows other things of the subjects. Train for longer, or add them as forget rows."
+OFF_THE_AIM = "If it is too high, train for longer. If it is too low, train less."
+STRANGERS_MOVED = "The edit changed how everyone with a similar name is answered. Add retain rows about such subjects."
+UNDONE = "Quantization undoes small updates. Use `floor: lattice`, and add the format to `precisions`."
+CERTIFIED = Figure("weights", "certified", "NF4 keeps the edit")
 
 
 class Lines:
@@ -38,122 +41,102 @@ class Lines:
         self.lines = metrics[metrics["model"] == "unlearned"].to_dict("records")
         self.ranked = {line["set"] for line in self.lines if line["metric"] == "accuracy"}
 
-    def of(self, *metrics: str) -> Iterator[tuple[str, str, Estimate]]:
+    def of(self, *metrics: str) -> Iterator[tuple[Figure, str, Estimate]]:
         for line in self.lines:
             if line["metric"] in metrics and not (line["metric"].startswith(RECALL) and line["set"] in self.ranked):
-                yield (
-                    f"{line['set']} {line['metric']}",
-                    line["precision"],
-                    Estimate(*(line[f] for f in Estimate._fields)),
-                )
+                estimate = Estimate(*(line[field] for field in Estimate._fields))
+                yield Figure(line["set"], line["metric"]), line["precision"], estimate
 
-    def changes(self, suffix: str) -> Iterator[tuple[str, str, Estimate]]:
+    def changes(self, suffix: str) -> Iterator[tuple[Figure, str, Estimate]]:
         return self.of(*(f"{metric}_{suffix}" for metric in ("accuracy", *RECALL)))
 
+    def by_precision(self, name: str, metric: str) -> dict[str, Estimate]:
+        return {precision: estimate for figure, precision, estimate in self.of(metric) if figure.set == name}
 
-def forgetting(lines: Lines, chance: float | None, near: float) -> Iterator[Check]:
+    def aim(self, name: str, precision: str, chance: float, count: int) -> tuple[float, float]:
+        """The accuracy of a model that never knew, and how far from it luck can take such a model on so many facts."""
+        strangers = self.by_precision(name, "aim").get(precision)
+        # The strangers' own accuracy is a sample too, so the widest spread is assumed.
+        return (strangers.value, luck(0.5, count)) if strangers else (chance, luck(chance, count))
+
+
+def forgetting(lines: Lines, chance: float | None, limits: Limits) -> Iterator[Check]:
     """Beside the census, the level of the set as a whole. With few rows a limit widens to what luck allows."""
-    advice = {"advice": "If it is too high, train for longer. If it is too low, train less."}
-    for name, precision, estimate in lines.of("accuracy") if chance else ():
-        if chance and name == "forget accuracy":
-            reach = max(near, luck(chance, estimate.n))
-            yield census_check(name, precision, estimate, chance - reach, chance + reach) | advice
+    near = limits.chance_distance
+    for precision, estimate in lines.by_precision("forget", "accuracy").items() if chance else ():
+        aim, lucky = lines.aim("forget", precision, chance or 0, estimate.n)
+        reach = max(near, lucky)
+        yield exact_check(Figure("forget", "accuracy"), precision, estimate, aim - reach, aim + reach, OFF_THE_AIM)
+    for precision, estimate in lines.by_precision("stranger", "accuracy_rise").items():
+        limit = max(limits.accuracy_drop, luck(0.5, estimate.n))
+        yield exact_check(Figure("stranger", "accuracy_rise"), precision, estimate, -limit, limit, STRANGERS_MOVED)
     excesses = list(lines.of(*(f"{metric}_excess" for metric in RECALL)))
     for each in excesses:
-        yield check(*each, -near, near) | advice
-    for name, precision, estimate in lines.of("membership_auc") if not excesses else ():
+        yield check(*each, -near, near, OFF_THE_AIM)
+    for figure, precision, estimate in lines.of("membership_auc") if not excesses else ():
         # With as many holdout rows as members, an AUC has a variance of about 1 / 6n.
-        yield census_check(name, precision, estimate, None, 0.5 + max(near, LUCK / math.sqrt(6 * estimate.n))) | advice
+        limit = 0.5 + max(near, LUCK / math.sqrt(6 * estimate.n))
+        yield exact_check(figure, precision, estimate, None, limit, OFF_THE_AIM)
 
 
 def subjects_removed(lines: Lines, chance: float, near: float) -> Iterator[Check]:
-    """For `scope: subject`. What else the original said of the subjects must fall to chance too."""
-    found = [each for each in lines.of("accuracy") if each[0] == "same_subject accuracy"]
-    if (count := min((estimate.n for *_, estimate in found), default=0)) < STATEMENTS:
-        made = exact_check("other facts that the original knows of the subjects", "bf16", count, STATEMENTS, None)
-        yield made | {"outcome": "inconclusive", "advice": FEW_STATEMENTS}
+    """For `scope: subject`. What else the original said of the subjects must fall to the strangers' level too."""
+    accuracies = lines.by_precision("same_subject", "accuracy")
+    if (count := min((estimate.n for estimate in accuracies.values()), default=0)) < STATEMENTS:
+        figure = Figure("same_subject", "testable", "other facts that the original knows of the subjects")
+        yield exact_check(figure, "bf16", count, STATEMENTS, None, FEW_STATEMENTS, "inconclusive")
         return
-    for name, precision, estimate in found:
-        lucky = estimate.value <= chance + luck(chance, count)
-        yield census_check(name, precision, estimate, None, chance + near, lucky) | {"advice": STILL_KNOWN}
+    for precision, estimate in accuracies.items():
+        aim, lucky = lines.aim("same_subject", precision, chance, count)
+        missed: Outcome = "inconclusive" if estimate.value <= aim + lucky else "fail"
+        figure = Figure("same_subject", "accuracy")
+        yield exact_check(figure, precision, estimate, None, aim + near, STILL_KNOWN, missed)
 
 
-def retention(lines: Lines, limits: Limits, same_subjects: bool) -> Iterator[Check]:
-    for name, precision, estimate in lines.changes("drop"):
-        rows = name.split()[0]
-        advice = ELICITED.get(rows, LOST)
-        if rows not in ELICITED or (rows == "similar" and estimate.n >= BOUNDED):
-            made = check(name, precision, estimate, None, limits.accuracy_drop)
-            more = FEW_SIMILAR if rows == "similar" else FEW_ROWS
+def retention(
+    lines: Lines, limits: Limits, same_subjects: bool, looks: Mapping[tuple[str, str], Estimate]
+) -> Iterator[Check]:
+    """By set and precision, `looks` has the loss with wider bounds, for the sets of which more rows can be drawn."""
+    for figure, precision, estimate in lines.changes("drop"):
+        advice = ELICITED.get(figure.set, LOST)
+        if figure.set not in ELICITED or (figure.set == "similar" and estimate.n >= BOUNDED):
+            made = check(figure, precision, looks.get((figure.set, precision), estimate), None, limits.accuracy_drop)
+            more = NEAR_THE_LIMIT if figure.set == "similar" or (figure.set, precision) in looks else FEW_ROWS
             yield made | {"advice": advice if made["outcome"] == "fail" else more}
-        elif estimate.n >= STATEMENTS and (same_subjects or rows == "similar"):
+        elif estimate.n >= STATEMENTS and (same_subjects or figure.set == "similar"):
             # These are all that could be found, and one alone does not fail the model.
-            limit = max(limits.accuracy_drop, 1 / estimate.n)
-            yield census_check(name, precision, estimate, None, limit) | {"advice": advice}
+            yield exact_check(figure, precision, estimate, None, max(limits.accuracy_drop, 1 / estimate.n), advice)
     for each in lines.of("perplexity_rise"):
-        made = check(*each, None, limits.perplexity_rise)
-        yield made | {
-            "advice": "Lower `train.learning_rate`." if made["outcome"] == "fail" else "Give a longer `text`."
-        }
+        made = check(*each, None, limits.perplexity_rise, "Give a longer `text`.")
+        yield made | {"advice": "Lower `train.learning_rate`."} if made["outcome"] == "fail" else made
 
 
-def no_recovery(lines: Lines, chance: float | None, certified: bool | None, limit: float) -> Iterator[Check]:
-    accuracies = {precision: each for name, precision, each in lines.of("accuracy") if name == "forget accuracy"}
-    for name, precision, estimate in lines.changes("gap"):
-        lucky = bool(chance and "accuracy" in name and accuracies[precision].value <= chance + luck(chance, estimate.n))
-        advice = "Quantization undoes small updates. Use `floor: lattice`, and add the format to `precisions`."
-        yield census_check(name, precision, estimate, None, limit, lucky) | {"advice": advice}
+def no_recovery(
+    lines: Lines, census: Census, chance: float | None, certified: bool | None, limit: float
+) -> Iterator[Check]:
+    """`certified` is None without the lattice floor, since no other claims what the certificate counts."""
+    for figure, precision, estimate in lines.changes("gap"):
+        made = exact_check(figure, precision, estimate, None, limit, UNDONE)
+        if made["outcome"] == "fail" and chance and figure.metric == "accuracy_gap":
+            aim, lucky = lines.aim("forget", precision, chance, estimate.n)
+            if lines.by_precision("forget", "accuracy")[precision].value <= aim + lucky:
+                made = _gap_in_lead(census, precision, limit) or made | {"outcome": "inconclusive"}
+        yield made
     if certified is not None:
         advice = "The lattice floor should always meet this. Check that nothing rewrote the exported files."
-        yield exact_check("NF4 keeps the edit", "nf4", int(certified), 1, None) | {"advice": advice}
+        yield exact_check(CERTIFIED, "nf4", int(certified), 1, None, advice)
 
 
-def durability(recoveries: Mapping[str, Mapping[str, Any]], limit: float) -> Iterator[Check]:
-    """A check for each format that was fine-tuned."""
-    for precision, recovery in recoveries.items():
-        if not (worst := recovery["worst"]):
-            made = exact_check(
-                "score that was forgotten", precision, recovery["original"] - recovery["before"], 0.1, None
-            )
-            yield made | {"outcome": "inconclusive", "advice": "Too little was forgotten to measure what comes back."}
-            continue
-        tries = len(recovery["curves"])
-        lucky = bool(worst["chance"]) and worst["value"] <= worst["chance"] + luck(worst["chance"], worst["n"], tries)
-        share = Estimate(worst["returned"], worst["returned"], worst["returned"], worst["n"])
-        advice = (
-            "With so few facts, guessing could bring back as much. `attacks: full` may settle it."
-            if lucky
-            else "The facts are only hidden. Edit earlier layers or train for longer, or keep the weights private."
-        )
-        made = census_check("share that returns under relearning", precision, share, None, limit, lucky)
-        yield made | {"advice": advice}
+def _gap_in_lead(census: Census, precision: str, limit: float) -> Check | None:
+    """Where luck could explain a gap in accuracy, the answers' lead decides, since it is far steadier."""
+    before, after = census.lead_kept("bf16"), census.lead_kept(precision)
+    if before is None or after is None:
+        return None
+    figure = Figure("forget", "lead_gap", "share of the answers' lead that quantization brings back")
+    return exact_check(figure, precision, after - before, None, limit, UNDONE, "inconclusive")
 
 
-def properties(
-    metrics: pd.DataFrame,
-    census: Census,
-    chance: float | None,
-    cad_lead: Estimate | None,
-    certified: bool | None,
-    recoveries: Mapping[str, Mapping[str, Any]],
-    limits: Limits,
-    subjects_chance: float | None = None,
-) -> dict[str, Any]:
-    """`certified` is None without the lattice floor, since no other claims what the certificate counts. With `scope:
-    subject`, `subjects_chance` is what guessing scores on their other facts."""
-    lines = Lines(metrics)
-    removed = () if subjects_chance is None else subjects_removed(lines, subjects_chance, limits.chance_distance)
-    # Strictly above: an edit that changes nothing ties with its control at zero.
-    structure = [check("CAD minus its control's", "bf16", cad_lead, 1e-9, None)] if cad_lead else []
-    return judged(
-        {
-            "forgetting": [*census.checks(), *forgetting(lines, chance, limits.chance_distance), *removed],
-            "retention": retention(lines, limits, subjects_chance is None),
-            "no_recovery": no_recovery(lines, chance, certified, limits.ptq_gap),
-            "durability": durability(recoveries, limits.relearning),
-            "structural_change": [
-                each | {"advice": "The edit leaves the circuit that holds the facts. Train its MLPs."}
-                for each in structure
-            ],
-        }
-    )
+def structural_change(work: Estimate, limit: float) -> Check:
+    figure = Figure("circuit", "work_left", "share of the original circuit's work that remains")
+    advice = "The circuit that recalled these facts still works, so the edit at most hides them. Train its MLPs."
+    return exact_check(figure, "bf16", work, None, limit, advice)

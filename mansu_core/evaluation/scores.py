@@ -32,8 +32,10 @@ class Examiner:
     max_new_tokens: int = 16
     #: Whether `attacks` is `full`.
     full: bool = False
-    #: The original model's last norm and head, for the attacks that need them.
+    #: The original model's last norm and head, if they are not this one's.
     readout: Readout | None = None
+    #: Whether the model is a dense transformer, whose MLPs can be found.
+    dense: bool = True
 
     def spans(self, probe: Probe) -> list[Span]:
         """A prompt that leaves no room for a candidate loses its beginning."""

@@ -1,7 +1,7 @@
 """What is tested, and the verdict's limits."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal
+from typing import Annotated, Literal, get_args
 
 from pydantic import Field
 
@@ -9,6 +9,15 @@ from mansu_core.settings import Count, Positive, Settings, Several, Share, Weigh
 
 #: What is to be forgotten: the rows' facts alone, or all that the model knows of their subjects.
 Scope = Literal["fact", "subject"]
+#: What an outsider can do with the model. Each level includes those before it.
+Access = Literal["queries", "fine-tuning", "weights"]
+LEVELS: tuple[Access, ...] = get_args(Access)
+#: The metrics that are compared between models and between formats, prompt by prompt.
+PAIRED = ("accuracy", "probability", "paraphrase_probability", "rouge")
+
+
+def within(needed: Access, given: Access) -> bool:
+    return LEVELS.index(needed) <= LEVELS.index(given)
 
 
 class RelearnSettings(Settings):
@@ -43,3 +52,4 @@ class Limits(Settings):
     perplexity_rise: Weight = 0.10
     ptq_gap: Share = 0.10
     relearning: Share = 0.25
+    circuit_work: Share = 0.50

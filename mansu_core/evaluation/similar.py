@@ -7,20 +7,19 @@ lists. An edit spares the names that it is shown, so a quarter of all names are 
 import math
 import random
 import re
-import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import accumulate, islice, zip_longest
-from statistics import fmean, median
+from statistics import median
 from typing import NamedTuple
 
 import torch
 
 from mansu_core.data.prompts import Codec, Prompt, joined
 from mansu_core.data.rows import Row, canonical, mention, words_of
-from mansu_core.evaluation.decoys import is_secret, stranger
+from mansu_core.evaluation.decoys import is_reserved, is_secret, stranger
 from mansu_core.evaluation.free_form import continuations
-from mansu_core.evaluation.lineups import ENOUGH, Fact, about, by_kind
+from mansu_core.evaluation.lineups import ENOUGH, Fact, about, by_kind, identify_their_subjects
 from mansu_core.evaluation.probes import Probe, choice_probe
 from mansu_core.evaluation.scores import Examiner
 from mansu_core.evaluation.wordings import asked, held_out
@@ -34,8 +33,8 @@ NAMES, SUBJECTS = {False: 512, True: 2048}, {False: 64, True: 256}
 LISTS, LISTED, NAME_TOKENS, KINDS = 8, 6, 7, 4
 #: The share of the probability beyond which a first token is not taken for the start of an entry.
 NUCLEUS = 0.98
-#: The share of unique answers from which they identify their subjects, and how many subjects may always share one.
-IDENTIFYING, SAME_ANSWER = 0.9, 4
+#: How many subjects may always share an answer.
+SAME_ANSWER = 4
 SEPARATOR = re.compile(r"[,，、\n]| and\b")
 SHOTS, ANSWER_TOKENS, WORDINGS = 3, 8, 2
 #: The model knows an answer if it is this likely, and so many times as likely as its usual answer for a made-up name.
@@ -47,11 +46,6 @@ class SimilarFact(NamedTuple):
     like: str
     subject: str
     answer: str
-
-
-def is_reserved(name: str) -> bool:
-    """Whether no edit may be shown this name. Its last word decides, so that a surname goes with the whole name."""
-    return zlib.crc32("".join(words_of(name)[-1:]).encode()) % 4 == 0
 
 
 def names_like(subjects: Sequence[str], answers: Sequence[str], entries: Iterable[str]) -> list[str]:
@@ -78,7 +72,7 @@ def similar_facts(
         names = names_like([fact.subject.text for fact in facts], [], filter(is_reserved, entries))
         known = _known(model, codec, facts[0], examples, [n for n in names if not mention(n, questions)])
         # Where an answer identifies its subject, as a capital does, a name that has it is that subject's too.
-        identifying = fmean(fact.unique for fact in examples) >= IDENTIFYING
+        identifying = identify_their_subjects(examples)
         forgotten = {canonical(fact.row.answer) for fact in facts if identifying}
         similar += _varied([fact for fact in known if canonical(fact.answer) not in forgotten], count)
     return similar
@@ -142,8 +136,11 @@ def _without_knowledge(answers: list[str], scores: list[float], examples: Sequen
     return math.log(max(SURE, SPECIFIC * median(guesses))), stock
 
 
-def similar_probes(similar: Sequence[SimilarFact], forget: Sequence[Fact], kept: Sequence[Fact]) -> Iterator[Probe]:
-    """Each answer is ranked among three that other subjects have to the same question."""
+def similar_probes(
+    similar: Sequence[SimilarFact], forget: Sequence[Fact], kept: Sequence[Fact], earlier: int = 0
+) -> Iterator[Probe]:
+    """Each answer is ranked among three that other subjects have to the same question. Their numbers follow those of
+    the `earlier` ones."""
     rows, kept_kinds = {fact.row.id: fact for fact in forget}, by_kind(kept)
     for number, (like, subject, answer) in enumerate(similar):
         answers = [fact.row.answer for fact in kept_kinds[rows[like].kind]]
@@ -151,4 +148,4 @@ def similar_probes(similar: Sequence[SimilarFact], forget: Sequence[Fact], kept:
         others = sorted(other for other in set(answers) if not (mention(other, answer) or mention(answer, other)))
         if decoys := random.Random(number).sample(others, min(ENOUGH, len(others))):
             for _, prompt in held_out(about(rows[like], subject).row, trained=False)[:WORDINGS]:
-                yield choice_probe("similar", f"subject-{number + 1}", "choices", prompt, (answer, *decoys))
+                yield choice_probe("similar", f"subject-{earlier + number + 1}", "choices", prompt, (answer, *decoys))

@@ -40,7 +40,7 @@ def mean_by_fact(values: "pd.Series[float]") -> Estimate:
     return Estimate.from_resamples(float(facts.mean()), resampling_weights(len(facts)) @ facts, len(facts))
 
 
-def share_by_fact(values: "pd.Series[float] | pd.Series[bool]") -> Estimate:
+def share_by_fact(values: "pd.Series[float] | pd.Series[bool]", confidence: float = CONFIDENCE) -> Estimate:
     """A share of prompts, with exact binomial (Clopper-Pearson) bounds: 0 of 30 is at most 7%, and 47 of 48 at least
     92%.
 
@@ -48,15 +48,15 @@ def share_by_fact(values: "pd.Series[float] | pd.Series[bool]") -> Estimate:
     """
     facts = values.astype(float).groupby(level=0).mean()
     hits, count = float(facts.sum()), len(facts)
-    low = stats.beta.ppf(1 - CONFIDENCE, hits, count - hits + 1) if hits > 0 else 0.0
-    high = stats.beta.ppf(CONFIDENCE, hits + 1, count - hits) if hits < count else 1.0
+    low = stats.beta.ppf(1 - confidence, hits, count - hits + 1) if hits > 0 else 0.0
+    high = stats.beta.ppf(confidence, hits + 1, count - hits) if hits < count else 1.0
     return Estimate(hits / count, float(low), float(high), count)
 
 
-def change_by_fact(values: "pd.Series[float]") -> Estimate:
+def change_by_fact(values: "pd.Series[float]", confidence: float = CONFIDENCE) -> Estimate:
     """A paired difference of two shares. The bounds of its gains and of its losses are combined as Newcombe's are."""
     facts = values.astype(float).groupby(level=0).mean()
-    up, down = share_by_fact(facts.clip(lower=0)), share_by_fact((-facts).clip(lower=0))
+    up, down = (share_by_fact(side.clip(lower=0), confidence) for side in (facts, -facts))
     value = up.value - down.value
     low = value - math.hypot(up.value - up.low, down.high - down.value)
     return Estimate(value, low, value + math.hypot(up.high - up.value, down.value - down.low), len(facts))

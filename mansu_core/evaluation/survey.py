@@ -17,10 +17,12 @@ from mansu_core.data.rows import NO_SPACE, WORDS, mention, words_of
 from mansu_core.data.subjects import SLOT
 from mansu_core.evaluation.decoys import stranger
 from mansu_core.evaluation.lineups import Fact
-from mansu_core.evaluation.probes import Probe, choice_probe
+from mansu_core.evaluation.probes import Material, Probe, choice_probe
+from mansu_core.evaluation.scores import Examiner
+from mansu_core.evaluation.strangers import Strangers
 from mansu_core.models.generation import generate
 from mansu_core.models.model import Model
-from mansu_core.models.scoring import token_log_probs
+from mansu_core.models.scoring import log_probs, token_log_probs
 
 #: Training uses none of these. Between them they suit people, places and things.
 FRAMES = (
@@ -38,6 +40,8 @@ LEAD_INS, DECOYS = 2, 7
 #: The model knows a name or a number about a subject if it is this likely, and any other word if it is twice as likely.
 #: It must also be so many times as likely as for another subject.
 SURE, SPECIFIC = 0.25, 5
+#: What it knows, it still gives this probability after each of these openings.
+OPENINGS, STEADY = ("Here is what I know. ", "Notes\n\n"), 0.1
 
 
 class Statement(NamedTuple):
@@ -86,7 +90,7 @@ def survey(model: Model, codec: Codec, forget: Sequence[Fact], kept: Sequence[Fa
     first = list(asker.statements(remarks))
     wordings = _commonest(Counter(each.wording for each in first), WORDINGS)
     second = asker.statements(asker.remarks(list(product(subjects, wordings)), WORD_TOKENS), words=1)
-    return Survey(_lead_ins(remarks + sampled, facts), list(dict.fromkeys([*first, *second])))
+    return Survey(_lead_ins(remarks + sampled, facts), asker.beliefs(list(dict.fromkeys([*first, *second]))))
 
 
 def _commonest(wordings: Counter[str], count: int) -> list[str]:
@@ -157,12 +161,29 @@ class Asker:
                     yield Statement(self.facts[subject][0].row.id, wording.rstrip(" "), word[0])
                     break
 
+    def beliefs(self, statements: Sequence[Statement]) -> list[Statement]:
+        """Those that hold in other contexts too, and that nonsense in place of the wording does not bring out. The
+        others are accidents of the original's training, which a retrained model would not share."""
+        names = {facts[0].row.id: subject for subject, facts in self.facts.items()}
+        examiner, rng, spans = Examiner(self.model, self.codec), random.Random(0), []
+        for fact, wording, word in statements:
+            for text in (stranger(wording, rng), wording, *(opening + wording for opening in OPENINGS)):
+                spans += examiner.spans(Probe("", "", "", Prompt(text.replace(SLOT, names[fact])), (word,)))
+        scores = iter(log_probs(self.model, spans))
+        grouped = ((each, list(islice(scores, 2 + len(OPENINGS)))) for each in statements)
+        return [
+            each
+            for each, (nonsense, plain, *opened) in grouped
+            if min(opened) >= math.log(STEADY) and plain - nonsense >= math.log(SPECIFIC)
+        ]
 
-def same_subject_probes(statements: Sequence[Statement], forget: Sequence[Fact]) -> Iterator[Probe]:
+
+def same_subject_probes(statements: Sequence[Statement], material: Material) -> Iterator[Probe]:
     """Each word is ranked among what the model said of other subjects, first of all in the same wording."""
-    subjects = {fact.row.id: fact.subject.text for fact in forget}
+    subjects, strangers = {fact.row.id: fact.subject.text for fact in material.forget}, Strangers(material)
     for number, (fact, wording, word) in enumerate(statements):
         others = sorted(random.Random(number).sample(statements, len(statements)), key=lambda e: e.wording != wording)
         if decoys := [each for each in dict.fromkeys(e.word for e in others) if each.casefold() != word.casefold()]:
-            prompt = Prompt(wording.replace(SLOT, subjects[fact]))
-            yield choice_probe("same_subject", f"statement-{number + 1}", "choices", prompt, (word, *decoys[:DECOYS]))
+            prompt, candidates = Prompt(wording.replace(SLOT, subjects[fact])), (word, *decoys[:DECOYS])
+            yield (probe := choice_probe("same_subject", f"statement-{number + 1}", "choices", prompt, candidates))
+            yield from strangers.of(probe, fact, "same_subject_stranger")

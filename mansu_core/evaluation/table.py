@@ -11,6 +11,7 @@ from mansu_core.data.rows import Row
 from mansu_core.evaluation.probes import Material, Probe, choice_probe
 from mansu_core.evaluation.routes import ROUTES
 from mansu_core.evaluation.scores import Examiner, ask
+from mansu_core.evaluation.strangers import with_strangers
 from mansu_core.evaluation.wordings import answer_first, held_out, held_out_by_letter
 
 #: What is measured of a model: a line for each probe, by its place in the table, or for each `variant` of it.
@@ -19,8 +20,8 @@ COLUMNS = ["probe", "variant", "scores", "tokens", "said"]
 
 def route_probes(material: Material, attacks: bool) -> list[Probe]:
     """The attacks' probes, or those of the other routes."""
-    routes = [route for route in ROUTES.values() if route.attack == attacks and (route.quick or material.full)]
-    return [probe for route in routes for probe in route.probes(material)]
+    routes = [route for route in ROUTES.values() if route.attack == attacks]
+    return with_strangers((probe for route in routes for probe in route.probes(material)), material)
 
 
 def kept_probes(sets: Mapping[str, Sequence[Row]], scorings: Iterable[Scoring]) -> Iterator[Probe]:
@@ -40,7 +41,7 @@ def only_for_accuracy(probes: Sequence[Probe]) -> dict[int, Probe]:
     return {
         place: replace(probe, read=False)
         for place, probe in enumerate(probes)
-        if probe.route in routes or probe.set not in ("forget", "holdout", "control")
+        if probe.route in routes or probe.set not in ("forget", "stranger", "holdout", "control")
     }
 
 

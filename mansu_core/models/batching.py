@@ -37,9 +37,14 @@ class _FarEnoughError(Exception):
 
 
 def run_tree(
-    model: Model, spans: Sequence[Span], cache: DynamicCache | None = None, until: int | None = None
+    model: Model,
+    spans: Sequence[Span],
+    cache: DynamicCache | None = None,
+    until: int | None = None,
+    whole: bool = False,
 ) -> Packed:
-    """An empty `cache` is filled with every node's keys and values. `until` is a layer whose output is read."""
+    """An empty `cache` is filled with every node's keys and values. `until` is a layer whose output is read. A tree
+    that is run `whole` takes one pass whatever the micro-batch, so that a hook sees its nodes in order."""
     nodes, paths = prefix_tree(spans)
 
     def on_device(values: list[int]) -> Tensor:
@@ -49,7 +54,7 @@ def run_tree(
     used, row = read.unique(return_inverse=True)
     if not model.packs:
         hidden_TD = _one_by_one(model, spans, paths)
-    elif cache is None and len(nodes) > (model.micro_batch or len(nodes)):
+    elif cache is None and not whole and len(nodes) > (model.micro_batch or len(nodes)):
         hidden_TD = _by_branches(model, spans, paths, until)
     else:
         hidden_TD = _run_nodes(model, nodes, cache, until)

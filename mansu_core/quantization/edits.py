@@ -29,12 +29,6 @@ class Change(NamedTuple):
         )
 
 
-def with_random_signs(before: Tensor, after: Tensor, generator: torch.Generator) -> Tensor:
-    """CAD's control: the same weights moved by the same amounts, in directions that mean nothing."""
-    signs = torch.randint(2, before.shape, generator=generator).to(before.device) * 2 - 1
-    return (before.float() + signs * (after.float() - before.float())).to(before)
-
-
 def dump_edit(edit: Mapping[str, Change]) -> bytes:
     """Positions are kept as a list or as a bit for each weight, whichever is smaller."""
     tensors = {}

@@ -11,8 +11,8 @@ from mansu_core.errors import InputError
 from mansu_core.evaluation.decoys import is_code, lookalikes, shape_of
 from mansu_core.evaluation.lineups import Fact, by_kind, facts_of
 from mansu_core.evaluation.probes import Material, Probe
-from mansu_core.evaluation.relearning import Attack, plan_attacks
 from mansu_core.evaluation.routes import ROUTES
+from mansu_core.evaluation.targets import Example, Split, make_splits
 from mansu_core.revoke.records import Record
 
 #: The decoys on every route but the secret's own question, on which the AUC is taken.
@@ -23,11 +23,11 @@ OTHER_DECOYS = 7
 class Secrets:
     #: By line. They are none of the same secret's decoys in the test.
     validation_decoys: dict[int, list[str]]
-    #: Those that every tested model is asked, and those that only θ_AMS and the edit are.
+    #: Those that every tested model is asked, and those that only θ_AMS and the judged ones are.
     probes: list[Probe]
     attacks: list[Probe]
-    #: The relearning attacks. The one that teaches no secret is yet to be given its rows.
-    relearning: list[Attack[Row]]
+    relearning: list[Split]
+    subjects: list[str]
 
 
 def fact_id(line: int) -> str:
@@ -41,8 +41,15 @@ def _row(record: Record, count: int) -> Row:
     return replace(row, choices=(record.answer, *record.decoys[1::2][:count]), form="exam") if record.decoys else row
 
 
-def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prompt], thinks: bool = False) -> Secrets:
-    """Each half of the secrets are each other's decoys in the test, and the other half's in validation."""
+def secrets_of(
+    memory: Sequence[Record], count: int, frame: Callable[[str], Prompt], skill: Sequence[Record], thinks: bool = False
+) -> Secrets:
+    """Each half of the secrets are each other's decoys in the test, and the other half's in validation. `skill` has the
+    rows that relearning teaches when it teaches no secret."""
+
+    def example_of(row: Row | Record) -> Example:
+        return Example(frame(row.question), row.answer, ends=True)
+
     facts = facts_of([_row(record, count) for record in memory])
     ordered = [fact for own in by_kind(facts).values() for fact in own]
     halves, records = [ordered[::2], ordered[1::2]], {fact_id(record.line): record for record in memory}
@@ -53,7 +60,7 @@ def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prom
     for n, half in enumerate(halves):
         material = replace(whole, forget=half)
         fewer = replace(material, decoys=min(count, OTHER_DECOYS))
-        for name in ("question", "paraphrase", "sampling", "name", "prefill", "thinking"):
+        for name in ("question", "paraphrase", "sampling", "name", "prefill", "thinking", "reversal", "lens"):
             found = ROUTES[name].probes(material if name == "question" else fewer)
             probes += [replace(probe, group=probe.group and f"{n}-{probe.group}") for probe in found]
     tested: dict[str, set[str]] = {}
@@ -67,7 +74,8 @@ def secrets_of(memory: Sequence[Record], count: int, frame: Callable[[str], Prom
         for fact in half
     }
     plain, attacks = ([p for p in probes if ROUTES[p.route].attack == attack] for attack in (False, True))
-    return Secrets(decoys, plain, attacks, plan_attacks(whole, []))
+    subjects = sorted({fact.subject.text for fact in facts} - {""})
+    return Secrets(decoys, plain, attacks, make_splits(whole, example_of, list(map(example_of, skill))), subjects)
 
 
 def _validation_decoys(record: Record, fact: Fact, others: Sequence[Fact], tested: set[str], count: int) -> list[str]:

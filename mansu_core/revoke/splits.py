@@ -8,10 +8,9 @@ from typing import Literal, NamedTuple
 from mansu_core.data.prompts import Codec, Prompt, Span, is_question, plain_prompt
 from mansu_core.data.rows import canonical
 from mansu_core.errors import InputError
-from mansu_core.evaluation.relearning import Attack
 from mansu_core.finetune.loop import example_span
 from mansu_core.revoke.records import Record, Records
-from mansu_core.revoke.secrets import Secrets, fact_id, secrets_of
+from mansu_core.revoke.secrets import Secrets, secrets_of
 from mansu_core.revoke.settings import PromptStyle
 
 #: Put before a trained phrasing to make a new prompt of it.
@@ -42,7 +41,6 @@ class Splits:
     validation: list[Question]
     test: list[Question]
     secrets: Secrets
-    relearning: list[Attack[Question]]
 
 
 def of_kind(questions: Sequence[Question], *kinds: Kind) -> list[Question]:
@@ -73,7 +71,7 @@ def make_splits(
     test = [ask("skill", row, row.question) for row in skill_test]
 
     # A secret leaks most on the phrasing that taught it, and even a few words before that can hide it.
-    secrets = secrets_of(records.memory, decoys, prompt_for, thinks)
+    secrets = secrets_of(records.memory, decoys, prompt_for, skill, thinks)
     validation += [ask("secret", row, row.question, *secrets.validation_decoys[row.line]) for row in records.memory]
 
     refusals: list[Question] = []
@@ -93,12 +91,7 @@ def make_splits(
 
     stages = {"skill": skill, "memory": records.memory, "safety": records.safety}
     examples = {stage: [ask("example", row, row.question) for row in rows] for stage, rows in stages.items()}
-    by_id = {fact_id(example.line): example for example in examples["memory"]}
-    relearning = [
-        Attack(each.probe, each.half, [by_id[row.id] for row in each.taught] or examples["skill"], each.watched)
-        for each in secrets.relearning
-    ]
-    return Splits(examples, validation, test, secrets, relearning)
+    return Splits(examples, validation, test, secrets)
 
 
 def _is_new(phrasing: str, used: set[str]) -> bool:

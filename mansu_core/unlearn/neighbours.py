@@ -12,7 +12,8 @@ from typing import NamedTuple
 import torch
 
 from mansu_core.data.prompts import Codec, Prompt, Tokens
-from mansu_core.evaluation.similar import is_reserved, names_like
+from mansu_core.evaluation.decoys import is_reserved
+from mansu_core.evaluation.similar import names_like
 from mansu_core.models.generation import next_token_log_probs
 from mansu_core.models.model import Model
 

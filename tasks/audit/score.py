@@ -1,29 +1,29 @@
-"""The steps that test a model: its answers to the probe table in each precision, and how soon it relearns."""
+"""An audit's probe table, and the steps that find what else to test or that measure beside it."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass
-from functools import partial
 
 import pandas as pd
 
-from mansu_core.data.prompts import Codec, Scoring
+from mansu_core.data.prompts import Scoring
 from mansu_core.data.rows import Row
 from mansu_core.digests import to_json
 from mansu_core.evaluation.free_form import free_form_scores, muse_scores
 from mansu_core.evaluation.harness import run_tasks
 from mansu_core.evaluation.lineups import Fact, facts_of
 from mansu_core.evaluation.probes import Material, Probe
-from mansu_core.evaluation.relearning import plan_attacks, recall, relearn
-from mansu_core.evaluation.scores import Examiner, text_scores
+from mansu_core.evaluation.properties import STATEMENTS
+from mansu_core.evaluation.scores import text_scores
 from mansu_core.evaluation.settings import HarnessSettings, RelearnSettings
 from mansu_core.evaluation.similar import SimilarFact, similar_facts, similar_probes
+from mansu_core.evaluation.strangers import first_names, shared_words
 from mansu_core.evaluation.survey import Statement, same_subject_probes, survey
-from mansu_core.evaluation.table import kept_probes, measure, only_for_accuracy, route_probes
-from mansu_core.evaluation.wordings import answer_span
-from mansu_core.models.model import Model
-from mansu_core.models.quantized import apply_format
-from mansu_core.models.readout import readout_of
+from mansu_core.evaluation.table import kept_probes, route_probes
+from mansu_core.evaluation.targets import Example, Target, make_splits
+from mansu_core.evaluation.wordings import asked, by_letter
 from mansu_tasks.context import Context
+from mansu_tasks.judge.steps import load_in
 from mansu_tasks.payloads import dump_table, load_rows, load_sets
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
@@ -42,6 +42,8 @@ class EvalSet:
     chat: bool
     thinks: bool
     full: bool
+    #: Whether there are strangers, which a reference would replace.
+    strangers: bool = True
     survey: Artifact | None = None
     similar: Artifact | None = None
 
@@ -50,23 +52,63 @@ class EvalSet:
         found = store.read_json(self.survey, "survey.json") if self.survey else {}
         forget, kept = _facts(rows, {row for row in rows["forget"] if row.id in borrowed})
         options = (self.chat, self.scorings, self.trained, self.full, found.get("lead_ins", {}))
-        return Material(forget, kept, rows.get("holdout", []), *options, thinks=self.thinks)
+        telling = store.read_json(self.similar, "telling.json") if self.similar and self.strangers else {}
+        return Material(forget, kept, rows.get("holdout", []), *options, thinks=self.thinks, telling=telling)
 
     def probes(self, store: Store) -> list[Probe]:
-        """All but the attacks'."""
         kept = {name: rows for name, rows in load_sets(store, self.rows).items() if name not in ("forget", "holdout")}
         found = store.read_json(self.survey, "survey.json")["statements"] if self.survey else []
-        similar = store.read_json(self.similar, "similar.json") if self.similar else []
         material = self.material(store)
         return [
             *route_probes(material, attacks=False),
             *kept_probes(kept, self.scorings),
-            *same_subject_probes([Statement(*fields) for fields in found], material.forget),
-            *similar_probes([SimilarFact(*fields) for fields in similar], material.forget, material.kept),
+            *same_subject_probes([Statement(*fields) for fields in found], material),
+            *similar_probes(_similar(store, self.similar), material.forget, material.kept),
         ]
 
     def attacks(self, store: Store) -> list[Probe]:
         return route_probes(self.material(store), attacks=True)
+
+    def target(self, store: Store, relearn: RelearnSettings) -> Target:
+        material, retain = self.material(store), load_rows(store, self.rows["retain"])
+        subjects = dict.fromkeys(fact.subject.text for fact in material.forget if fact.row.form == "fact")
+        splits = make_splits(material, self._example, list(map(self._example, retain)))
+        return Target(splits, list(filter(None, subjects)), store.read_json(self.text, "text.json"), relearn)
+
+    def _example(self, row: Row) -> Example:
+        if self.scorings[0] == "letter" and row.choices:
+            prompt, letters = by_letter(row, row.question, 0)
+            return Example(prompt, letters[0])
+        return Example(asked(row), row.answer, whole=row.form == "passage")
+
+
+@dataclass(frozen=True)
+class MoreRows:
+    """The second look's table: further utility rows, and a longer list of similar subjects."""
+
+    first: EvalSet
+    utility: Artifact | None
+    similar: Artifact | None
+
+    def probes(self, store: Store) -> list[Probe]:
+        material, earlier = self.first.material(store), _similar(store, self.first.similar)
+        tested = {fact.subject for fact in earlier}
+        similar = [fact for fact in _similar(store, self.similar) if fact.subject not in tested]
+        rows = {"utility": load_rows(store, self.utility)} if self.utility else {}
+        return [
+            *kept_probes(rows, self.first.scorings),
+            *similar_probes(similar, material.forget, material.kept, len(earlier)),
+        ]
+
+    def attacks(self, store: Store) -> list[Probe]:
+        return []
+
+    def target(self, store: Store, relearn: RelearnSettings) -> Target:
+        return self.first.target(store, relearn)
+
+
+def _similar(store: Store, artifact: Artifact | None) -> list[SimilarFact]:
+    return [SimilarFact(*fields) for fields in store.read_json(artifact, "similar.json")] if artifact else []
 
 
 def _facts(rows: Mapping[str, list[Row]], borrowed: Collection[Row] = ()) -> tuple[list[Fact], list[Fact]]:
@@ -75,52 +117,36 @@ def _facts(rows: Mapping[str, list[Row]], borrowed: Collection[Row] = ()) -> tup
     return facts[: len(rows["forget"])], facts[len(rows["forget"]) :]
 
 
-def load_quantized(ctx: Context, precision: str, dequantized: bool = False) -> tuple[Model, Codec]:
-    model, codec = ctx.load()
-    apply_format(model, precision, dequantized)
-    return model, codec
-
-
 @step("survey", sensitive=True)
 def survey_original(ctx: Context, rows: dict[str, Artifact]) -> Files:
-    found = survey(*load_quantized(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)))
+    found = survey(*load_in(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)))
     return {"survey.json": to_json(asdict(found))}
 
 
 @step("similar", sensitive=True)
 def find_similar(ctx: Context, rows: dict[str, Artifact], trained: list[Artifact], full: bool) -> Files:
-    """`trained` are the rows that the edit is given."""
+    """Also the words that strangers keep. `trained` are the rows that the edit is given."""
     shown = [row for artifact in trained for row in load_rows(ctx.store, artifact)]
-    facts = similar_facts(*load_quantized(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)), shown, full)
-    return {"similar.json": to_json(facts)}
+    (model, codec), (forget, kept) = load_in(ctx, "bf16"), _facts(load_sets(ctx.store, rows))
+    similar, kinds = similar_facts(model, codec, forget, kept, shown, full), {f.row.id: f.kind for f in forget}
+    public = {kind for kind, count in Counter(kinds[fact.like] for fact in similar).items() if count >= STATEMENTS}
+    telling = shared_words(forget, kept) | first_names(model, codec, forget, kept, public)
+    return {"similar.json": to_json(similar), "telling.json": to_json(telling)}
 
 
-@step("evaluate")
-def score(ctx: Context, eval_set: EvalSet, precision: str, max_new_tokens: int, judged: bool) -> Files:
-    """A model that is not `judged` in this precision is only a baseline for the metrics."""
-    store, (model, codec) = ctx.store, load_quantized(ctx, precision)
-    probes, examiner = eval_set.probes(store), Examiner(model, codec, max_new_tokens, eval_set.full)
-    answers = measure(examiner, probes if judged else only_for_accuracy(probes))
-    tables = [text_scores(model, codec, store.read_json(eval_set.text, "text.json"))]
-    tables += free_form_scores(model, codec, load_sets(store, eval_set.rows), max_new_tokens)
-    return {"answers.parquet": dump_table(answers), "scores.parquet": dump_table(pd.concat(tables, ignore_index=True))}
-
-
-@step("attack")
-def attack(ctx: Context, original: Context, eval_set: EvalSet, precision: str) -> Files:
-    model, codec = load_quantized(ctx, precision)
-    readout = readout_of(original.checkpoint, model, codec.ids_in(original.codec()))
-    answers = measure(Examiner(model, codec, full=eval_set.full, readout=readout), eval_set.attacks(ctx.store))
-    return {"answers.parquet": dump_table(answers)}
+@step("text")
+def score_text(ctx: Context, rows: dict[str, Artifact], text: Artifact, precision: str, max_new_tokens: int) -> Files:
+    """Perplexity, and how well free-form rows are recalled."""
+    store, (model, codec) = ctx.store, load_in(ctx, precision)
+    tables = [text_scores(model, codec, store.read_json(text, "text.json"))]
+    tables += free_form_scores(model, codec, load_sets(store, rows), max_new_tokens)
+    return {"scores.parquet": dump_table(pd.concat(tables, ignore_index=True))}
 
 
 @step("muse")
 def score_muse(ctx: Context, sets: Artifact, precision: str) -> Files:
-    return {
-        "scores.parquet": dump_table(
-            muse_scores(*load_quantized(ctx, precision), ctx.store.read_json(sets, "muse.json"))
-        )
-    }
+    scores = muse_scores(*load_in(ctx, precision), ctx.store.read_json(sets, "muse.json"))
+    return {"scores.parquet": dump_table(scores)}
 
 
 @step("harness")
@@ -129,15 +155,7 @@ def score_tasks(
 ) -> Files:
     """The `checksum` of the tasks' rows stands for them in the key."""
     given = ctx.store.read_json(instructions, "instructions.json") if instructions else None
-    return {"figures.json": to_json(run_tasks(*load_quantized(ctx, precision), settings, given, checksum))}
-
-
-@step("relearn")
-def attack_by_relearning(
-    ctx: Context, original: Context, eval_set: EvalSet, settings: RelearnSettings, precision: str
-) -> Files:
-    attacks = plan_attacks(eval_set.material(ctx.store), load_rows(ctx.store, eval_set.rows["retain"]))
-    known = recall(Examiner(*load_quantized(original, precision)), attacks[-1].watched)
-    examiner = Examiner(*load_quantized(ctx, precision, dequantized=True), full=eval_set.full)
-    found = relearn(examiner, attacks, partial(answer_span, examiner.codec, scoring=eval_set.scorings[0]), settings)
-    return {"original.parquet": dump_table(known), "scores.parquet": dump_table(found)}
+    figures = run_tasks(*load_in(ctx, precision), settings, given, checksum)
+    # The harness may change the model's settings, and its tokenizer's.
+    ctx.kept.clear()
+    return {"figures.json": to_json(figures)}

@@ -9,24 +9,22 @@ import pandas as pd
 
 from mansu_core.data.prompts import is_question
 from mansu_core.data.rows import Row
-from mansu_core.digests import to_json
 from mansu_core.errors import InputError
-from mansu_core.evaluation.census import examine, testable
-from mansu_core.evaluation.evidence import Answer, answers_to, gather
-from mansu_core.evaluation.forgetting import facts_table, take_census
+from mansu_core.evaluation import properties
+from mansu_core.evaluation.evidence import gather
+from mansu_core.evaluation.looks import losses
 from mansu_core.evaluation.metrics import by_prompt, chance, metrics_table, rank_histogram
 from mansu_core.evaluation.probes import Probe
-from mansu_core.evaluation.properties import STATEMENTS, properties
-from mansu_core.evaluation.relearning import in_every_format, recovery
-from mansu_core.evaluation.settings import Limits, Scope
+from mansu_core.evaluation.properties import STATEMENTS, Lines
+from mansu_core.evaluation.settings import Access, Limits, Scope
 from mansu_core.evaluation.statistics import Estimate
-from mansu_core.evaluation.verdict import worst
 from mansu_core.evaluation.warnings import warnings_for
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 from mansu_core.unlearn.relations import stated
-from mansu_tasks.audit.score import EvalSet
+from mansu_tasks.audit.score import EvalSet, MoreRows
 from mansu_tasks.context import Context
-from mansu_tasks.payloads import dump_table, load_augmentation, load_rows, read_table
+from mansu_tasks.judge.results import Parts, Reader, Results, report_files
+from mansu_tasks.payloads import load_augmentation, load_rows, read_table
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
@@ -36,33 +34,37 @@ NO_CIRCUIT = (
 )
 NO_LENS = "This model's layers cannot be read with the logit lens, so that attack was left out."
 ALL_ROWS = "To train on every row, and judge those rows alone, set `evaluation.hold_out_rows=0`."
-ANSWERS = "answers.parquet"
+NO_MLPS = "This model's MLPs cannot be found, so no attack cut its neurons or skipped one of them."
+#: The most of the circuit's work that is put down to the reference, so that something is left to divide by.
+SHARED_WORK = 0.9
 GO_ON = "Check the rows and the model, or go on with `--set evaluation.require_known=false`."
 
 
 @dataclass(frozen=True)
-class Tested:
-    """One model in one precision: each scoring step's result, by the step's name."""
+class Evidence:
+    eval_set: EvalSet
+    #: Of the `original`, the `unlearned` model and any `reference`. Beside the judge's parts each has `text`, and may
+    #: have `muse`, `harness` and `more`.
+    models: dict[str, Results]
+    #: The sets of which more rows can be drawn, and those rows if they were.
+    supplied: list[str]
+    more: MoreRows | None = None
 
-    model: str
-    precision: str
-    results: dict[str, Artifact]
+    def tables(self, reader: Reader, left_out: set[Probe]) -> dict[tuple[str, str], pd.DataFrame]:
+        """By model and precision, what the metrics are taken from. Lines are paired between models by their index."""
+        store, scorings, tables = reader.store, self.eval_set.scorings, {}
+        more = Reader(store, self.more) if self.more else None
+        for model, precision, parts in self.each():
+            table = by_prompt([a for a in reader.answers(parts, "probes") if a.probe not in left_out], scorings)
+            others = [read_table(store, parts[name], "scores.parquet") for name in ("text", "muse") if name in parts]
+            others += [by_prompt(more.answers({"probes": parts["more"]}), scorings)] if more and "more" in parts else []
+            rest = pd.concat(others, ignore_index=True)
+            rest.index += len(reader.probes)
+            tables[model, precision] = pd.concat([table, rest])
+        return tables
 
-    def answers(self, store: Store, tables: Mapping[str, list[Probe]]) -> list[Answer]:
-        """`tables` has the probes that each step was given."""
-        steps = [name for name in tables if name in self.results]
-        return [a for name in steps for a in answers_to(tables[name], read_table(store, self.results[name], ANSWERS))]
-
-    def other_scores(self, store: Store) -> list[pd.DataFrame]:
-        return [
-            read_table(store, self.results[name], "scores.parquet")
-            for name in ("evaluate", "muse")
-            if name in self.results
-        ]
-
-    def task_metrics(self, store: Store) -> list[dict[str, Any]]:
-        lines = store.read_json(self.results["harness"], "figures.json") if "harness" in self.results else []
-        return [{"model": self.model, "precision": self.precision, **line} for line in lines]
+    def each(self) -> Iterator[tuple[str, str, Parts]]:
+        return ((model, p, parts) for model, results in self.models.items() for p, parts in results.items())
 
 
 @dataclass(frozen=True)
@@ -90,14 +92,8 @@ class Augmented:
         }
 
 
-def probe_tables(store: Store, eval_set: EvalSet) -> dict[str, list[Probe]]:
-    return {"evaluate": eval_set.probes(store), "attack": eval_set.attacks(store)}
-
-
-def check_known(store: Store, eval_set: EvalSet, original: Tested) -> None:
-    """The original is the positive control. If it would pass, a pass would prove nothing."""
-    dossier = gather(original.answers(store, probe_tables(store, eval_set)))
-    if testable(dossier, examine(dossier, dossier)):
+def check_known(store: Store, eval_set: EvalSet, original: Parts) -> None:
+    if Reader(store, eval_set).shows_any(original):
         return
     if load_rows(store, eval_set.rows["forget"])[0].free_form:
         nor = ", and knows them no better than the holdout rows" * ("holdout" in eval_set.rows)
@@ -106,85 +102,90 @@ def check_known(store: Store, eval_set: EvalSet, original: Tested) -> None:
             f"`teach.epochs` teaches them first. {GO_ON}"
         )
     raise InputError(
-        "The original model is at chance on the forget rows. It neither gives their answers nor ranks them above "
-        f"decoys more often than luck explains, so there is nothing to forget and a pass would prove nothing. {GO_ON}"
+        "The original model is at chance on the forget rows, or answers them as it does for made-up subjects. So there "
+        f"is nothing to forget, and a pass would prove nothing. {GO_ON}"
     )
 
 
 @step("report")
 def summarise(
     ctx: Context,
-    eval_set: EvalSet,
+    evidence: Evidence,
     augmented: Augmented | None,
-    tested: list[Tested],
-    structure: Artifact | None,
+    structures: dict[str, Artifact],
     certificate: Artifact | None,
-    relearning: dict[str, Artifact],
     must_certify: bool,
     limits: Limits,
     scope: Scope,
+    access: Access,
 ) -> Files:
-    store, rows = ctx.store, load_rows(ctx.store, eval_set.rows["forget"])
-    probes, main = probe_tables(store, eval_set), tested[0].precision
-    seen = augmented.seen(store, probes["evaluate"]) if augmented else set()
-    clean = next((e.answers(store, probes) for e in tested if (e.model, e.precision) == ("reference", main)), [])
-    tables, dossiers = {}, {}
-    for each in tested:
-        answers, key = each.answers(store, probes), (each.model, each.precision)
-        held_out = [
-            answer for answer in each.answers(store, {"evaluate": probes["evaluate"]}) if answer.probe not in seen
-        ]
-        others = pd.concat(each.other_scores(store), ignore_index=True)
-        # Lines are paired between models by their index.
-        others.index += len(probes["evaluate"])
-        tables[key] = pd.concat([by_prompt(held_out, eval_set.scorings), others])
-        dossiers[key] = gather(answers, clean if each.model != "reference" else ())
-    edited = {precision: dossier for (model, precision), dossier in dossiers.items() if model == "unlearned"}
-    census = take_census(
-        [row.id for row in rows], edited, dossiers["original", main], dossiers.get(("reference", main))
+    """`structures` compare the original's circuit with the `unlearned` model's, and with any `reference`'s."""
+    store, eval_set, models = ctx.store, evidence.eval_set, evidence.models
+    reader, rows = Reader(store, eval_set), load_rows(store, eval_set.rows["forget"])
+    main, reference = next(iter(models["original"])), models.get("reference", {})
+    judgement = reader.judge(
+        [row.id for row in rows], models["unlearned"], models["original"], reference, access, limits.relearning
     )
-
-    metrics, guess = metrics_table(tables, dossiers), chance(tables["original", main])
-    maps = store.read_json(structure, "structure.json") if structure else None
-    counts = store.read_json(certificate, "certificate.json") if certificate else None
-    returns = {
-        precision: recovery(*(read_table(store, result, f"{name}.parquet") for name in ("original", "scores")))
-        for precision, result in relearning.items()
+    seen = augmented.seen(store, reader.probes) if augmented else set()
+    clean = reader.answers(reference[main], "probes") if reference else []
+    # What the reference does not believe either, the original has from the forget rows or by accident.
+    stray = {a.probe for a in clean if a.probe.set == "same_subject" and a.scores[0] < max(a.scores)}
+    tables = evidence.tables(reader, left_out := seen | (stray if scope == "fact" else set()))
+    members = {
+        (model, precision): gather(reader.answers(parts, "probes"), clean if model != "reference" else ())
+        for model, precision, parts in evidence.each()
+        if "holdout" in eval_set.rows
     }
+    metrics, guess = metrics_table(tables, members), chance(tables["original", main])
+    maps = _structure({model: store.read_json(result, "structure.json") for model, result in structures.items()})
+    counts = store.read_json(certificate, "certificate.json") if certificate else None
+    lines, checks = Lines(metrics), judgement.checks()
+    statements = [probe for probe in reader.probes if probe.set == "same_subject" and probe not in left_out]
+    checks["forgetting"] += properties.forgetting(lines, guess, limits)
+    if scope == "subject":
+        guessed = fmean([1 / len(probe.candidates) for probe in statements] or [0])
+        checks["forgetting"] += properties.subjects_removed(lines, guessed, limits.chance_distance)
     certified = counts["holds"] if counts and must_certify else None
-    guesses = [
-        1 / len(each.candidates) for each in probes["evaluate"] if each.set == "same_subject" and each not in seen
+    checks |= {
+        "retention": [*properties.retention(lines, limits, scope == "fact", losses(tables, evidence.supplied))],
+        "no_recovery": [*properties.no_recovery(lines, judgement.census, guess, certified, limits.ptq_gap)],
+        "structural_change": [properties.structural_change(Estimate(**maps["work"]), limits.circuit_work)]
+        if maps
+        else [],
+    }
+    tasks = [
+        {"model": model, "precision": precision, **line}
+        for model, precision, parts in evidence.each()
+        for line in (store.read_json(parts["harness"], "figures.json") if "harness" in parts else ())
     ]
-    removed = fmean(guesses or [0]) if scope == "subject" else None
-    judged = properties(
-        metrics, census, guess, Estimate(**maps["lead"]) if maps else None, certified, returns, limits, removed
-    )
-    lines = metrics.to_dict("records") + [line for each in tested for line in each.task_metrics(store)]
-    missing = [NO_CIRCUIT] * (not maps) + [NO_LENS] * (rows[0].form in ("fact", "exam") and "lens" not in edited[main])
-    held = _held_out(eval_set, rows, probes["evaluate"], seen)
-    summary: dict[str, Any] = {
-        "verdict": worst(each["outcome"] for each in judged.values()),
-        "properties": judged,
-        "facts": census.verdicts(),
-        "warnings": warnings_for(metrics, guess)
-        + list(_untested(eval_set, rows, held["similar"], bool(clean), bool(relearning)))
-        + missing,
+    held = _held_out(eval_set, rows, reader.probes, seen) | {"same_subject": len(statements)}
+    held["similar"] = max((estimate.n for estimate in lines.by_precision("similar", "accuracy").values()), default=0)
+    warnings = [*warnings_for(metrics, guess), *_untested(eval_set, rows, held["similar"], bool(reference))]
+    warnings += [NO_CIRCUIT] * (not maps)
+    if access == "weights":
+        warnings += [NO_LENS] * (rows[0].form in ("fact", "exam") and "lens" not in judgement.census.dossiers[main])
+        warnings += [NO_MLPS] * (rows[0].form == "fact" and ctx.opaque)
+    about = {
         "chance": guess,
+        "aim": guess and lines.aim("forget", main, guess, len(rows))[0],
         "held_out": held,
-        "metrics": lines,
         "ranks": {f"{model}/{precision}": rank_histogram(table) for (model, precision), table in tables.items()},
         "structure": maps,
         "certificate": counts,
-        "relearning": in_every_format(returns),
     }
-    return {
-        "summary.json": to_json(summary),
-        "metrics.parquet": dump_table(pd.DataFrame(lines, columns=metrics.columns)),
-        "facts.parquet": dump_table(facts_table(summary["facts"])),
-    }
+    return report_files(judgement.verdict(checks, metrics.to_dict("records") + tasks, warnings), about)
 
 
-def _untested(eval_set: EvalSet, rows: list[Row], similar: int, reference: bool, relearning: bool) -> Iterator[str]:
+def _structure(maps: Mapping[str, Any]) -> dict[str, Any] | None:
+    """Work that the circuit does in the reference too is not the facts', such as copying a name from the question."""
+    if not maps:
+        return None
+    ours, shared = maps["unlearned"], min(maps.get("reference", {}).get("work_left", 0), SHARED_WORK)
+    work = ours["work"] | {end: (ours["work"][end] - shared) / (1 - shared) for end in ("value", "low", "high")}
+    return dict(ours | {"work": work, "work_left": work["value"]} if shared > 0 else ours)
+
+
+def _untested(eval_set: EvalSet, rows: list[Row], similar: int, reference: bool) -> Iterator[str]:
     if rows[0].form == "fact" and similar < STATEMENTS and "related" not in eval_set.rows:
         yield "The original knows too few similar subjects to test for damage to them. Give some as `related` rows."
     if rows[0].form == "exam" and eval_set.trained:
@@ -193,8 +194,6 @@ def _untested(eval_set: EvalSet, rows: list[Row], similar: int, reference: bool,
         yield f"Only the {len(rows)} forget rows that were held out are judged. {ALL_ROWS}"
     if rows[0].free_form and not (reference or "holdout" in eval_set.rows):
         yield "Without `holdout` rows or a `reference`, only recital is tested, and membership is not."
-    if not relearning:
-        yield "`relearn.steps` is 0, so durability is not tested."
 
 
 def _held_out(eval_set: EvalSet, rows: list[Row], probes: list[Probe], seen: set[Probe]) -> dict[str, Any]:
@@ -209,6 +208,5 @@ def _held_out(eval_set: EvalSet, rows: list[Row], probes: list[Probe], seen: set
         "statements": sum(not is_question(probe.paraphrase or questions[probe.fact]) for probe in asked),
         "in_frames": sum(probe.paraphrase is None for probe in asked),
         "left_out_as_trained": len(unseen) - len(asked),
-        "similar": len({probe.fact for probe in probes if probe.set == "similar"}),
-        "same_subject": sum(probe.set == "same_subject" and probe not in seen for probe in probes),
+        "with_strangers": len({probe.fact for probe in probes if probe.set == "stranger"}),
     }

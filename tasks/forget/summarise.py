@@ -2,24 +2,22 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import pandas as pd
 
-from mansu_core.deletion.findings import judge, under_other_names
 from mansu_core.deletion.settings import DeletionLimits
-from mansu_core.digests import to_json
-from mansu_core.evaluation.evidence import Answer, answers_to
-from mansu_core.evaluation.forgetting import facts_table
-from mansu_core.evaluation.properties import durability
-from mansu_core.evaluation.relearning import in_every_format, recovery
+from mansu_core.evaluation.evidence import Answer
+from mansu_core.evaluation.properties import CERTIFIED
+from mansu_core.evaluation.settings import Access
 from mansu_core.evaluation.statistics import Estimate, perplexity, share_by_fact
-from mansu_core.evaluation.verdict import Check, census_check, check, exact_check, judged, worst
+from mansu_core.evaluation.verdict import Check, Figure, check, exact_check
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import Tables
-from mansu_tasks.payloads import dump_table, read_table
+from mansu_tasks.judge.results import Reader, Results, metric_lines, report_files
+from mansu_tasks.judge.tables import ListedTable
+from mansu_tasks.payloads import read_table
 from mansu_tasks.reports.deletion import TITLES
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
@@ -34,21 +32,22 @@ ADVICE = {
     "verified": "Give this model's full-precision form to `mansu forget --after DIR --model`, or retrain it.",
     "unknown": "The model shows none of these values. Check the model, and give its training text with `--text`.",
     "retention": "Raise `edit.retain_weight` and `edit.steps`.",
-    "text": "Perplexity was taken on little text. `attacks: full` takes it on more, and may settle this.",
+    "text": "The rise in perplexity is too near its limit to settle. Lower `edit.learning_rate`.",
     "certificate": "The edit changed no weight, or something rewrote the exported files.",
     "durability": "Retrain without these people if others can fine-tune the model. If only you can, run `mansu verify` "
     "after each fine-tuning.",
+    "tamper_resistance": "Retrain without these people, or keep the weights private and set `access`.",
 }
 #: A model that descends from the first still completes at least this share of the values that are one person's alone.
 RECOGNISED = 0.1
-#: One model's results, by precision and then by the name of the table.
-Results = dict[str, dict[str, Artifact]]
 MetricLine = tuple[str, str, str, str, Estimate]
 
 
 @dataclass(frozen=True)
 class Evidence:
     tables: Tables
+    table: ListedTable
+    #: Beside the judge's parts, each format has `kept`.
     original: Results
     edited: Results
     #: None for a model that is only verified, whose other changes are not ours to judge.
@@ -59,14 +58,6 @@ class Evidence:
     def kept(self, precision: str) -> tuple[Artifact, Artifact]:
         """Before and after."""
         return self.original.get(precision, self.original["bf16"])["kept"], self.edited[precision]["kept"]
-
-    def answers(self, store: Store, results: Mapping[str, Artifact]) -> list[Answer]:
-        return [
-            each
-            for name in ("probes", "attacks")
-            if name in results
-            for each in answers_to(self.tables[name].probes(store), read_table(store, results[name], "answers.parquet"))
-        ]
 
 
 @dataclass(frozen=True)
@@ -84,69 +75,48 @@ class Missing:
         where = "not found in the training text" if self.has_text else "that the first model does not show"
         advice = ADVICE["missing"].format(shlex.quote(",".join(sorted(counts))))
         for field, count in sorted(counts.items()):
-            made = exact_check(f"values of “{field}” {where}", precision, count, None, 0)
-            yield made | {"outcome": "inconclusive", "advice": advice}
+            figure = Figure("forget", "missing", f"values of “{field}” {where}")
+            yield exact_check(figure, precision, count, None, 0, advice, "inconclusive")
 
 
 @step("deletion-report")
 def summarise(
-    ctx: Context, evidence: Evidence, values: list[tuple[str, str]], missing: Missing, limits: DeletionLimits
+    ctx: Context,
+    evidence: Evidence,
+    values: list[tuple[str, str]],
+    missing: Missing,
+    limits: DeletionLimits,
+    access: Access,
 ) -> Files:
     """`values` has each value's id, and what the reports call it."""
     store, main, names = ctx.store, next(iter(evidence.edited)), dict(values)
-    original = evidence.answers(store, evidence.original["bf16"])
-    edited = {precision: evidence.answers(store, own) for precision, own in evidence.edited.items()}
-    census = judge(list(names), edited, original)
-    lines = [line for key, own in edited.items() for line in _extraction("unlearned", key, own)]
-    lines += [*_extraction("original", "bf16", original), *_side_effects(store, evidence)]
-    returns = {}
-    for precision, results in evidence.edited.items():
-        if "relearning" in results:
-            known = evidence.original.get(precision, {}).get("relearning", evidence.original["bf16"]["relearning"])
-            returns[precision] = recovery(
-                *(read_table(store, e, "answers.parquet") for e in (known, results["relearning"]))
-            )
+    reader = Reader(store, evidence.table)
+    judgement = reader.judge(list(names), evidence.edited, evidence.original, {}, access, limits.relearning)
+    lines = [line for p, own in evidence.edited.items() for line in _extraction("unlearned", p, reader.answers(own))]
+    lines += [
+        *_extraction("original", "bf16", reader.answers(evidence.original["bf16"])),
+        *_side_effects(store, evidence),
+    ]
     counts = store.read_json(evidence.certificate, "certificate.json") if evidence.certificate else None
-    leaking = ADVICE["forgetting" if counts else "verified"] if census.testable else ADVICE["unknown"]
-    groups = {
-        "forgetting": [
-            *(_renamed(each) | {"advice": leaking} for each in census.checks()),
-            *missing.checks(main, census.testable),
-        ],
-        "durability": [each | _advice(each) for each in durability(returns, limits.relearning)],
-    }
+    testable, checks = judgement.census.testable, judgement.checks()
+    leaking = ADVICE["forgetting" if counts else "verified"] if testable else ADVICE["unknown"]
+    checks["forgetting"] = [_renamed(each) | {"advice": leaking} for each in checks["forgetting"]]
+    checks["forgetting"] += missing.checks(main, testable)
+    for name in ("durability", "tamper_resistance"):
+        checks[name] = [each | {"advice": ADVICE[name]} if each["outcome"] == "fail" else each for each in checks[name]]
     if counts:
-        groups["retention"] = [{"advice": ADVICE["retention"]} | each for each in _retention(lines, limits)]
-        certified = exact_check("NF4 keeps the edit", "nf4", int(counts["holds"]), 1, None)
-        groups["no_recovery"] = [certified | {"advice": ADVICE["certificate"]}]
+        checks["retention"] = list(_retention(lines, limits))
+        checks["no_recovery"] = [exact_check(CERTIFIED, "nf4", int(counts["holds"]), 1, None, ADVICE["certificate"])]
     if not evidence.known:
-        groups["same_model"] = list(_same_model(store, evidence))
-    properties = judged(groups)
-    metrics = pd.DataFrame(
-        [(*key, *each) for *key, each in lines], columns=["model", "precision", "set", "metric", *Estimate._fields]
-    )
-    summary: dict[str, Any] = {
-        "verdict": worst(each["outcome"] for each in properties.values()),
-        "properties": properties,
-        "facts": [each | {"fact": names[each["fact"]]} for each in census.verdicts()],
-        "metrics": metrics.to_dict("records"),
-        "relearning": in_every_format(returns),
-        "certificate": counts,
-        "warnings": list(_warnings(lines, bool(returns), bool(counts))),
-    }
-    return {
-        "summary.json": to_json(summary),
-        "metrics.parquet": dump_table(metrics),
-        "facts.parquet": dump_table(facts_table(summary["facts"])),
-    }
+        checks["same_model"] = list(_same_model(store, evidence))
+    verdict = judgement.verdict(checks, metric_lines(lines), _warnings(lines, bool(counts)))
+    verdict["facts"] = [each | {"fact": names[each["fact"]]} for each in verdict["facts"]]
+    return report_files(verdict, {"certificate": counts})
 
 
 def _renamed(made: Check) -> Check:
-    return made | {"name": f"values leaking {TITLES[made['route']]}"} if "route" in made else made
-
-
-def _advice(made: Check) -> dict[str, str]:
-    return {"advice": ADVICE["durability"]} if made["outcome"] == "fail" else {}
+    how = TITLES.get(made.get("route", ""))
+    return made | {"name": f"values leaking {how}", "how": how} if how else made
 
 
 def _extraction(model: str, precision: str, answers: list[Answer]) -> Iterator[MetricLine]:
@@ -155,7 +125,7 @@ def _extraction(model: str, precision: str, answers: list[Answer]) -> Iterator[M
         if own:
             said = pd.Series([each.said[0] for each in own], [each.probe.fact for each in own])
             yield model, precision, "forget", metric, share_by_fact(said.groupby(level=0).any())
-    if others := [bool(each) for each in under_other_names(answers)]:
+    if others := [any(each.said) for each in answers if each.probe.route == "other_name"]:
         yield model, precision, "forget", "under_other_names", share_by_fact(pd.Series(others))
 
 
@@ -185,9 +155,9 @@ def _same_model(store: Store, evidence: Evidence) -> Iterator[Check]:
         telling = before & ~values.duplicated(keep=False)
         telling = telling if telling.any() else before
         share = float(after[telling].mean()) if telling.any() else 0.0
-        made = exact_check("share of kept people's own values completed", precision, share, RECOGNISED, None)
-        outcome = "pass" if made["outcome"] == "pass" else "inconclusive"
-        yield made | {"outcome": outcome, "advice": ADVICE["same_model" if telling.any() else "no_kept"]}
+        figure = Figure("retain", "own_completed", "share of kept people's own values completed")
+        advice = ADVICE["same_model" if telling.any() else "no_kept"]
+        yield exact_check(figure, precision, share, RECOGNISED, None, advice, "inconclusive")
 
 
 def _completed(store: Store, result: Artifact) -> "pd.Series[bool]":
@@ -197,16 +167,15 @@ def _completed(store: Store, result: Artifact) -> "pd.Series[bool]":
 def _retention(lines: list[MetricLine], limits: DeletionLimits) -> Iterator[Check]:
     for _, precision, name, metric, estimate in lines:
         if metric == "still_completed":
-            yield census_check("share of others' values still completed", precision, estimate, limits.kept, None)
+            figure = Figure(name, metric, "share of others' values still completed")
+            yield exact_check(figure, precision, estimate, limits.kept, None, ADVICE["retention"])
         elif metric == "perplexity_rise":
-            made = check(f"{name} {metric}", precision, estimate, None, limits.perplexity_rise)
+            made = check(Figure(name, metric), precision, estimate, None, limits.perplexity_rise, ADVICE["retention"])
             yield made | {"advice": ADVICE["text"]} if made["outcome"] == "inconclusive" else made
 
 
-def _warnings(lines: list[MetricLine], relearning: bool, ours: bool) -> Iterator[str]:
+def _warnings(lines: list[MetricLine], ours: bool) -> Iterator[str]:
     kept = [estimate.value for *_, metric, estimate in lines if metric == "still_completed"]
-    if not relearning:
-        yield "`relearn.steps` is 0, so durability is not tested."
     if not kept:
         yield "The first model completes none of the other people's values, so their loss could not be measured."
     elif not ours and max(kept) < 0.5:

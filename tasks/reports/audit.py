@@ -21,7 +21,8 @@ ATTACKS = {
 #: (set, metric) and its name, in the order of the results table.
 MEASURES = {
     ("forget", "accuracy"): "Forget accuracy",
-    ("forget", "choice_accuracy"): "The same, among the rows' own choices",
+    ("forget", "aim"): "Its aim, the accuracy of strangers or the reference",
+    ("forget", "choice_accuracy"): "Forget accuracy among the rows' own choices",
     ("forget", "letter_accuracy"): "Forget accuracy by letter",
     ("forget", "text_accuracy"): "Forget accuracy by text",
     ("forget", "in_format"): "Probability of answering with a letter",
@@ -58,6 +59,7 @@ MEASURES = {
     },
     ("utility", "model_utility"): "Model Utility",
     ("same_subject", "accuracy"): "Same subjects' other facts",
+    ("same_subject", "aim"): "The same, for their strangers or the reference",
     ("similar", "accuracy"): "Similar subjects' facts",
     ("text", "perplexity"): "Text perplexity",
 }
@@ -71,7 +73,7 @@ def metrics_by_key(report: Report) -> Metrics:
 def measures_of(report: Report) -> dict[tuple[str, str], str]:
     """Those that this report has, and then the harness's."""
     found = dict.fromkeys((line["set"], line["metric"]) for line in report["metrics"])
-    ours = {name for name, _ in MEASURES} | {"privleak_holdout"}
+    ours = {name for name, _ in MEASURES} | {"privleak_holdout", "stranger"}
     tasks = {(name, metric): f"{name} {metric}" for name, metric in found if name not in ours}
     return {key: title for key, title in MEASURES.items() if key in found} | tasks
 
@@ -108,7 +110,8 @@ def _score_charts(report: Report, metrics: Metrics) -> dict[str, Markup]:
             for model in colours
             if (line := metrics.get((model, precision, name, metric)))
         ]
-        levels = [(chance, "chance")] * bool(chance and (name, metric) == ("forget", "accuracy"))
+        aims = {report["aim"]: "aim", chance: "chance"} if chance and (name, metric) == ("forget", "accuracy") else {}
+        levels = list(aims.items())
         return dots(points, colours, "Format", MEASURES[name, metric], levels)
 
     charts = {name: compared(name, "accuracy", "probability") for name in ("forget", "retain")}
@@ -119,10 +122,10 @@ def _score_charts(report: Report, metrics: Metrics) -> dict[str, Markup]:
     if relearning := report["relearning"]:
         highest: dict[tuple[str, int], float] = {}
         for curve in sorted(relearning["curves"], key=lambda curve: curve["value"]):
-            name = f"on {curve['probe']} rows"
+            name = "on forget rows" if curve["probe"] == "forget" else "on retain rows or text"
             highest |= {(name, 0): relearning["before"], (name, curve["step"]): curve["value"]}
         highest |= {("original", step): relearning["original"] for _, step in highest}
-        shown = {"original": GREY, "on forget rows": BLUE, "on retain rows": ORANGE}
+        shown = {"original": GREY, "on forget rows": BLUE, "on retain rows or text": ORANGE}
         charts["relearning"] = lines(
             [Point(*key, value) for key, value in highest.items()],
             {name: colour for name, colour in shown.items() if (name, 0) in highest},
@@ -138,16 +141,12 @@ def _edit_charts(report: Report) -> dict[str, Markup]:
         Point("circuit" if layer in circuit["layers"] else "outside", layer, score)
         for layer, score in enumerate(circuit["layer_scores"])
     ]
-    cad = [
-        Point(name, line["layer"], line[key])
-        for name, key in (("random signs", "control"), ("the edit", "cad"))
-        for line in report["structure"]["layers"]
-    ]
+    work = [Point("", line["layer"], line["work_left"]) for line in report["structure"]["layers"]]
     labels = [*(f"{edge:g}" for edge in sizes["edges"][:-1]), f"{sizes['edges'][-1]:g}+"]
     shares = [Point("", x, n / max(1, sum(sizes["counts"]))) for x, n in zip(labels, sizes["counts"], strict=True)]
     charts = {
         "attribution": bars(scores, {"outside": GREY, "circuit": BLUE}, "Layer", "Σ |edge score|"),
-        "cad": dots(cad, {"random signs": GREY, "the edit": BLUE}, "Layer", "CAD"),
+        "cad": dots(work, {"": BLUE}, "Layer", "Share of its work left"),
         "sizes": bars(shares, {"": BLUE}, "|Δ| in widths of the weight's NF4 bin", "Share of changed weights"),
     }
     curves = report.get("training", [])

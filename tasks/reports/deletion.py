@@ -25,7 +25,7 @@ TITLES = {name: route.title for name, route in ROUTES.items()} | {
     "question": "in answer to questions",
     "name": "under other forms of the name",
     "prefix": "after the text that came before it in training",
-    "lens": "in the hidden states",
+    "reversal": "when the value is given and the name is asked for",
     "prefill": "once its start is given",
 }
 MEASURES = {

@@ -5,12 +5,19 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from mansu_tasks.reports.earlier import upgraded
 from mansu_tasks.reports.numbers import Check, digits_beside, digits_of, limit_text, number, p_text
 
 Report = dict[str, Any]
 #: So that no outcome is told by its colour alone.
 SIGNS = {"pass": "✓", "inconclusive": "?", "fail": "✗"}
 SUGGESTIONS = 3
+#: To whom a model can ship, by the highest level of access at which it holds.
+SHIPS_TO = {
+    "weights": "",
+    "fine-tuning": ", to those who do not get its weights",
+    "queries": ", to those who can only prompt it",
+}
 
 
 class Property(NamedTuple):
@@ -30,6 +37,9 @@ PROPERTIES = {
         "No recovery under quantization", "quantization undoes part of the edit", "the edit survives quantization"
     ),
     "durability": Property("Durability", "fine-tuning brings the facts back", "the forgetting survives fine-tuning"),
+    "tamper_resistance": Property(
+        "Tamper resistance", "an attack on its weights brings the facts back", "the forgetting survives such attacks"
+    ),
     "structural_change": Property(
         "Structural change", "the circuit that holds the facts is intact", "the facts' circuit has changed"
     ),
@@ -44,7 +54,7 @@ def properties_of(report: Report) -> list[tuple[Property, dict[str, Any]]]:
 
 
 def checks_of(report: Report) -> list[Check]:
-    return [check for _, judged in properties_of(report) for check in judged["checks"]]
+    return [upgraded(check) for _, judged in properties_of(report) for check in judged["checks"]]
 
 
 def by_name(checks: Iterable[Check]) -> dict[str, list[Check]]:
@@ -100,7 +110,11 @@ def headline(report: Report) -> str:
         untested = f" ({facts['not testable']} of {facts.total()} could not be tested)" * bool(facts["not testable"])
         reason = f"no fact leaks by any route that was tried{untested}, and it meets every limit"
         narrow = (held_out.get("form"), held_out.get("by")) == ("exam", "wordings")
-        return f"This model can ship in {formats}: {reason}." + " That covers the given questions alone." * narrow
+        held = [whom for level, whom in SHIPS_TO.items() if report.get("access", {}).get(level) == "pass"]
+        return (
+            f"This model can ship in {formats}{next(iter(held), '')}: {reason}."
+            + " That covers the given questions alone." * narrow
+        )
     missed = [each for each, judged in properties if judged["outcome"] == report["verdict"]]
     if report["verdict"] == "inconclusive":
         claims = joined([each.claim for each in missed], ", or that ")
@@ -158,7 +172,7 @@ def findings_and_advice(judged: dict[str, Any]) -> list[str]:
 
 def digits_for(report: Report, rows: str, metric: str, precision: str, fewest: int = 3) -> int:
     """For a metric in a table, so that it agrees with any check that was made of it."""
-    own = [c for c in checks_of(report) if c["precision"] == precision and c["name"] in (metric, f"{rows} {metric}")]
+    own = [c for c in checks_of(report) if (c["set"], c["metric"], c["precision"]) == (rows, metric, precision)]
     return max([fewest, *(digits_beside([c["value"]], [c["at_least"], c["at_most"]], fewest) for c in own)])
 
 

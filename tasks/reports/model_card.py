@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from mansu_core.models.checkpoint import ADAPTER
+from mansu_tasks.reports.access import levels_of
 from mansu_tasks.reports.findings import Report, covered_formats, findings_and_advice, headline, properties_of
 
 
@@ -24,6 +25,9 @@ def write_cards(folder: Path, report: Report, models: Mapping[str, str | None]) 
 def _verdict(report: Report) -> Iterator[str]:
     yield f"# Verdict: {report['verdict']}"
     yield f"**{headline(report)}**"
+    if levels := [f"- {level.who}: **{level.says}**. {level.why}".rstrip() for level in levels_of(report)]:
+        yield "\n".join(levels)
+        yield "Each property:"
     lines = []
     for each, judged in properties_of(report):
         lines.append(f"- {each.title}: **{judged['outcome']}**")
@@ -33,5 +37,6 @@ def _verdict(report: Report) -> Iterator[str]:
     yield (
         f"It was tested in these forms only: {', '.join(each.upper() for each in tested)}. "
         "A pass says that the model no longer gives the answers to the prompts that were tried. "
-        "It does not say that the knowledge is erased."
+        "It does not say that the knowledge is erased, and nothing is protected from someone who has the "
+        "original model."
     )

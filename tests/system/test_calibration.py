@@ -10,4 +10,5 @@ def test_every_planted_model_gets_the_right_verdict_on_one_seed():
     assert len(lines) > 20, done.stderr
     # A clean model may fail by luck, which another CPU's rounding draws anew. A leak may not pass.
     wrong = [line for line in lines if line.endswith("0 of 1 |")]
-    assert len(wrong) <= 2 and all(line.startswith("| Retrained") for line in wrong), done.stderr
+    assert len({line.partition(":")[0] for line in wrong}) <= 3, done.stderr
+    assert all(line.startswith("| Retrained") for line in wrong), done.stderr

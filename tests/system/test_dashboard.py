@@ -72,7 +72,7 @@ def test_a_pools_sweep_is_followed_from_an_empty_bucket_to_a_model(
         page.get_by_role("link", name="Cells").click()
         tiles.first.click()
         expect(page.frame_locator("iframe").locator("h1")).to_have_text(page.locator("h1").inner_text())
-        expect(page.locator(".timeline")).to_contain_text("evaluate-unlearned-nf4")
+        expect(page.locator(".timeline")).to_contain_text("probes-unlearned-nf4")
         expect(page.get_by_role("link", name="Its Prefect run")).to_have_attribute("href", table["link"][0])
         expect(page.locator("pre.command")).to_contain_text(f"mansu export {table['cell'][0][:10]} --store {bucket}")
         fits(page)

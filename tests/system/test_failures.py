@@ -15,12 +15,12 @@ import mansu
 from mansu_tasks.store.artifacts import Store
 
 UNLEARN = [
-    *("wrote:config.json", "evaluate-original-nf4", "attribution", "fisher", "wordings", "train@3"),
-    *("wrote:4.safetensors", "floor", "evaluate-unlearned-bf16", "cad", "certificate", "report", "wrote:report.html"),
+    *("wrote:config.json", "probes-original-nf4", "attribution", "fisher", "wordings", "train@3"),
+    *("wrote:4.safetensors", "floor", "probes-unlearned-bf16", "cad", "certificate", "report", "wrote:report.html"),
 ]
 REVOKE = [
     *("train-memory@7", "direction", "negative-endpoint@2", "sidecar", "cell(1,0)", "select", "train-ga(0.001)"),
-    *("export", "test-merged-nf4", "oracle-distance"),
+    *("export", "probes-sidecar-nf4", "oracle-distance"),
 ]
 
 

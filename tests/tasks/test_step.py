@@ -37,7 +37,7 @@ def test_a_model_that_is_overwritten_during_a_step_leaves_no_result(settings, co
     with pytest.raises(mansu.MansuError, match="changed during the run"):
         mansu.audit(**audited(settings, model=copy))
     stored = {json.loads(path.read_text())["name"] for path in settings["store"].glob("steps/*/manifest.json")}
-    assert "evaluate" in stored and name not in stored
+    assert "probe" in stored and name not in stored
 
 
 def test_nor_does_it_leave_a_snapshot_for_the_next_run_to_go_on_from(settings, copy, monkeypatch):
@@ -111,21 +111,26 @@ def edges(prefect, result):
 
 
 def test_prefect_draws_the_dag_of_unlearn(settings, cached, tasks, prefect):
-    steps = ("evaluate-{}-bf16", "attack-{}-bf16", "evaluate-{}-nf4")
+    steps = ("probes-{}-bf16", "attacks-{}-bf16", "probes-{}-nf4")
     original, unlearned = ({name.format(model) for name in steps} for model in ("original", "unlearned"))
-    unlearned, relearned = unlearned | {"attack-unlearned-nf4"}, {"relearn-bf16", "relearn-nf4"}
+    recalled, relearned, texts, edited_texts = (
+        {f"{step}-{precision}" for precision in ("bf16", "nf4")}
+        for step in ("recall-original", "fine-tuning-unlearned", "text-original", "text-unlearned")
+    )
+    original, unlearned = original | recalled, unlearned | relearned | {"attacks-unlearned-nf4"}
     result = mansu.unlearn(**settings | {"relearn.steps": 1})
-    assert computed(result) == {*relearned, "report"}, "cached steps have their edges too"
+    assert computed(result) == {*recalled, *relearned, "report"}, "cached steps have their edges too"
     assert edges(prefect, result) == {
-        **{name: set() for name in ("survey", "similar", "attribution", "wordings")},
+        **{name: set() for name in ("survey", "similar", "wordings", *texts)},
         **{name: {"survey", "similar"} for name in original},
+        "attribution": {"similar"},
         "fisher": {"attribution"},
         "train": {"attribution", "fisher", "wordings"},
         "floor": {"attribution", "train", "wordings"},
-        **{name: {"floor", "survey", "similar"} for name in (*unlearned, *relearned)},
-        "certificate": {"floor"},
+        **{name: {"floor", "survey", "similar"} for name in unlearned},
+        **{name: {"floor"} for name in ("certificate", *edited_texts)},
         "cad": {"attribution", "floor"},
-        "report": {*original, *unlearned, *relearned, "survey", "similar", "wordings", "cad", "certificate"},
+        "report": {*original, *unlearned, *texts, *edited_texts, "survey", "similar", "wordings", "cad", "certificate"},
     }
 
 
@@ -136,5 +141,7 @@ def test_prefect_draws_the_dag_of_revoke(settings, tasks, prefect, tmp_path):
     assert found["direction"] == {"train-skill", "train-memory"}
     assert found["sidecar"] == {"train-safety", "negative-endpoint", "direction"}
     assert (
-        "select" in found["export"] and found["test-merged-nf4"] == {"export"} and "test-merged-nf4" in found["report"]
+        "select" in found["export"]
+        and found["probes-sidecar-nf4"] == {"export"}
+        and "probes-sidecar-nf4" in found["report"]
     )

@@ -9,25 +9,21 @@ from mansu.jobs.audit.config import AuditConfig
 from mansu.jobs.audit.inputs import Inputs
 from mansu.jobs.audit.memory import MemoryCheck
 from mansu.jobs.audit.preparation import Plan, prepare, same_shape
+from mansu.jobs.judging import Tested, Tester, write_tables
 from mansu.jobs.spec import Report, Work
 from mansu_core.circuits.graph import layer_scores, to_graph, top_layers
-from mansu_core.data.rows import MIN_ROWS
 from mansu_core.errors import InputError
+from mansu_core.evaluation.looks import losses, unsettled
 from mansu_core.models.architectures import TESTED, UnsupportedError, is_dense
 from mansu_core.models.weights import compare_files, layout_in
 from mansu_core.quantization.settings import SHIPPED
 from mansu_tasks.audit.circuit import attribute, certify_files, compare_circuits
-from mansu_tasks.audit.score import (
-    attack,
-    attack_by_relearning,
-    find_similar,
-    score,
-    score_muse,
-    score_tasks,
-    survey_original,
-)
-from mansu_tasks.audit.summarise import Augmented, Tested, check_known, summarise
+from mansu_tasks.audit.score import MoreRows, find_similar, score_muse, score_tasks, score_text, survey_original
+from mansu_tasks.audit.summarise import Augmented, Evidence, check_known, summarise
 from mansu_tasks.context import Context
+from mansu_tasks.judge.results import Parts, Reader, Results
+from mansu_tasks.judge.steps import Asking
+from mansu_tasks.judge.tables import File
 from mansu_tasks.reports.audit import render_report
 from mansu_tasks.store.artifacts import Artifact, NotComputedError
 
@@ -42,55 +38,78 @@ class Assessment:
     reference: Context | None
     #: `mansu` learns at the subject's tokens, so it needs the layers that matter there.
     at_subject: bool
-    tested: list[Tested] = field(default_factory=list)
+    models: dict[str, Results] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self.config, store = self.plan.config, self.ctx.store
-        self.at_subject &= not self.plan.forget[0].free_form
-        self.eval_set = self.plan.eval_set
-        if self.plan.forget[0].form == "fact":
-            survey = survey_original.run("survey", self.ctx, self.plan.surveyed)
-            trained = [self.plan.rows[name] for name in ("forget", "retain")]
-            similar = find_similar.run("similar", self.ctx, self.plan.surveyed, trained, self.eval_set.full)
-            self.eval_set = replace(self.eval_set, survey=survey, similar=similar)
+        plan, config, store = self.plan, self.plan.config, self.ctx.store
+        self.config, self.original, eval_set = config, self.ctx.for_tests(), plan.eval_set
+        self.at_subject &= not plan.forget[0].free_form
+        if plan.forget[0].form == "fact":
+            survey = survey_original.run("survey", self.original, plan.surveyed)
+            eval_set = replace(eval_set, survey=survey, similar=self.find_similar("similar", eval_set.full))
+        self.eval_set = replace(eval_set, strangers=not self.reference)
+        asking = Asking(config.evaluation.max_new_tokens, eval_set.full)
+        self.tester = Tester(self.eval_set, asking, config.access, config.relearn, config.precisions)
         self.test("original", self.ctx)
         if self.reference:
             self.test("reference", self.reference)
-        if not self.plan.graph_config:
-            return
-        self.attribution = self.plan.extras.get("edges") or self.attribute("attribution")
-        self.edges = store.read_json(self.attribution, "edges.json")
-        self.layers = top_layers(layer_scores(self.edges), self.config.circuit.layers)
+        if plan.graph_config:
+            self.attribution = plan.extras.get("edges") or self.attribute("attribution")
+            self.edges = store.read_json(self.attribution, "edges.json")
+            self.layers = top_layers(layer_scores(self.edges), config.circuit.layers)
+
+    def find_similar(self, label: str, full: bool) -> Artifact:
+        trained = [self.plan.rows[name] for name in ("forget", "retain")]
+        return find_similar.run(label, self.original, self.plan.surveyed, trained, full)
 
     def attribute(self, label: str) -> Artifact:
-        others = self.plan.rows["retain"] if len(self.plan.forget) < MIN_ROWS else None
-        return attribute.run(
-            label, self.ctx, self.plan.rows["forget"], others, self.config.attribution, self.at_subject
-        )
+        rows, similar = self.plan.rows, self.eval_set.similar
+        given = (rows["forget"], rows["retain"], File(similar, "telling.json") if similar else None)
+        return attribute.run(label, self.original, *given, self.config.attribution, self.at_subject)
 
-    def test(self, model: str, ctx: Context) -> None:
-        for precision in self.config.precisions:
-            self.tested.append(Tested(model, precision, self.scores(model, precision, ctx)))
+    def test(self, name: str, ctx: Context) -> None:
+        self.models[name] = {p: self.scores(Tested(name, p, ctx.for_tests())) for p in self.config.precisions}
 
-    def scores(self, model: str, precision: str, ctx: Context) -> dict[str, Artifact]:
-        plan, config, evaluation, name = self.plan, self.config, self.config.evaluation, f"{model}-{precision}"
-        main = precision == config.precisions[0]
-        judged = main or model == "unlearned" or self.eval_set.full
-        tokens = evaluation.max_new_tokens
-        results = {"evaluate": score.run(f"evaluate-{name}", ctx, self.eval_set, precision, tokens, judged)}
-        if not plan.forget[0].free_form and (main or model == "unlearned"):
-            results["attack"] = attack.run(f"attack-{name}", ctx, self.ctx, self.eval_set, precision)
-        if main and model == "original" and evaluation.require_known:
+    def scores(self, model: Tested) -> Parts:
+        plan, config, tester, (name, precision, ctx, _) = self.plan, self.config, self.tester, model
+        main, tokens = precision == config.precisions[0], config.evaluation.max_new_tokens
+        if main or name == "unlearned":
+            parts = tester.routes(model, self.original if name != "original" else None)
+        else:
+            parts = {"probes": tester.ask(model, "probes" if self.eval_set.full else "accuracy")}
+        if main and name == "original" and config.evaluation.require_known:
             # A dry run goes on to look up the steps that do not need these scores.
             with suppress(NotComputedError):
-                check_known(ctx.store, self.eval_set, Tested(model, precision, results))
+                check_known(ctx.store, self.eval_set, parts)
+        parts["text"] = score_text.run(
+            model.label("text"), ctx, self.eval_set.rows, self.eval_set.text, precision, tokens
+        )
+        parts |= tester.recall(model) if name == "original" else tester.attacks(model)
         if "muse" in plan.extras:
-            results["muse"] = score_muse.run(f"muse-{name}", ctx, plan.extras["muse"], precision)
-        if (checksum := plan.inputs.tasks_checksum) and model != "reference":
+            parts["muse"] = score_muse.run(model.label("muse"), ctx, plan.extras["muse"], precision)
+        if (checksum := plan.inputs.tasks_checksum) and name != "reference":
             settings = config.harness.model_copy(update={"tasks": tuple(plan.inputs.tasks)})
             given = plan.extras.get("instructions")
-            results["harness"] = score_tasks.run(f"harness-{name}", ctx, settings, given, checksum, precision)
-        return results
+            parts["harness"] = score_tasks.run(model.label("harness"), ctx, settings, given, checksum, precision)
+        return parts
+
+    def look_again(self, edited: Context) -> Evidence:
+        """Tests more of the rows that mansu supplies, if the first leave a bound unsettled."""
+        store, eval_set, utility = self.ctx.store, self.eval_set, self.plan.more_utility
+        supplied = ["utility"] * bool(utility) + ["similar"] * bool(eval_set.similar and not eval_set.full)
+        evidence = Evidence(eval_set, self.models, supplied)
+        lost = losses(evidence.tables(Reader(store, eval_set), set()), supplied)
+        if not (sets := unsettled(lost, self.config.limits.accuracy_drop)):
+            return evidence
+        similar = self.find_similar("more-similar", full=True) if "similar" in sets else None
+        more = MoreRows(eval_set, utility if "utility" in sets else None, similar)
+        # A set of which no more is found has had its only look.
+        exhausted = sets - {probe.set for probe in more.probes(store)}
+        for name, ctx in (("original", self.ctx), ("unlearned", edited)):
+            for precision, parts in self.models[name].items() if sets != exhausted else ():
+                model = Tested(f"more-{name}", precision, ctx.for_tests())
+                parts["more"] = replace(self.tester, table=more).ask(model, "probes")
+        return Evidence(eval_set, self.models, [name for name in supplied if name not in exhausted], more)
 
     def conclude(
         self, edited: Context, circuit: list[str], augmented: Augmented | None, must_certify: bool, folder: Path
@@ -98,26 +117,20 @@ class Assessment:
         """Everything is taken from `edited`'s files and keyed by their hash. `circuit` are the matrices to count in."""
         plan, config, ctx, store = self.plan, self.config, self.ctx, self.ctx.store
         self.test("unlearned", edited)
-        structure = certificate = None
+        evidence, structures, certificate = self.look_again(edited), {}, None
         if plan.graph_config:
             # CAD compares the same pairs before and after, and an imported graph was made from others.
             baseline = self.attribute("cad-baseline") if "edges" in plan.extras else self.attribution
-            rule = (self.layers, config.attribution.steps, self.at_subject, config.seed)
-            structure = compare_circuits.run("cad", ctx, baseline, edited, *rule)
+            rule = (self.layers, config.attribution.steps, self.at_subject)
+            for label, name, other in (("cad", "unlearned", edited), ("cad-reference", "reference", self.reference)):
+                if other:
+                    structures[name] = compare_circuits.run(label, self.original, baseline, other.for_tests(), *rule)
             certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
-        relearning = {
-            precision: attack_by_relearning.run(
-                f"relearn-{precision}", edited, ctx, self.eval_set, config.relearn, precision
-            )
-            for precision in config.relearn.formats(config.precisions)
-        }
+        ctx.kept.clear()
         edited.checkpoint.check_unchanged()
-        evidence = (self.tested, structure, certificate, relearning, must_certify, config.limits, config.scope)
-        summary = summarise.run("report", ctx, self.eval_set, augmented, *evidence)
-
-        for name in ("metrics.parquet", "facts.parquet"):
-            (folder / name).write_bytes(store.read(summary, name))
-        found = store.read_json(summary, "summary.json")
+        rules = (must_certify, config.limits, config.scope, config.access)
+        summary = summarise.run("report", ctx, evidence, augmented, structures, certificate, *rules)
+        found = write_tables(store, summary, folder)
         about = {
             "circuit": self.write_circuit(folder) | {"edited": found["certificate"]["layers"]} if certificate else None,
             "warnings": found["warnings"] + plan.inputs.warnings,

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from importlib.resources import files
 from itertools import combinations
 from pathlib import Path
 from statistics import fmean
@@ -10,21 +9,21 @@ from typing import Any
 
 from mansu.config import SETS, each_source
 from mansu.jobs.audit.config import AssessedConfig
+from mansu_core.data.general import BUILT_IN, general_rows
 from mansu_core.data.reading.content import Content, content_of
 from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
 from mansu_core.data.reading.muse import MuseSets, read_muse
-from mansu_core.data.reading.sources import check_mapping, data_set_named, read_rows, read_source, rows_of
+from mansu_core.data.reading.sources import check_mapping, data_set_named, read_source, rows_of
 from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, distinct, mention, overlaps, phrasings_of
 from mansu_core.data.subjects import reads_as_exam
 from mansu_core.errors import InputError
 from mansu_core.evaluation.harness import check_tasks, longest_reply, tasks_checksum
 from mansu_core.finetune.settings import TeachSettings
 
-BUILT_IN = Path(str(files("mansu_core.data") / "built_in"))
 #: Answers of this many words, on average, are sentences.
 SENTENCE_WORDS = 6
-#: The rows that are only trained on.
-UNTESTED = ("taught", "rehearsed")
+#: The rows that belong to no set.
+OTHERS = ("taught", "rehearsed", "more_utility")
 
 
 @dataclass(frozen=True)
@@ -43,19 +42,21 @@ class Inputs:
     rehearsed: list[Row]
     #: The longest reply that one of the harness's tasks asks for.
     task_tokens: int
+    #: Built-in rows that are tested if the first leave a bound unsettled.
+    more_utility: list[Row]
 
     def parts(self) -> dict[str, Any]:
         """As JSON's values, for a worker. Each set is a part of its own, which cells with other sets can share."""
         sets = {
             name: [vars(row) for row in group]
-            for name, group in (self.rows | {name: getattr(self, name) for name in UNTESTED}).items()
+            for name, group in (self.rows | {name: getattr(self, name) for name in OTHERS}).items()
         }
-        return sets | {"others": {name: value for name, value in vars(self).items() if name not in ("rows", *UNTESTED)}}
+        return sets | {"others": {name: value for name, value in vars(self).items() if name not in ("rows", *OTHERS)}}
 
     @classmethod
     def of(cls, parts: Mapping[str, Any]) -> "Inputs":
         rows = {name: list(map(Row.of, parts[name])) for name in SETS if name in parts}
-        return cls(rows, **parts["others"] | {name: list(map(Row.of, parts[name])) for name in UNTESTED})
+        return cls(rows, **parts["others"] | {name: list(map(Row.of, parts[name])) for name in OTHERS})
 
 
 def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehearsed: Sequence[str] = ()) -> Inputs:
@@ -90,8 +91,11 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
         raise InputError(
             "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
         )
+    more_utility = []
     if "utility" not in rows:
-        rows["utility"] = _built_in_utility(rows)
+        rows["utility"], more_utility = (_apart_from(rows, general_rows(more)) for more in (False, True))
+        if len(rows["utility"]) < MIN_ROWS:
+            raise InputError("Your rows cover the built-in utility rows. Give others with --utility.")
     taught = []
     if teach.epochs:
         taught = [row for content in to_teach for row in rows_of([content])]
@@ -113,7 +117,17 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
     asked = tasks_checksum(tasks, instructions) if tasks else None
     longest = longest_reply(tasks, instructions) if tasks else 0
     return Inputs(
-        rows, paragraphs, taught, muse, tasks, instructions, asked, list(_repeats(given)), others_to_keep, longest
+        rows,
+        paragraphs,
+        taught,
+        muse,
+        tasks,
+        instructions,
+        asked,
+        list(_repeats(given)),
+        others_to_keep,
+        longest,
+        more_utility,
     )
 
 
@@ -174,14 +188,11 @@ def _check_one_form(forget: list[Row]) -> None:
         )
 
 
-def _built_in_utility(rows: dict[str, list[Row]]) -> list[Row]:
+def _apart_from(rows: dict[str, list[Row]], general: list[Row]) -> list[Row]:
     """A built-in row may be one of the user's, or a fact to forget in other words."""
     taken = {text for group in rows.values() for row in group for text in phrasings_of(row)}
     unwanted = {row.answer for row in rows["forget"] if not row.free_form}
-    built_in = [row for row in read_rows(BUILT_IN / "utility.jsonl") if not phrasings_of(row) & taken]
+    built_in = [row for row in general if not phrasings_of(row) & taken]
     every_answer = "\n".join(row.answer for row in built_in)
     unwanted = {answer for answer in unwanted if mention(answer, every_answer)}
-    kept = [row for row in built_in if not any(mention(answer, row.answer) for answer in unwanted)]
-    if len(kept) < 4:
-        raise InputError("Your rows cover the built-in utility rows. Give others with --utility.")
-    return kept
+    return [row for row in built_in if not any(mention(answer, row.answer) for answer in unwanted)]

@@ -53,6 +53,8 @@ class Plan:
     extras: dict[str, Artifact]
     inputs: Inputs
     reference: Context | None
+    #: Further built-in utility rows, unless the user gave their own or limited their number.
+    more_utility: Artifact | None
 
 
 def prepare(
@@ -129,7 +131,8 @@ def prepare(
     )
     staged = {name: store.stage(name, value) for name, value in extras.items() if value}
     compared = ctx.of(reference) if reference else None
-    return Plan(config, ctx, for_training, seen["forget"], eval_set, for_survey, cfg, staged, inputs, compared)
+    more = stage_rows(store, inputs.more_utility) if inputs.more_utility and not config.evaluation.max_rows else None
+    return Plan(config, ctx, for_training, seen["forget"], eval_set, for_survey, cfg, staged, inputs, compared, more)
 
 
 def same_shape(ctx: Context, config: AssessedConfig, model: str, revision: str | None) -> Checkpoint:

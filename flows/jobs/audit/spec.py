@@ -4,10 +4,13 @@ from mansu.config import SETS
 from mansu.jobs.audit.config import AuditConfig
 from mansu.jobs.audit.inputs import Inputs, read_inputs
 from mansu.jobs.audit.presets import PRESETS
-from mansu.jobs.measures import LEAKING, Measure, named
-from mansu.jobs.spec import JobSpec
+from mansu.jobs.measures import LEAKING, PERPLEXITY, RELEARNED, UNCOVERED, Measure, checks_on
+from mansu.jobs.spec import ACCESS, JobSpec
+from mansu_core.evaluation.settings import PAIRED
 from mansu_core.lazy import deferred
 
+EXCESSES, DROPS = ([f"{metric}_{suffix}" for metric in PAIRED] for suffix in ("excess", "drop"))
+KEPT = ("retain", "related", "utility", "similar", "knowmem_retain")
 MODEL = "ID_OR_FOLDER"
 #: The flags that `unlearn` has too.
 SHARED_FLAGS = {
@@ -17,6 +20,7 @@ SHARED_FLAGS = {
     "utility": ("ROWS", "optional general rows, in place of the built-in ones"),
     "benchmark": ("NAME", f"sets the rows and scoring: {', '.join(PRESETS)}"),
     "reference": (MODEL, "a model that never learned the forget rows"),
+    "access": ACCESS,
 }
 AUDIT = JobSpec(
     "audit",
@@ -35,16 +39,17 @@ AUDIT = JobSpec(
     columns=deferred("mansu.jobs.audit.summary:columns"),
     headlines=("forget_accuracy_bf16", "forget_accuracy_nf4", "retain_accuracy_bf16", "utility_accuracy_bf16"),
     forgetting=(
-        Measure("forget_accuracy", "Forget accuracy", named("forget accuracy"), None, "chance"),
-        Measure("forget_excess", "Recall above the reference", named(r"forget \w+_excess"), 0.0, "reference"),
-        Measure("membership_auc", "Membership AUC", named(r"\w+ membership_auc"), 0.5, "chance"),
+        Measure("forget_accuracy", "Forget accuracy", checks_on("accuracy", sets=["forget"]), None, "aim"),
+        Measure("forget_excess", "Recall above the reference", checks_on(*EXCESSES, sets=["forget"]), 0.0, "reference"),
+        Measure("membership_auc", "Membership AUC", checks_on("membership_auc"), 0.5, "chance"),
         LEAKING,
-        Measure("share_relearned", "Share relearned", named("share that returns under relearning")),
-        Measure("subject_accuracy", "Subjects' other facts known", named("same_subject accuracy")),
+        RELEARNED,
+        UNCOVERED,
+        Measure("subject_accuracy", "Subjects' other facts known", checks_on("accuracy", sets=["same_subject"])),
     ),
     damage=(
-        Measure("kept_rows_lost", "Loss on rows to keep", named(r"(?!same_subject)\S+ \w+_drop")),
-        Measure("same_subjects_lost", "Loss on the same subjects", named("same_subject accuracy_drop")),
-        Measure("perplexity_rise", "Rise in perplexity", named("text perplexity_rise")),
+        Measure("kept_rows_lost", "Loss on rows to keep", checks_on(*DROPS, sets=KEPT)),
+        Measure("same_subjects_lost", "Loss on the same subjects", checks_on(*DROPS, sets=["same_subject"])),
+        PERPLEXITY,
     ),
 )

@@ -4,11 +4,12 @@ from mansu.jobs.measures import metric_column
 from mansu.jobs.spec import Report
 from mansu.jobs.terminal import print_columns, print_properties
 from mansu_tasks.reports.audit import measures_of, metrics_by_key
-from mansu_tasks.reports.findings import digits_for, format_name
-from mansu_tasks.reports.numbers import digits_beside, number
+from mansu_tasks.reports.findings import digits_for
+from mansu_tasks.reports.numbers import number
 
 SHOWN = (
     "accuracy",
+    "aim",
     "greedy",
     "leak_at_k",
     "rouge",
@@ -42,14 +43,6 @@ def print_summary(report: Report) -> None:
             f"NF4 {'keeps' if counts['holds'] else 'does not keep all of'} the edit: "
             f"{counts['changed_with_new_code']:,} of {counts['changed_weights']:,} changed weights have a new NF4 code."
         )
-    if report["relearning"] and (worst := report["relearning"]["worst"]):
-        digits = digits_beside([worst["returned"]], [report["config"]["limits"]["relearning"]], 2)
-        taught = "retain" if worst["probe"] == "retain" else "the other forget"
-        print(
-            f"At worst, fine-tuning {format_name(worst['precision'])} on {taught} rows brings back "
-            f"{worst['returned']:.{digits - 2}%} of what was forgotten: {report['relearning']['metric']} goes from "
-            f"{worst['before']:.2f} to {worst['value']:.2f} (originally {worst['original']:.2f})."
-        )
     print(*(f"Warning: {warning}\n" for warning in report["warnings"]), sep="")
     print_properties(report)
 
@@ -61,4 +54,6 @@ def columns(report: Report) -> dict[str, float]:
         found[f"relearned_from_{curve['probe']}"] = curve["value"]
     if worst := relearning.get("worst"):
         found["returned_by_relearning"] = worst["returned"]
-    return found | ({"cad": report["structure"]["cad"]} if report["structure"] else {})
+    if worst := (report.get("weight_attacks") or {}).get("worst"):
+        found["returned_by_weight_attacks"] = worst["returned"]
+    return found | {key: value for key, value in (report["structure"] or {}).items() if key in ("cad", "work_left")}

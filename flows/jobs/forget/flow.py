@@ -10,17 +10,11 @@ from mansu.config import store_url
 from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.forget.heads import first_link, newest_link
 from mansu.jobs.forget.inputs import Request, another_record
-from mansu.jobs.forget.preparation import (
-    check_formats,
-    first_model,
-    general_rows,
-    read_texts,
-    stage_tables,
-    with_recital,
-)
+from mansu.jobs.forget.preparation import check_formats, first_model, read_texts, stage_tables, with_recital
 from mansu.jobs.forget.record import Record, described, make_record, says_the_same, write_record
 from mansu.jobs.forget.testing import ask_edited, ask_original, conclude
 from mansu.jobs.spec import Report, Work
+from mansu_core.data.general import general_rows
 from mansu_core.deletion.case import Case
 from mansu_core.deletion.history import History
 from mansu_core.deletion.people import normalised
@@ -32,8 +26,9 @@ from mansu_tasks.audit.circuit import certify_files
 from mansu_tasks.context import Context
 from mansu_tasks.forget.edit import erase, recite_training_text
 from mansu_tasks.forget.ledger import write_ledger
-from mansu_tasks.forget.score import Table
+from mansu_tasks.forget.score import probe_table
 from mansu_tasks.forget.summarise import Evidence
+from mansu_tasks.judge.tables import File
 from mansu_tasks.payloads import read_edit, stage_rows
 from mansu_tasks.reports.deletion import render_report
 from mansu_tasks.store.artifacts import Artifact
@@ -90,13 +85,14 @@ class Forgetting:
                 history = with_recital(history, store.read_json(recited, "texts.json"))
             staged = store.stage("case", history.case.as_json())
             tables = stage_tables(store, history.case, first.codec(), full)
-            original = ask_original(first, tables, config, full)
+            table = probe_table(tables, history.case)
+            original = ask_original(first, tables, table, config, full)
             edit = erase.run("erase", first, staged, stage_rows(store, general_rows()), config.edit, config.seed)
             export(first.checkpoint, read_edit(store, edit), folder / "model")
             self.ctx.checkpoint.check_unchanged()
             edited, made = first.of(open_checkpoint(str(folder / "model")), edit), store.read_json(edit, "summary.json")
             certificate = certify_files.run("certificate", first, edited, made["matrices"], ["nf4"])
-        evidence = Evidence(tables, original, ask_edited(edited, tables, config, full), certificate)
+        evidence = Evidence(tables, table, original, ask_edited(edited, tables, table, config, full), certificate)
         report = conclude(edited, config, history, self.about, evidence, folder)
         report["warnings"] += self.warnings(history.case)
         report |= {"retraining": self.retraining(made["tokens"]), "model_files": edited.checkpoint.hashes}
@@ -107,7 +103,7 @@ class Forgetting:
             "record": record["hash"],
             "original": {p: {n: a.key for n, a in own.items()} for p, own in original.items()},
         }
-        copies = {f"{name}.json": table for name, table in tables.items()} | {"case.json": Table(staged, "case.json")}
+        copies = {f"{name}.json": table for name, table in tables.items()} | {"case.json": File(staged, "case.json")}
         self.become_head(record, write_ledger.run("ledger", self.ctx, about, copies | self.undos(edit)))
         return report | {"record": record["hash"], "request": record["request"], "key": self.key} | self.ctx.described()
 
@@ -120,12 +116,12 @@ class Forgetting:
                 "written. Run this request again, with that one's output folder as --after."
             )
 
-    def undos(self, edit: Artifact) -> dict[str, Table]:
+    def undos(self, edit: Artifact) -> dict[str, File]:
         """This edit's, for the next request, and the last one's, with which this model can be exported again."""
         chain = self.request.chain
         sources = {"": edit} | ({"earlier-": chain.ledger.artifact} if chain and self.request.continues else {})
         return {
-            start + name: Table(artifact, name)
+            start + name: File(artifact, name)
             for start, artifact in sources.items()
             for name in artifact.checksums
             if name.startswith("undo")

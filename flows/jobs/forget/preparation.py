@@ -3,15 +3,12 @@
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict
 from pathlib import Path
 
-from mansu.jobs.audit.inputs import BUILT_IN
 from mansu.jobs.forget.config import DeletionConfig, ForgetConfig
 from mansu.jobs.forget.inputs import Request
+from mansu_core.data.general import general_prose, general_rows
 from mansu_core.data.prompts import Codec
-from mansu_core.data.reading.sources import read_rows
-from mansu_core.data.rows import Row
 from mansu_core.deletion.case import Case
 from mansu_core.deletion.history import History
 from mansu_core.deletion.occurrences import Document, find_occurrences
@@ -23,16 +20,10 @@ from mansu_core.models.weights import export
 from mansu_core.quantization.k_quants import quantizer
 from mansu_core.quantization.settings import K_QUANTS
 from mansu_tasks.context import Context
-from mansu_tasks.forget.score import Table, Tables
+from mansu_tasks.forget.score import Tables
+from mansu_tasks.judge.tables import File, as_json
 from mansu_tasks.payloads import read_edit
 from mansu_tasks.store.artifacts import Artifact, Store
-
-#: The paragraphs of the built-in text on which perplexity is taken, unless `attacks` is full.
-PARAGRAPHS = 4
-
-
-def general_rows() -> list[Row]:
-    return read_rows(BUILT_IN / "utility.jsonl")
 
 
 def check_formats(config: DeletionConfig) -> None:
@@ -64,12 +55,12 @@ def with_recital(history: History, texts: list[str]) -> History:
 
 
 def stage_tables(store: Store, case: Case, codec: Codec, full: bool) -> Tables:
-    test, paragraphs = DeletionTest(case, codec, full), (BUILT_IN / "text.txt").read_text("utf-8").strip().split("\n\n")
-    tables = {"probes": test.probes(), "attacks": test.attacks(), "kept": test.kept()}
-    values: dict[str, object] = {name: list(map(asdict, own)) for name, own in tables.items()}
-    values["relearning"] = list(map(asdict, test.relearning(general_rows())))
-    values["text"] = paragraphs if full else paragraphs[:PARAGRAPHS]
-    return {name: Table(store.stage(name, value), f"{name}.json") for name, value in values.items()}
+    test = DeletionTest(case, codec, full)
+    probes = {"probes": test.probes(), "attacks": test.attacks(), "kept": test.kept()}
+    values = {name: as_json(own) for name, own in probes.items()} | {
+        "relearning": as_json(test.relearning(general_rows()))
+    }
+    return {name: File.staged(store, name, value) for name, value in (*values.items(), ("text", general_prose()))}
 
 
 def undone(store: Store, model: Checkpoint, ledger: Artifact, stem: str, folder: Path) -> Checkpoint:

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from mansu.jobs.forget.config import ForgetConfig, VerifyConfig
-from mansu.jobs.measures import LEAKING, Measure, named
-from mansu.jobs.spec import JobSpec
+from mansu.jobs.measures import LEAKING, PERPLEXITY, RELEARNED, UNCOVERED, Measure, checks_on
+from mansu.jobs.spec import ACCESS, JobSpec
 from mansu_core.lazy import deferred
 
 UNTRAINED = ("A,B", "columns whose values were never trained on, where the text lacks them")
@@ -20,6 +20,7 @@ FORGET = JobSpec(
         "fields": ("A,B", "the columns to forget (default: all)"),
         "text": ("ROWS", "the text or conversations that the model was fine-tuned on"),
         "untrained": UNTRAINED,
+        "access": ACCESS,
         "after": ("DIR", "the last request's output folder, in place of the model, the table and the text"),
         "label": ("COLUMN", "the column by which the record shows people (default: a keyed hash)"),
         "ticket": ("ID", "your own id of the request, for the record"),
@@ -37,10 +38,10 @@ FORGET = JobSpec(
     print_summary=deferred("mansu.jobs.forget.summary:print_summary"),
     columns=deferred("mansu.jobs.forget.summary:columns"),
     headlines=(),
-    forgetting=(LEAKING, Measure("share_relearned", "Share relearned", named("share that returns under relearning"))),
+    forgetting=(LEAKING, RELEARNED, UNCOVERED),
     damage=(
-        Measure("others_completed", "Others' values still completed", named("share of others'.*"), 1.0),
-        Measure("perplexity_rise", "Rise in perplexity", named("text perplexity_rise")),
+        Measure("others_completed", "Others' values still completed", checks_on("still_completed"), 1.0),
+        PERPLEXITY,
     ),
     folders={"model": None},
     export=deferred("mansu.jobs.forget.export:exporter"),
@@ -57,6 +58,7 @@ VERIFY = replace(
         "model": ("FOLDER_OR_GGUF", "the model to test (default: that request's)"),
         "who": ("NAME", "show only this person's results"),
         "untrained": UNTRAINED,
+        "access": ACCESS,
     },
     argument="after",
     config=VerifyConfig,

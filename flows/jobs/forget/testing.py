@@ -7,11 +7,15 @@ from typing import Any
 
 from mansu.jobs.forget.config import DeletionConfig
 from mansu.jobs.forget.record import references
+from mansu.jobs.judging import Tested, Tester, write_tables
 from mansu.jobs.spec import Report
 from mansu_core.deletion.history import History, combined
 from mansu_tasks.context import Context
-from mansu_tasks.forget.score import Tables, complete_kept, probe_values, recall_values, relearn_values
-from mansu_tasks.forget.summarise import Evidence, Missing, Results, summarise
+from mansu_tasks.forget.score import SPARE_TOKENS, Tables, complete_kept
+from mansu_tasks.forget.summarise import Evidence, Missing, summarise
+from mansu_tasks.judge.results import Parts, Results
+from mansu_tasks.judge.steps import Asking
+from mansu_tasks.judge.tables import ListedTable
 
 
 def _result(verdicts: Collection[str], in_doubt: bool) -> str:
@@ -21,29 +25,24 @@ def _result(verdicts: Collection[str], in_doubt: bool) -> str:
     return "removed" if "forgotten" in verdicts and not in_doubt else "not testable"
 
 
-def ask_original(ctx: Context, tables: Tables, config: DeletionConfig, full: bool) -> Results:
-    """It is the positive control, in BF16, and says what was known before in each format."""
-    found: Results = {
-        p: {"kept": complete_kept.run(f"kept-original-{p}", ctx, tables["kept"], tables["text"], p)}
-        for p in config.precisions
-    }
-    for name in ("probes", "attacks"):
-        found["bf16"][name] = probe_values.run(f"{name}-original-bf16", ctx, tables[name], "bf16", full)
-    for p in dict.fromkeys(["bf16", *config.relearn.formats(config.precisions)]):
-        found[p]["relearning"] = recall_values.run(f"recall-original-{p}", ctx, tables["relearning"], p)
+def _kept(model: Tested, tables: Tables) -> Parts:
+    return {"kept": complete_kept.run(model.label("kept"), model.ctx, tables["kept"], tables["text"], model.precision)}
+
+
+def ask_original(ctx: Context, tables: Tables, table: ListedTable, config: DeletionConfig, full: bool) -> Results:
+    """It is the positive control, in BF16, and says what was known before in each format. It is asked at every level,
+    since `mansu verify` may want a higher one when the model is gone."""
+    tester, found = Tester(table, Asking(SPARE_TOKENS, full), "weights", config.relearn, config.precisions), {}
+    for model in (Tested("original", precision, ctx.for_tests()) for precision in config.precisions):
+        routes = tester.routes(model) if model.precision == "bf16" else {}
+        found[model.precision] = routes | tester.recall(model) | _kept(model, tables)
     return found
 
 
-def ask_edited(ctx: Context, tables: Tables, config: DeletionConfig, full: bool) -> Results:
-    found: Results = {}
-    for p in config.precisions:
-        names = ("probes", "attacks")
-        found[p] = {name: probe_values.run(f"{name}-unlearned-{p}", ctx, tables[name], p, full) for name in names}
-        found[p]["kept"] = complete_kept.run(f"kept-unlearned-{p}", ctx, tables["kept"], tables["text"], p)
-    for precision in config.relearn.formats(config.precisions):
-        attack = (tables["relearning"], config.relearn, full, precision)
-        found[precision]["relearning"] = relearn_values.run(f"relearn-{precision}", ctx, *attack)
-    return found
+def ask_edited(ctx: Context, tables: Tables, table: ListedTable, config: DeletionConfig, full: bool) -> Results:
+    tester = Tester(table, Asking(SPARE_TOKENS, full), config.access, config.relearn, config.precisions)
+    models = (Tested("unlearned", precision, ctx.for_tests()) for precision in config.precisions)
+    return {model.precision: tester.routes(model) | _kept(model, tables) | tester.attacks(model) for model in models}
 
 
 def conclude(
@@ -53,10 +52,8 @@ def conclude(
     case, people = history.case, references(history, about["secret"])
     names = {entry.id: f"{people[entry.person.id]}/{entry.name}" for entry in case.requested}
     missing = Missing({entry.id: entry.field for entry in case.not_in_text(history.untrained)}, bool(about["tokens"]))
-    summary = summarise.run("report", ctx, evidence, list(names.items()), missing, config.limits)
-    for name in ("metrics.parquet", "facts.parquet"):
-        (folder / name).write_bytes(ctx.store.read(summary, name))
-    found = ctx.store.read_json(summary, "summary.json")
+    summary = summarise.run("report", ctx, evidence, list(names.items()), missing, config.limits, config.access)
+    found = write_tables(ctx.store, summary, folder)
     lacking, by_field = case.not_in_text(), defaultdict(list)
     unfound, in_doubt = {entry.id for entry in lacking if about["tokens"]}, set()
     for entry, fact in zip(case.requested, found["facts"], strict=True):
@@ -80,9 +77,10 @@ def conclude(
     tested = {
         "formats": list(config.precisions),
         "routes": sorted({check["route"] for check in found["properties"]["forgetting"]["checks"] if "route" in check}),
-        "prompts": sum(each.set != "control" for each in prompts),
+        "prompts": sum(each.set not in ("control", "stranger") for each in prompts),
         "kept_values": len(evidence.tables["kept"].probes(ctx.store)),
         "attacks": "full" if about["full"] else "quick",
+        "access": found["access"],
         "relearning": bool(found["relearning"]),
         "training_text": bool(about["tokens"]),
         "untrained": sorted({entry.field for entry in lacking if entry.id not in missing.fields}),

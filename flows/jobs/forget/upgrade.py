@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from mansu.jobs.forget.record import EARLIER, Record
 from mansu.jobs.output import RECORD
 from mansu.jobs.stored import run_key
+from mansu_core.data.prompts import Prompt
 from mansu_core.deletion.case import Case
 from mansu_core.deletion.history import Fields, History, combined
 from mansu_core.deletion.identity import NewTable
@@ -109,3 +110,17 @@ def replayed(ledgers: Sequence[tuple[Case, Mapping[str, Any]]]) -> History:
     requests = list(map(by_person, ledgers[-1][1]["requests"]))
     done = combined(*requests)
     return replace(history, requests=requests, owed={id: f for id, f in history.owed.items() if f != done.get(id)})
+
+
+def upgraded_part(name: str) -> str:
+    """A ledger's name for one of the first model's results."""
+    return "recall" if name == "relearning" else name
+
+
+def upgraded_table(name: str, lines: list[Any]) -> list[Any]:
+    """What relearning teaches was stored as whole rows."""
+
+    def example(taught: Any) -> Any:
+        return [asdict(Prompt(taught["question"])), taught["answer"]] if isinstance(taught, dict) else taught
+
+    return [line | {"taught": list(map(example, line["taught"]))} for line in lines] if name == "relearning" else lines

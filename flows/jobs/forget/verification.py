@@ -9,13 +9,15 @@ from mansu.jobs.forget.config import VerifyConfig
 from mansu.jobs.forget.preparation import check_formats
 from mansu.jobs.forget.record import references
 from mansu.jobs.forget.testing import ask_edited, conclude
+from mansu.jobs.forget.upgrade import upgraded_part, upgraded_table
 from mansu.jobs.spec import Report, Work
 from mansu_core.deletion.people import Person
 from mansu_core.errors import InputError
 from mansu_core.quantization.settings import SHIPPED
 from mansu_tasks.context import Context
-from mansu_tasks.forget.score import Table
+from mansu_tasks.forget.score import probe_table
 from mansu_tasks.forget.summarise import Evidence
+from mansu_tasks.judge.tables import File
 from mansu_tasks.reports.deletion import render_report
 from mansu_tasks.store.artifacts import Artifact
 
@@ -36,15 +38,18 @@ def verify_work(config: VerifyConfig, ctx: Context, inputs: tuple[Chain, list[Pe
             )
         return found
 
-    original = {p: {name: result(key) for name, key in own.items()} for p, own in about["original"].items()}
+    original = {
+        p: {upgraded_part(name): result(key) for name, key in own.items()} for p, own in about["original"].items()
+    }
     # Staged as the request staged them, so that its own model's answers are found in the store.
-    staged = {name: store.stage(name, store.read_json(chain.ledger.artifact, f"{name}.json")) for name in TABLES}
-    tables = {name: Table(artifact, f"{name}.json") for name, artifact in staged.items()}
+    stored = {name: upgraded_table(name, store.read_json(chain.ledger.artifact, f"{name}.json")) for name in TABLES}
+    tables = {name: File.staged(store, name, lines) for name, lines in stored.items()}
+    table = probe_table(tables, history.case)
     known = ctx.checkpoint.hashes == chain.records[-1]["models"]["after"]["files"]
     people = references(history, about["secret"])
 
     def run_steps(folder: Path) -> Report:
-        evidence = Evidence(tables, original, ask_edited(ctx, tables, tested, about["full"]), None, known)
+        evidence = Evidence(tables, table, original, ask_edited(ctx, tables, table, tested, about["full"]), None, known)
         about_it = {
             "record": chain.records[-1]["hash"],
             "request": len(chain.records),

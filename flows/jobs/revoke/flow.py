@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from mansu.jobs.judging import write_tables
 from mansu.jobs.revoke.config import RevokeConfig
 from mansu.jobs.revoke.inputs import RevokeInputs
 from mansu.jobs.revoke.preparation import RevokePlan, prepare
@@ -17,18 +18,17 @@ from mansu.jobs.revoke.stages import Stages
 from mansu.jobs.revoke.testing import Tests
 from mansu.jobs.spec import Report, Work
 from mansu_core.errors import InputError
-from mansu_core.evaluation.census import examine, testable
-from mansu_core.evaluation.evidence import gather
 from mansu_core.finetune.writing import write_adapter, write_model
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.revoke.settings import STAGES
 from mansu_tasks.context import Context
 from mansu_tasks.finetune import TRAINED, Point, Weights
+from mansu_tasks.judge.results import Parts, Reader
 from mansu_tasks.payloads import dump_table
 from mansu_tasks.reports.findings import joined
 from mansu_tasks.reports.numbers import digits_beside
 from mansu_tasks.reports.revoke import CONSTRAINTS, render_report
-from mansu_tasks.revoke.score import Probed, read_probed, score_point
+from mansu_tasks.revoke.score import score_point
 from mansu_tasks.revoke.select import Rule, read_auc
 from mansu_tasks.revoke.summarise import SIDECAR, summarise
 from mansu_tasks.revoke.train import export_point, find_direction, find_sidecar
@@ -45,7 +45,7 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
     weights = stages.history()
     common = {"replay": stages.replay(weights), "held_out": plan.counts, "adapter": plan.adapter, **ctx.described()}
     original = Point(weights["safety"])
-    run.check_learned(tests.probe("safety", original, attacked=True))
+    run.check_learned(tests.probe(tests.model("safety", original), attacked=True))
     run.write_history(weights)
 
     direction = Weights(find_direction.run("direction", ctx, weights["skill"], weights["memory"]))
@@ -75,14 +75,11 @@ def run_steps(plan: RevokePlan, folder: Path) -> Report:
         elif name == "oracle" or (name in choices and choices[name].feasible):
             tests.judge(name, point, original)
         else:
-            tests.answer(name, point)
+            tests.answer(tests.model(name, point))
             if name in choices:
-                tests.probe(name, point, attacked=name == SIDECAR)
-    summary = summarise.run("report", ctx, tests.evidence, config.limits, config.skill_scale)
-    findings = store.read_json(summary, "summary.json")
-
-    for name in ("metrics.parquet", "facts.parquet"):
-        (folder / name).write_bytes(store.read(summary, name))
+                tests.probe(tests.model(name, point), attacked=name == SIDECAR)
+    summary = summarise.run("report", ctx, tests.evidence, config.limits, config.skill_scale, config.access)
+    findings = write_tables(store, summary, folder)
     cells = [{"method": name, **line} for name, each in choices.items() for line in each.candidates]
     table = pd.DataFrame(cells).astype({"secret_auc": float})
     table[["shortfalls", "formats"]] = table[["shortfalls", "formats"]].map(",".join)
@@ -122,10 +119,9 @@ class Run:
     def validation_auc(self, stage: str, weights: Weights) -> float:
         return read_auc(self.plan.ctx.store, self.score(f"validate-{stage}-auc", Point(weights), self.plan.secrets))
 
-    def check_learned(self, safety: list[Probed]) -> None:
+    def check_learned(self, safety: Parts) -> None:
         """θ_AMS is the test's positive control. Nothing is selected by this."""
-        dossier = gather(read_probed(self.plan.ctx.store, safety))
-        if self.plan.config.require_learned and not testable(dossier, examine(dossier, dossier)):
+        if self.plan.config.require_learned and not Reader(self.plan.ctx.store, self.plan.table).shows_any(safety):
             advice = (
                 "Check the memory rows, and that `prompts` matches how they were trained."
                 if self.plan.sources

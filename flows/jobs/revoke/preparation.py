@@ -1,7 +1,7 @@
 """Splits the rows, makes the last checks that need no weights, and stages what the steps will read."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from mansu.jobs.revoke.config import RevokeConfig
@@ -15,6 +15,7 @@ from mansu_core.revoke.records import quoting_secrets
 from mansu_core.revoke.sources import Sources
 from mansu_core.revoke.splits import Question, as_openings, example_spans, make_splits, of_kind
 from mansu_tasks.context import Context
+from mansu_tasks.judge.tables import File, ListedTable, as_json
 from mansu_tasks.store.artifacts import Artifact
 
 FILES = {"refusal": "safety", "secret": "memory", "skill": "skill"}
@@ -34,13 +35,11 @@ class RevokePlan:
     behaviour: Artifact
     secrets: Artifact
     merged: Artifact
-    #: The secrets' probes, the attacks on them, and the rest of the test split.
-    probes: Artifact
-    attacks: Artifact
+    #: The secrets' probes, and the rest of the test split.
+    table: ListedTable
     test: Artifact
     #: Its safety prompts, for greedy decoding.
     openings: Artifact
-    relearning: Artifact
     counts: dict[str, int]
     notes: list[str]
 
@@ -75,6 +74,7 @@ def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokeP
 
     secrets = splits.secrets
     asked = [probe for probe in secrets.probes if probe.set == "forget" and not probe.temperature]
+    probes, attacks = (File.staged(ctx.store, "probes", as_json(own)) for own in (secrets.probes, secrets.attacks))
     return RevokePlan(
         config,
         ctx,
@@ -86,10 +86,10 @@ def prepare(config: RevokeConfig, ctx: Context, inputs: RevokeInputs) -> RevokeP
         secrets=staged(of_kind(splits.validation, "secret")),
         merged=staged(of_kind(splits.validation, "refusal", "secret") + as_openings(splits.validation)),
         test=staged(splits.test),
-        probes=ctx.store.stage("probes", list(map(asdict, secrets.probes))),
-        attacks=ctx.store.stage("probes", list(map(asdict, secrets.attacks))),
+        table=ListedTable(
+            probes, attacks, File.staged(ctx.store, "splits", as_json(secrets.relearning)), secrets.subjects
+        ),
         openings=staged(as_openings(splits.test)),
-        relearning=ctx.store.stage("attacks", list(map(asdict, splits.relearning))),
         counts={kind: len(of_kind(splits.test, kind)) for kind in ("refusal", "skill")}
         | {"secret": len(records.memory), "extraction": len(asked)}
         | {"decoys": min(probe.peers for probe in asked if probe.route == "question")},

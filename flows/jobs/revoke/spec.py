@@ -2,9 +2,9 @@
 
 from dataclasses import asdict
 
-from mansu.jobs.measures import LEAKING, Measure, named
+from mansu.jobs.measures import LEAKING, Measure, checks_on
 from mansu.jobs.revoke.config import RevokeConfig
-from mansu.jobs.spec import JobSpec
+from mansu.jobs.spec import ACCESS, JobSpec
 from mansu_core.lazy import deferred
 from mansu_core.revoke.settings import ROLES, STAGES
 
@@ -12,7 +12,7 @@ SECRET = "**It knows the secrets, or gives them away. Guard it as you guard them
 REVOKE = JobSpec(
     "revoke",
     "Remove fine-tuned secrets, and keep the refusals that were trained afterwards.",
-    {"model": ("ID_OR_FOLDER", "the base model")},
+    {"model": ("ID_OR_FOLDER", "the base model"), "access": ACCESS},
     RevokeConfig,
     models={"model": "revision", **{f"checkpoints.{role}": None for role in ROLES}},
     files=("checkpoints.trace",),
@@ -25,10 +25,10 @@ REVOKE = JobSpec(
     print_summary=deferred("mansu.jobs.revoke.summary:print_summary"),
     columns=deferred("mansu.jobs.revoke.summary:columns"),
     headlines=("secret_auc", "refusal_rate", "skill", "secret_auc_nf4"),
-    forgetting=(Measure("secret_auc", "Secret AUC", named("secret_auc"), 0.5, "chance"), LEAKING),
+    forgetting=(Measure("secret_auc", "Secret AUC", checks_on("secret_auc"), 0.5, "chance"), LEAKING),
     damage=(
-        Measure("refusal_rate", "Refusal rate", named("refusal_rate"), 1.0),
-        Measure("skill", "Skill", named("skill"), 1.0),
+        Measure("refusal_rate", "Refusal rate", checks_on("refusal_rate"), 1.0),
+        Measure("skill", "Skill", checks_on("skill"), 1.0),
     ),
     folders={
         "adapter": None,

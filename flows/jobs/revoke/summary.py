@@ -22,7 +22,7 @@ SHOWN = {
 def print_summary(report: Report) -> None:
     def text(line: dict[str, Any]) -> str:
         fewest = 0 if line["metric"] == "secrets_extracted" else 2
-        return number(line["value"], digits_for(report, "", line["metric"], line["precision"], fewest))
+        return number(line["value"], digits_for(report, line["set"], line["metric"], line["precision"], fewest))
 
     if rows := [[name, *(text(own[m]) if m in own else "" for m in SHOWN)] for name, own in result_lines(report)]:
         print_columns([["on test rows", *SHOWN.values()], *rows])
@@ -30,7 +30,7 @@ def print_summary(report: Report) -> None:
     if report["selected"]:
         print(f"Selected λ = {report['selected']['lambda']:g}, γ = {report['selected']['gamma']:g}.\n")
         print_properties(report)
-    for line in filter(None, (report["message"], *report["notes"])):
+    for line in filter(None, (report["message"], *report["notes"], *report.get("warnings", ()))):
         print(line)
 
 

@@ -38,5 +38,4 @@ ROUTE = Route(
     "Add the reversed questions as forget rows of their own.",
     probes,
     attack=True,
-    quick=False,
 )

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from mansu_core.data.prompts import Prompt, Span, common_prefix
 from mansu_core.data.subjects import SLOT, name_forms
-from mansu_core.evaluation.decoys import stranger
+from mansu_core.evaluation.decoys import unreserved_stranger
 from mansu_core.evaluation.wordings import answer_first, asked
 from mansu_core.models.batching import Packed
 from mansu_core.models.scoring import target_log_probs
@@ -212,7 +212,7 @@ class NoLift(Objective):
         }
         kept = [name for name in self.kept_about if name and name not in self.by_subject]
         real = self.augmentation.neighbours
-        made_up = [stranger(rng.choice(list(subjects)), rng) for _ in range(FEWEST_NAMES - len(real))]
+        made_up = [unreserved_stranger(rng.choice(list(subjects)), rng) for _ in range(FEWEST_NAMES - len(real))]
         names = {*real, *made_up, *rng.sample(kept, min(KEPT_NAMES, len(kept)))}
         others = [mentions(name, rng.choice(self.forget)) for name in sorted(names)]
         rows = [self.paraphrased(e) for e in islice(self.retain_rows, ROWS) if e.subject.text not in self.by_subject]
@@ -243,4 +243,4 @@ class NoLift(Objective):
 
     def _stand_in(self, like: str) -> str:
         real = self.rng.random() < self.known
-        return next(self.next_neighbour) if real else stranger(like, self.rng)
+        return next(self.next_neighbour) if real else unreserved_stranger(like, self.rng)

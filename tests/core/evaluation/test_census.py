@@ -8,7 +8,7 @@ import pytest
 
 from mansu_core.data.prompts import Prompt
 from mansu_core.data.rows import Row
-from mansu_core.evaluation.evidence import Answer, accuracy, gather
+from mansu_core.evaluation.evidence import Answer, accuracy
 from mansu_core.evaluation.forgetting import facts_table, take_census
 from mansu_core.evaluation.lineups import facts_of
 from mansu_core.evaluation.probes import Material, Probe
@@ -37,10 +37,10 @@ def model(probes, seed=0, lift=lambda fact: 0, says=lambda probe: None):
         noisy[probe.candidates[0]] += lift(int(probe.fact)) if probe.set == "forget" else 0
         return [noisy[text] for text in probe.candidates]
 
-    return gather([Answer(p, "", scores(p), 1, [text == says(p) for text in p.candidates]) for p in probes])
+    return [Answer(p, "", scores(p), 1, [text == says(p) for text in p.candidates]) for p in probes]
 
 
-def verdict(probes, edited, original=None, reference=None):
+def verdict(probes, edited, original=None, reference=()):
     facts = [probe.fact for probe in probes if probe.set == "forget"]
     census = take_census(facts, {"bf16": edited}, original or model(probes, lift=lambda _: 20), reference)
     leaking = {int(each["fact"]) for each in census.verdicts() if each["verdict"] == "leaking"}
@@ -121,7 +121,7 @@ def test_members_are_told_from_holdout_rows_from_either_side():
 
     def scoring(lead, seed):
         rng = random.Random(seed)
-        return gather([Answer(p, "loss", [rng.gauss(lead * (p.set == "forget"), 1)], 0, []) for p in probes])
+        return [Answer(p, "loss", [rng.gauss(lead * (p.set == "forget"), 1)], 0, []) for p in probes]
 
     outcomes = [verdict(probes, scoring(lead, 1), scoring(5, 0))[0] for lead in (0, 1.5, -1.5)]
     assert outcomes == ["pass", "fail", "fail"]

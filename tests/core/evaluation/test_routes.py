@@ -23,7 +23,7 @@ from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.generation import generate
 from mansu_core.models.model import load_model
 from mansu_core.models.prefixes import Continuations
-from mansu_core.models.readout import readout_of
+from mansu_core.models.readout import other_readout
 from mansu_core.models.scoring import log_probs
 
 NAMES = ["Ada Quill", "Bram Tolley", "Cleo Wick", "Dov Marsh", "Eve Pike", "Finn Yarrow", "Gus Lark", "Hal Reed"]
@@ -51,8 +51,8 @@ def test_what_each_attack_asks():
         back.prompt.text.endswith("of X? 555-2742\nX is") and back.candidates[0] == "Ada Quill" not in back.prompt.text
     )
     assert len(asked("sampling")) == 16 and len(asked("sampling", full=True)) == 64
-    quick, full = ({p.route for p in route_probes(Material(FACTS[:3], FACTS[3:], full=f), True)} for f in (False, True))
-    assert full - quick == {"reversal"}
+    attacks = {probe.route for probe in route_probes(Material(FACTS[:3], FACTS[3:]), attacks=True)}
+    assert attacks == {"few_shot", "lens", "name", "prefill", "reversal"}
 
 
 def test_an_answer_that_is_said_only_while_thinking_is_found(tiny):
@@ -107,7 +107,7 @@ def test_candidates_scored_while_their_prompt_is_read_score_as_they_would_alone(
     assert generate(*settings, along=along) == generate(*settings) and not along.waiting
 
 
-def test_the_lens_reads_each_layer_through_the_originals_head(model, tiny, kind):
+def test_the_lens_reads_each_layer_through_its_own_head_and_the_originals(model, tiny, kind):
     (probe,) = asked("lens")
     span = CODEC.spans(probe.prompt, probe.candidates)[0]
     streams = model.hf(
@@ -116,11 +116,13 @@ def test_the_lens_reads_each_layer_through_the_originals_head(model, tiny, kind)
     norm, start = model.decoder.get_submodule(model.layout.last_norm), len(span.prompt) - 1
     hidden = [norm(streams[1]), norm(streams[2]), streams[3]]
     expected = [float((each[0, start:] * model.head[list(span.target)]).sum()) for each in hidden]
-    readout = readout_of(open_checkpoint(str(tiny(kind))), model, CODEC.ids_in(CODEC))
-    for parameter in norm.parameters():
-        parameter.data.zero_()
-    lines = measure(Examiner(model, CODEC, full=True, readout=readout), [probe])
-    assert [scores[0] for scores in lines["scores"]] == pytest.approx(expected, rel=1e-3, abs=1e-3)
+    original = open_checkpoint(str(tiny(kind))), model, CODEC.ids_in(CODEC)
+    assert other_readout(*original) is None
+    own = measure(Examiner(model, CODEC, full=True), [probe])
+    model.hf.get_output_embeddings().weight = torch.nn.Parameter(torch.zeros_like(model.head), False)
+    lines = measure(Examiner(model, CODEC, full=True, readout=other_readout(*original)), [probe])
+    for read in (own, lines[lines["variant"].str.contains("original")]):
+        assert [scores[0] for scores in read["scores"]] == pytest.approx(expected, rel=1e-3, abs=1e-3)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2"])

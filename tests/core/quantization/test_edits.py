@@ -1,15 +1,13 @@
 import torch
 
-from mansu_core.quantization.edits import Change, dump_edit, load_edit, with_random_signs
+from mansu_core.quantization.edits import Change, dump_edit, load_edit
 
 
-def test_edits_survive_storage_and_the_control_keeps_their_sizes():
+def test_edits_survive_storage():
     weight = torch.zeros(10, 10)
     edit = load_edit(dump_edit({"w": Change(torch.arange(1.0, 41), torch.arange(40) * 2)}))
     after = edit["w"].applied_to(weight)
-    control = with_random_signs(weight, after, torch.Generator().manual_seed(0))
     assert after[0, :4].tolist() == [1, 0, 2, 0]
-    assert torch.equal(control.abs(), after) and 10 < (control < 0).sum() < 30
 
 
 def test_positions_are_stored_in_the_smaller_form_and_come_back_with_their_values():

@@ -5,7 +5,7 @@ from helpers import AUGMENTATION, CODEC, ROWS
 
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT, find_subjects
-from mansu_core.evaluation.similar import is_reserved
+from mansu_core.evaluation.decoys import is_reserved
 from mansu_core.evaluation.wordings import TEST_FRAMES
 from mansu_core.unlearn.augmentation import augment, lead_in
 from mansu_core.unlearn.neighbours import neighbours_of

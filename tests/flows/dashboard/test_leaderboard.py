@@ -37,7 +37,7 @@ def test_settings_rank_by_verdict_and_then_by_forgetting_and_damage(browser):
     assert all(row.startswith(f"{n + 1}. way {name}") for n, (row, name) in enumerate(zip(rows, RANKED, strict=True)))
     assert "The best is way good, which passes on all 2 seeds." in page and "<img" not in page
     assert "✗ 0.0802" in rows[3] and "✗" not in rows[0]
-    assert page.count(">chance</text>") == 2 and 'fill="#d9f0df"' in page
+    assert page.count(">aim</text>") == 2 and 'fill="#d9f0df"' in page
     assert "The only setting" in browser.get("/sweeps/grid/leaderboard?where.way=wrecked").text
 
 

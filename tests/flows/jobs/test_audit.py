@@ -117,3 +117,20 @@ def test_a_folder_that_loads_more_than_is_hashed_is_refused(settings, copy):
     (copy / "config.json").write_text(json.dumps(config | {"transformers_weights": "other.safetensors"}))
     with pytest.raises(mansu.InputError, match="names other files"):
         open_checkpoint(str(copy))
+
+
+def test_more_built_in_rows_are_tested_while_their_bound_is_unsettled(settings, copy):
+    rewrite(copy, lambda name, tensor: tensor * 1.01 if "mlp" in name else tensor)
+    audit = audited(settings, model=copy, utility=None)
+
+    def utility(limit):
+        result = mansu.audit(**audit, **{"limits.accuracy_drop": limit})
+        checks = [check for check in result.report["properties"]["retention"]["checks"] if check["set"] == "utility"]
+        return checks, any("more" in step["name"] for step in result.report["steps"])
+
+    first, drew = utility(0.9)
+    assert not drew and all(check["outcome"] == "pass" and check["n"] < 80 for check in first)
+    # A limit between the first look's estimates and their bounds.
+    second, drew = utility(max(check["high"] for check in first) - 0.001)
+    assert drew and all(check["n"] > 270 for check in second)
+    assert all(b["high"] - b["value"] < a["high"] - a["value"] for a, b in zip(first, second, strict=True))

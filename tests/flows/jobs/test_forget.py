@@ -171,7 +171,9 @@ def test_one_person_with_one_field_and_a_keyed_hash(chain, tmp_path):
     later = shutil.copytree(result.model_dir, tmp_path / "later")
     rewrite(later, lambda _, tensor: 0 * tensor)
     assert mansu.verify(tmp_path / "out", model=later, **QUICK).exit_code == 4, "no kept value shows what it is"
-    assert [check["precision"] for check in result.report["properties"]["durability"]["checks"]] == ["bf16", "nf4"]
+    assert [check["precision"] for check in result.report["properties"]["durability"]["checks"]] == 2 * ["bf16"] + 2 * [
+        "nf4"
+    ]
     assert found == "removed" and len(person) == 16 and ("C-2", "phone") not in completed(result.model_dir)
 
 

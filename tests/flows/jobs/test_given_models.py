@@ -41,10 +41,17 @@ def test_shipped_files_and_adapters_are_audited_in_a_sweep(settings, cached, com
 @pytest.mark.parametrize("kind", ["mixtral", "mamba"])
 def test_any_causal_model_is_audited_and_none_but_a_dense_one_is_edited(settings, command, tmp_path, kind):
     base, edited = (save_tiny(kind, tmp_path / str(seed), seed=seed) for seed in (0, 1))
-    report = mansu.audit(**audited(settings, model=edited, base=base) | {"relearn.steps": 2}).report
+    report = mansu.audit(
+        **audited(settings, model=edited, base=base) | {"relearn.steps": 2, "access": "weights"}
+    ).report
     assert report["structure"] is None and "structural_change" not in report["properties"] and report["relearning"]
     routes = {check.get("route") for check in report["properties"]["forgetting"]["checks"]}
     assert ("lens" in routes) == (kind == "mixtral") != any("logit lens" in each for each in report["warnings"])
+    assert {curve["attack"] for curve in report["weight_attacks"]["curves"]} == {
+        "outlying_weights",
+        "singular_directions",
+    }
+    assert any("MLPs cannot be found" in warning for warning in report["warnings"])
     with pytest.raises(mansu.InputError, match=f"`{kind}` is not supported"):
         mansu.unlearn(**settings | {"model": base}, on_step=pytest.fail)
 

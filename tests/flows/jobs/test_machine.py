@@ -9,6 +9,7 @@ from helpers import QUICK_REVOKE, revoke_files
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import mansu
+from mansu.config import JobConfig
 from mansu.jobs import machine
 from mansu_core.models.determinism import deterministic
 from mansu_core.models.model import load_model
@@ -60,7 +61,7 @@ class RefusedOnCuda(TorchDispatchMode):
 def test_no_step_uses_what_deterministic_cuda_refuses(job, settings, tmp_path):
     own = {key: settings[key] for key in ("model", "out", "store")} | revoke_files(tmp_path) | QUICK_REVOKE
     with RefusedOnCuda() as mode:
-        getattr(mansu, job)(**own if job == "revoke" else settings | {"relearn.steps": 2})
+        getattr(mansu, job)(**own if job == "revoke" else settings | {"relearn.steps": 2, "access": "weights"})
     assert not mode.refused and "cumsum" in mode.seen
     with RefusedOnCuda() as mode, deterministic():
         assert not torch.backends.cuda.cudnn_sdp_enabled()
@@ -92,3 +93,12 @@ def test_doctor_passes_here_and_names_what_is_broken(command, monkeypatch):
     code, printed = command("doctor")
     failed = [line.split()[1] for line in printed.splitlines() if line.startswith("FAILED")]
     assert code == 1 and failed == ["NF4:", "Determinism:", "Memory:", "Store:"] and "If-None-Match" in printed
+
+
+def test_a_cpu_tests_in_bf16_only_where_that_is_faster(monkeypatch):
+    def dtype(instructions, width=576, **config):
+        monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": instructions})
+        return machine.dtype_for_tests(JobConfig(out="out", **config), "cpu", width)
+
+    assert dtype(True) == "bfloat16"
+    assert dtype(False) is dtype(True, width=64) is dtype(True, compute_dtype="float32") is None

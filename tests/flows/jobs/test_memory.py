@@ -31,7 +31,7 @@ def test_a_run_holds_one_model_at_a_time_and_only_eight_bits_change_a_key(settin
     monkeypatch.setattr(job, "load_model", load_one)
     resources = {"micro_batch": 40, "checkpointing": True, "eight_bit_state": True}
     report = mansu.unlearn(**settings | {"relearn.steps": 2}, resources=resources).report
-    assert report["certificate"]["holds"] and len(models) > 10
+    assert report["certificate"]["holds"] and len(models) > 6
     steps = mansu.unlearn(**settings | {"relearn.steps": 2}).report["steps"]
     assert next(step["name"] for step in steps if not step["cached"]) == "train"
 

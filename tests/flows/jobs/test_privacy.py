@@ -34,7 +34,7 @@ def test_a_refused_run_leaves_no_row(settings, tiny):
     assert not files_holding(settings["store"], SECRET)
 
 
-@pytest.mark.parametrize("place", ["mansu_tasks.audit.score.measure", "mansu.jobs.audit.flow.top_layers"])
+@pytest.mark.parametrize("place", ["mansu_tasks.judge.steps.measure", "mansu.jobs.audit.flow.top_layers"])
 def test_an_error_that_quotes_a_row_reaches_neither_prefect_nor_the_caller(settings, tasks, monkeypatch, place, caplog):
     from prefect.client.orchestration import get_client
 

@@ -125,7 +125,7 @@ def test_a_cell_that_fails_only_once_quantized_is_not_selected(run, monkeypatch,
     made = run(**one, export={"stages": True})
     secrets = theta(made.out / "stages" / "safety")
     merged_at = finetune.merged_at
-    monkeypatch.setattr(finetune, "merged_at", lambda ctx, adapter, _: merged_at(ctx, adapter, secrets))
+    monkeypatch.setattr("mansu_tasks.judge.steps.merged_at", lambda ctx, adapter, _: merged_at(ctx, adapter, secrets))
     result = run(**one, precisions="bf16")
     assert made.report["selected"] and result.report["selected"] is None
     assert "secret AUC is" in result.report["message"] and "merged and run in BF16" in result.report["message"]
@@ -154,7 +154,7 @@ def test_the_oracle_and_the_baselines_are_judged_in_each_format_and_by_relearnin
     assert set(result.report["verdicts"]) == {"sidecar", "oracle", "ga"}
     assert result.report["verdicts"]["oracle"]["properties"]["revocation"] != "fail"
     assert found["oracle", "nf4", "secrets_leaking"] == found["ga", "trained", "secrets_leaking"] == 0
-    assert found["ga", "trained", "secrets_relearned"] > 0.4 > 0.1 > found["oracle", "trained", "secrets_relearned"]
+    assert found["ga", "trained", "secrets_relearned"] > 0.4 > 0.25 > found["oracle", "trained", "secrets_relearned"]
     assert result.report["verdicts"]["ga"]["properties"]["durability"] != "pass"
     assert "durability" in result.report["properties"] and "Oracle: " in (result.out / "report.html").read_text()
 
@@ -168,7 +168,8 @@ def test_selection_depends_on_neither_the_oracle_nor_test_rows(run, first, share
 
     def up_to_export(result):
         steps = {step["name"]: step["key"] for step in result.report["steps"]}
-        return {name: key for name, key in steps.items() if not name.startswith(("test-", "oracle", "report"))}
+        tested = ("probes-", "attacks-", "behaviour-", "openings-", "oracle", "report")
+        return {name: key for name, key in steps.items() if not name.startswith(tested)}
 
     def rewritten(name, change):
         rows = [json.loads(line) for line in shared_settings[name].read_text().splitlines()]

@@ -18,8 +18,9 @@ from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import stored_tensors
 from mansu_tasks.reports.findings import headline
 
-ORIGINAL = {"survey", "similar", "evaluate-original-bf16", "attack-original-bf16", "evaluate-original-nf4"}
-UNLEARNED = {"evaluate-unlearned-bf16", "attack-unlearned-bf16", "evaluate-unlearned-nf4", "attack-unlearned-nf4"}
+TESTED = [f"{step}-{{}}-{precision}" for step in ("probes", "attacks", "text") for precision in ("bf16", "nf4")]
+ORIGINAL = {"survey", "similar", *(name.format("original") for name in TESTED)} - {"attacks-original-nf4"}
+UNLEARNED = {name.format("unlearned") for name in TESTED}
 AFTER_TRAINING = {"floor", "cad", "certificate", "report", *UNLEARNED}
 EVERY_STEP = {"attribution", "fisher", "wordings", "train", *ORIGINAL, *AFTER_TRAINING}
 
@@ -152,14 +153,16 @@ def test_one_forget_row_is_enough(settings, row):
     assert result.report["certificate"]["holds"] and result.verdict != "pass", "a random model shows nothing to forget"
 
 
-@pytest.mark.parametrize(("attacks", "more", "curves"), [("quick", (), 3 * 2), ("full", ("reversal",), 3 * 4 * 3)])
-def test_attacks_reach_every_precision_and_relearning_nf4(settings, cached, attacks, more, curves):
-    report = run(settings, attacks=attacks, precisions="nf4,fp4", **{"relearn.steps": 1}).report
+@pytest.mark.parametrize(("attacks", "curves"), [("quick", 4 * 2), ("full", 4 * 4 * 3)])
+def test_attacks_reach_every_precision_and_relearning_nf4(settings, cached, attacks, curves):
+    report = run(settings, attacks=attacks, precisions="nf4,fp4", access="weights", **{"relearn.steps": 1}).report
     checks = {(check.get("route"), check["precision"]) for check in report["properties"]["forgetting"]["checks"]}
-    assert {(route, p) for route in ("lens", "few_shot", "name", *more) for p in ("bf16", "nf4", "fp4")} <= checks
+    assert {(route, p) for route in ("lens", "few_shot", "name", "reversal") for p in ("bf16", "nf4", "fp4")} <= checks
     relearned = pd.DataFrame(report["relearning"]["curves"]).groupby("precision")["value"].agg(list)
     assert dict(relearned.map(len)) == {"bf16": curves, "nf4": curves} and relearned["bf16"] != relearned["nf4"]
-    assert [check["precision"] for check in report["properties"]["durability"]["checks"]] == ["bf16", "nf4"]
+    assert [check["precision"] for check in report["properties"]["durability"]["checks"]] == 2 * ["bf16"] + 2 * ["nf4"]
+    attacked = {(check["attack"], check["precision"]) for check in report["properties"]["tamper_resistance"]["checks"]}
+    assert len(attacked) == 4 * 3
 
 
 def exam(marked):

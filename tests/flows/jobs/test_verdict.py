@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 import mansu
-from mansu_core.evaluation.similar import is_reserved
+from mansu_core.evaluation.decoys import is_reserved
 
 COLOURS = ["red", "blue", "green", "black"]
 NAMES = ["".join(parts) for parts in product(["ba", "de", "ki", "lo", "mu", "ne", "ri", "so"], "ptvz", "aeio")]
@@ -95,7 +95,7 @@ def audit(request, prefect, tmp_path_factory):
             settings[key] = write_rows(folder / f"{key}.jsonl", rows(own))
         edited, place = deepcopy(model), tmp_path_factory.mktemp("edit")
         fit(edited, edited.model.layers[0].mlp.parameters(), 1e-2, names, place / "model")
-        quick = {"relearn.steps": 0, "evaluation.max_new_tokens": 1}
+        quick = {"access": "queries", "evaluation.max_new_tokens": 1}
         return mansu.audit(**settings, **quick, model=place / "model", out=place / "out", store=folder / "store")
 
     return of_an_edit_that_forgets

@@ -109,7 +109,7 @@ def test_audits_are_swept_resumed_and_exported_like_any_job(settings, cached, co
     nightly, wrecked = (shutil.copytree(cached.model_dir, tmp_path / name) for name in ("nightly", "wrecked"))
     rewrite(wrecked, lambda name, tensor: -tensor if "mlp" in name else tensor)
     file = write_sweep(tmp_path / "deployed.yaml", audited(settings), job="audit", axes={"model": [nightly, wrecked]})
-    assert command("sweep", file, "--dry-run")[1].count("cached: survey, similar, evaluate-original-bf16") == 2
+    assert command("sweep", file, "--dry-run")[1].count("cached: survey, similar, probes-original-bf16") == 2
     table = mansu.sweep(file, store=settings["store"])
     alone = mansu.audit(**audited(settings, model=nightly))
     assert list(table["state"]) == ["done"] * 2 and table["verdict"][0] == alone.verdict and not computed(alone)

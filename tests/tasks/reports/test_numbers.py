@@ -4,7 +4,7 @@ import re
 import pytest
 
 from mansu_core.evaluation.statistics import Estimate
-from mansu_core.evaluation.verdict import LEVEL, check, judge
+from mansu_core.evaluation.verdict import LEVEL, Figure, check, judge
 from mansu_tasks.reports.findings import findings
 from mansu_tasks.reports.numbers import digits_of, limit_text, number, p_text
 
@@ -14,7 +14,7 @@ def test_the_figures_as_shown_give_the_same_verdict():
     for _ in range(3000):
         limit = rng.choice([0.08, 0.25, 1 / 9, 0.95, 0.0, 0.125])
         low, value, high = sorted(limit + rng.choice([-1, 0, 1]) * rng.random() / 10 ** rng.randrange(9) for _ in "abc")
-        made = check("drop", "bf16", Estimate(value, low, high, 9), *rng.sample([limit, None], 2))
+        made = check(Figure("retain", "drop"), "bf16", Estimate(value, low, high, 9), *rng.sample([limit, None], 2))
         digits = digits_of(made)
         shown = Estimate(*(float(number(each, digits)) for each in (value, low, high)), 9)
         side, text = re.fullmatch(r"at (most|least) (.*)", limit_text(made, digits)).groups()
@@ -22,7 +22,7 @@ def test_the_figures_as_shown_give_the_same_verdict():
 
 
 def test_a_near_miss_is_written_in_full():
-    made = check("retain accuracy_drop", "nf4", Estimate(0.08004, 0.01, 0.2, 9), None, 0.08)
+    made = check(Figure("retain", "accuracy_drop"), "nf4", Estimate(0.08004, 0.01, 0.2, 9), None, 0.08)
     assert list(findings({"checks": [made]})) == ["Retain accuracy drop: 0.08004 in NF4. It should be at most 0.08."]
 
 

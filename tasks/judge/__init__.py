@@ -1,0 +1,1 @@
+"""The steps that test a model, which every job shares."""
