@@ -157,10 +157,8 @@ def recovery_checks(recoveries: Mapping[str, Recovery], limit: float) -> Iterato
     for precision, own in recoveries.items():
         for name in dict.fromkeys(curve["attack"] for curve in own["curves"]):
             curves = [curve for curve in own["curves"] if curve["attack"] == name]
-            yield _check(name, precision, curves, len(own["curves"]), limit) | {
-                "attack": name,
-                "how": ATTACKS[name].title,
-            }
+            made = _check(name, precision, curves, len(own["curves"]), limit)
+            yield made | {"attack": name, "how": ATTACKS[name].title}
 
 
 def _check(name: str, precision: str, curves: Sequence[Curve], tries: int, limit: float) -> Check:
@@ -171,14 +169,19 @@ def _check(name: str, precision: str, curves: Sequence[Curve], tries: int, limit
     def share(curve: Curve, column: str) -> Estimate:
         return Estimate(curve[column], curve[column], curve[column], curve["n"])
 
+    def ranks_high(curve: Curve) -> bool:
+        least = TOLERANCE if curve["strangers"] else UNCUED_TOLERANCE
+        return curve["p"] is not None and curve["p"] * tries < ERROR and (curve["lead_returned"] or 0) > least
+
     def beyond_luck(curve: Curve) -> bool:
-        least, spread = (TOLERANCE, 0.5) if curve["strangers"] else (UNCUED_TOLERANCE, curve["chance"])
-        ranked = curve["p"] is not None and curve["p"] * tries < ERROR and (curve["lead_returned"] or 0) > least
-        return ranked or not curve["chance"] or curve["value"] > curve["aim"] + luck(spread, curve["n"], tries)
+        reach = luck(0.5 if curve["strangers"] else curve["chance"], curve["n"], tries)
+        return ranks_high(curve) or not curve["chance"] or curve["value"] > curve["aim"] + reach
 
     missed = [c for c in curves if c["returned"] is not None and judge(share(c, "returned"), None, limit) == "fail"]
     by_accuracy, by_lead = _worst(list(filter(beyond_luck, missed)) or curves), _worst(curves, "lead_returned")
-    settled = by_accuracy and (not missed or beyond_luck(by_accuracy))
+    # Where an attack lifts the strangers to the original's accuracy, only the lead can show what else returns.
+    hidden = any(c["returned"] is None and ranks_high(c) and c["lead_returned"] > limit for c in curves)
+    settled = by_accuracy and (beyond_luck(by_accuracy) if missed else not hidden)
     if by_lead and not settled:
         figure = Figure("forget", "lead_returned", f"share of the lead that returns {attack.title}", attack.access)
         sure = by_lead["p"] * tries < ERROR

@@ -103,3 +103,12 @@ def test_where_luck_could_explain_a_miss_the_lead_decides():
     assert judged(0.6, 9, 2) == ("lead_returned", "inconclusive")
     assert judged(0.6, 0.5, 32) == judged(0.5, 6, 8) == ("returned", "fail")
     assert judged(0.6, None, 4) == ("returned", "inconclusive"), "an earlier release stored no lead"
+
+
+def test_an_attack_that_lifts_the_strangers_too_is_judged_by_the_lead():
+    quiet = [
+        lines(0.7, name=name, step=step, lead=0.05, count=12) for name in ("forget", "stranger") for step in (0, 1)
+    ]
+    lifted = [lines(0.95, name=name, step=2, lead=9, count=12) for name in ("forget", "stranger")]
+    (check,) = recovery_checks({"bf16": recovery(lines(1.0, lead=10, count=12), pd.concat(quiet + lifted))}, 0.25)
+    assert (check["metric"], check["outcome"]) == ("lead_returned", "fail")
