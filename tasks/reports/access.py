@@ -48,8 +48,9 @@ def _why(report: Report, level: str, outcome: str) -> str:
             reasons.append(each.fault if outcome == "fail" else f"the evidence does not show that {each.claim}")
     if reasons:
         return joined(reasons, ", and ")
-    own = f"at worst, {_returns(shares)}" if shares else ""
-    return own if outcome == "pass" else ", and ".join(filter(None, ("that follows from the level above", own)))
+    if outcome == "pass":
+        return f"at worst, {_returns(shares)}" if shares else ""
+    return "that follows from the level above" + (f". Here, at worst, {_returns(shares)}" if shares else "")
 
 
 def _returns(checks: list[Check]) -> str:
