@@ -63,7 +63,7 @@ def test_a_pools_sweep_is_followed_from_an_empty_bucket_to_a_model(
         expect(tiles).to_contain_text([f"{value:.3f}" for value in table["forget_probability_nf4"][:2]])
 
         page.get_by_role("link", name="Leaderboard").click()
-        expect(page.get_by_role("img", name="Forget accuracy against loss on rows to keep")).to_contain_text("chance")
+        expect(page.get_by_role("img", name="Forget accuracy against loss on rows to keep")).to_contain_text("aim")
         fits(page)
         with page.expect_download() as download:
             page.get_by_role("link", name="as CSV").click()
