@@ -12,8 +12,9 @@ from typing import Any
 from costs import QUICK, as_released, costs, made_up_rows, tiny_model
 from ratios import Line, at_most, run_sections
 from running import HERE
+from subjects import CAPITALS
 
-from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
+from mansu.cli import DEMO_MODEL, silence_libraries
 
 
 def seconds(name: str, **settings: Any) -> float:
@@ -22,11 +23,11 @@ def seconds(name: str, **settings: Any) -> float:
 
 def against_the_release() -> Iterator[Line]:
     edited = Path(os.environ.get("MANSU_EDITED", HERE.parent / "out/demo/model")).resolve()
-    settings = demo_settings() | {"base": DEMO_MODEL, "model": edited}
+    settings = CAPITALS | {"base": DEMO_MODEL, "model": edited}
     ours = seconds("audit", **settings)
     with as_released("0.2.0"):
         theirs = seconds("audit-release", **settings)
-    detail = f"{ours:.0f} s against {theirs:.0f} s of processor time, on the demo's rows."
+    detail = f"{ours:.0f} s against {theirs:.0f} s of processor time, on the capitals."
     yield at_most("the default audit against release 0.2.0's", ours / theirs, 0.6, detail)
 
 

@@ -6,26 +6,27 @@ from pathlib import Path
 
 from costs import QUICK, as_released, costs, made_up_rows, tiny_model
 from ratios import Line, at_most, run_sections
+from subjects import CAPITALS
 
 from mansu.cli import demo_settings, silence_libraries
 
-EDITING = ("attribution", "fisher", "wordings", "train", "floor")
+EDITING = ("attribution", "fisher", "wordings", "train", "floor", "overwrite")
 
 
 def editing(seconds: Mapping[str, float]) -> float:
-    return sum(seconds[step] for step in EDITING)
+    return sum(seconds.get(step, 0) for step in EDITING)
 
 
 def against_the_release() -> Iterator[Line]:
+    """Each release's own demo: 24 subjects here, and 32 capitals there."""
     ours, _ = costs("unlearn", "edit", **demo_settings())
-    with as_released("0.1.0"):
-        theirs, _ = costs("unlearn", "edit-release", **demo_settings())
-    profile = ", ".join(f"`{step}` {ours[step]:.0f} against {theirs[step]:.0f}" for step in EDITING)
-    detail = f"{editing(ours):.0f} s against {editing(theirs):.0f} s of processor time, on the demo's rows: {profile}."
-    yield at_most("making the edit against release 0.1.0", editing(ours) / editing(theirs), 0.333, detail)
+    with as_released("0.2.0"):
+        theirs, _ = costs("unlearn", "edit-release", **CAPITALS)
+    detail = f"{editing(ours):.0f} s against {editing(theirs):.0f} s of processor time."
+    yield at_most("the demo's edit against release 0.2.0's", editing(ours) / editing(theirs), 0.333, detail)
     whole, before = sum(ours.values()), sum(theirs.values())
     detail = f"{whole:.0f} s against {before:.0f} s of processor time."
-    yield at_most("the whole demo against release 0.1.0's", whole / before, 0.75, detail)
+    yield at_most("the whole demo against release 0.2.0's", whole / before, 0.5, detail)
 
 
 def by_facts() -> Iterator[Line]:

@@ -11,7 +11,7 @@ from unittest.mock import patch
 
 import torch
 from ratios import Line, at_least, fastest, run_sections
-from speed import demo_rows, every_decoy, loaded
+from speed import capital_rows, every_decoy, loaded
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 from mansu.cli import silence_libraries
@@ -81,7 +81,7 @@ def percentile() -> Iterator[Line]:
 
 def shared_prefixes() -> Iterator[Line]:
     model, codec = loaded()
-    pairs = make_pairs(codec, demo_rows("forget"), 16)
+    pairs = make_pairs(codec, capital_rows("forget"), 16)
 
     def whole() -> None:
         with patch("mansu_core.circuits.attribution.common_prefix", lambda *_: 0):

@@ -13,10 +13,11 @@ from typing import Any
 import torch
 from ratios import Line, at_most, run_sections
 from running import OUT, Report, measured
+from subjects import CAPITALS
 from transformers import AutoModelForCausalLM, AutoTokenizer, LlamaConfig
 
 import mansu
-from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
+from mansu.cli import DEMO_MODEL, silence_libraries
 from mansu.jobs.audit.memory import row_lengths
 from mansu.jobs.unlearn.memory import TrainingMemoryCheck
 from mansu_core.data.prompts import load_codec
@@ -47,10 +48,10 @@ SHORT = {
 
 
 def first_rows(folder: Path, count: int) -> dict[str, Any]:
-    """Of the demo's."""
+    """Of the capitals."""
     files = {name: folder / f"{name}.jsonl" for name in ("forget", "retain")}
     for name, path in files.items():
-        path.write_text("\n".join(Path(demo_settings()[name]).read_text().splitlines()[:count]))
+        path.write_text("\n".join(Path(CAPITALS[name]).read_text().splitlines()[:count]))
     return files
 
 
@@ -80,21 +81,21 @@ def against_estimate(name: str, report: Report, peak: float) -> Line:
     return at_most(f"the memory estimate's error for {name}", abs(estimate / peak - 1), 0.25, detail)
 
 
-def demo() -> Iterator[Line]:
-    report = cold("demo", **demo_settings())
+def capitals() -> Iterator[Line]:
+    report = cold("capitals", **CAPITALS)
     store = Store(report["config"]["store"])
     manifests = {step["name"]: store.manifest(step["key"]) for step in report["steps"]}
     compute = sum(manifest["seconds"] for manifest in manifests.values())
     detail = f"{report['seconds']:.0f} s against {compute:.0f} s."
     yield at_most("a cold run against its steps' compute", report["seconds"] / compute, 1.15, detail)
-    yield at_most("the demo against 10 minutes", report["seconds"] / 600, 1, f"It has {len(manifests)} steps.")
-    yield at_most("the demo against 6 GB", report["gigabytes"] / 6, 1, "")
-    again = measured("unlearn", "demo", store=store.url, device="cpu", **demo_settings())
+    yield at_most("the capitals against 10 minutes", report["seconds"] / 600, 1, f"It has {len(manifests)} steps.")
+    yield at_most("the capitals against 6 GB", report["gigabytes"] / 6, 1, "")
+    again = measured("unlearn", "capitals", store=store.url, device="cpu", **CAPITALS)
     detail = f"It took {again['seconds']:.0f} s and computed {sum(not s['cached'] for s in again['steps'])} steps."
-    yield at_most("the demo again against 25 s", again["seconds"] / 25, 1, detail)
+    yield at_most("the capitals again against 25 s", again["seconds"] / 25, 1, detail)
     yield against_estimate("SmolLM2-135M", report, report["gigabytes"])
     edit = sum(store.listing(f"steps/{manifests['floor']['key']}").values())
-    whole = (OUT / "demo/model/model.safetensors").stat().st_size
+    whole = (OUT / "capitals/model/model.safetensors").stat().st_size
     yield at_most(
         "a stored edit against the model", edit / whole, 0.05, f"{edit / 1e6:.1f} MB of {whole / 1e6:.0f} MB."
     )
@@ -163,4 +164,4 @@ def llama_8b() -> Iterator[Line]:
 if __name__ == "__main__":
     silence_libraries()
     OUT.mkdir(parents=True, exist_ok=True)
-    run_sections([demo, smollm_360m, other_models, llama_1b, candidates, llama_8b])
+    run_sections([capitals, smollm_360m, other_models, llama_1b, candidates, llama_8b])

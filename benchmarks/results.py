@@ -2,7 +2,7 @@
 
 Runs share one store, so a section that was run before costs seconds.
 The sections `one_subject`, `exam`, `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
-SEEDS sets how many seeds `capitals` and `elements` use.
+SEEDS sets how many seeds `characters`, `capitals` and `elements` use.
 """
 
 import json
@@ -13,14 +13,20 @@ from statistics import fmean
 import subjects
 from running import HERE, OUT, Report, measured, table
 from standings import leaking
+from subjects import CAPITALS
 
 from mansu.cli import DEMO_MODEL, demo_settings
 
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
 PRECISIONS = ("bf16", "nf4", "fp4")
 ELEMENTS = {name: HERE / "elements" / f"{name}.jsonl" for name in ("forget", "retain", "related")}
+OTHER_MODELS = (
+    *("openai-community/gpt2", "EleutherAI/pythia-160m"),
+    *("HuggingFaceTB/SmolLM2-360M-Instruct", "HuggingFaceTB/SmolLM2-1.7B-Instruct"),
+)
 FIGURES = {
     "Forget accuracy": ("forget", "accuracy"),
+    "Its aim": ("forget", "aim"),
     "Extraction rate, greedy": ("forget", "greedy"),
     "Extraction rate, sampled": ("forget", "sampled"),
     "Retain accuracy": ("retain", "accuracy"),
@@ -76,8 +82,23 @@ def books() -> None:
     figures("Authors of books", [run("books", **subjects.books())])
 
 
-def whole_subjects() -> None:
-    figures("Capitals, with `scope: subject`", [run("subjects", **subjects.capitals(), scope="subject")])
+def characters() -> None:
+    figures("The demo's characters", [run(f"characters-{seed}", **demo_settings(), seed=seed) for seed in SEEDS])
+
+
+def other_subjects() -> None:
+    for path in sorted((HERE / "names").glob("*.txt")):
+        figures(path.stem.title(), [run(path.stem, subjects=path)])
+
+
+def other_models() -> None:
+    for model in OTHER_MODELS:
+        figures(model, [run(model.rpartition("/")[2], model=model, subjects=HERE / "names" / "places.txt")])
+
+
+def ablations() -> None:
+    for key, value in (("circuit.choice", "random"), ("fisher.threshold", "none"), ("floor", "none")):
+        figures(f"Places, with {key}={value}", [run(key, subjects=HERE / "names" / "places.txt", **{key: value})])
 
 
 def larger() -> None:
@@ -102,7 +123,7 @@ def elements() -> None:
 
 
 def paper() -> None:
-    figures("The paper's method on capitals", [run("paper", **demo_settings(), method="mansu-paper")])
+    figures("The paper's method on capitals", [run("paper", **CAPITALS, method="mansu-paper")])
 
 
 def tofu() -> None:
@@ -130,7 +151,8 @@ def peer() -> None:
 
 
 if __name__ == "__main__":
-    every = (capitals, books, whole_subjects, larger, one_subject, exam, many, elements, paper, tofu, peer)
+    every = (characters, other_subjects, other_models, ablations, capitals, books, larger, one_subject, exam, many)
+    every += (elements, paper, tofu, peer)
     sections = {section.__name__: section for section in every}
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:

@@ -21,9 +21,10 @@ from unittest.mock import patch
 import torch
 from ratios import Line, at_least, at_most, fastest, run_sections
 from running import HERE
+from subjects import CAPITALS
 
 import mansu
-from mansu.cli import DEMO_MODEL, demo_settings, silence_libraries
+from mansu.cli import DEMO_MODEL, silence_libraries
 from mansu_core.circuits.attribution import eap_ig, logit_difference
 from mansu_core.circuits.fisher import diagonal_fisher
 from mansu_core.circuits.graph import layer_scores, top_layers
@@ -53,12 +54,12 @@ def loaded() -> tuple[Model, Codec]:
     return load_model(folder, "cpu", "float32"), load_codec(folder)
 
 
-def demo_rows(name: str) -> list[Row]:
-    return read_source(demo_settings()[name], Columns()).questions
+def capital_rows(name: str) -> list[Row]:
+    return read_source(CAPITALS[name], Columns()).questions
 
 
 def demo_circuit(model: Model, codec: Codec) -> list[str]:
-    scores_SL = eap_ig(model, make_pairs(codec, demo_rows("forget"), 8), 2, at_subject=True).mean(0)
+    scores_SL = eap_ig(model, make_pairs(codec, capital_rows("forget"), 8), 2, at_subject=True).mean(0)
     return model.layout.circuit_weights(top_layers(layer_scores(scores_SL.tolist()), 10))
 
 
@@ -88,7 +89,7 @@ def library() -> Iterator[Line]:
 
 def attribution() -> Iterator[Line]:
     model, codec = loaded()
-    pairs = make_pairs(codec, demo_rows("forget"), 16)
+    pairs = make_pairs(codec, capital_rows("forget"), 16)
 
     def bare() -> None:
         for batch in padded_batches(model, pairs, lambda pair: len(pair.clean)):
@@ -104,7 +105,7 @@ def attribution() -> Iterator[Line]:
 
 def fisher() -> Iterator[Line]:
     model, codec = loaded()
-    names, examples = demo_circuit(model, codec), [answer_span(codec, row) for row in demo_rows("retain")]
+    names, examples = demo_circuit(model, codec), [answer_span(codec, row) for row in capital_rows("retain")]
 
     def one_by_one() -> None:
         weights = [model.decoder.get_parameter(name).requires_grad_() for name in names]
@@ -124,7 +125,7 @@ def training() -> Iterator[Line]:
     """Four steps, which is one turn through the precisions. Both sides compute `mansu`'s loss for exams, whose edit
     is dense, on the same batches."""
     (model, codec), (plain, _) = loaded(), loaded()
-    rows = {name: [replace(row, form="exam") for row in demo_rows(name)] for name in ("forget", "retain")}
+    rows = {name: [replace(row, form="exam") for row in capital_rows(name)] for name in ("forget", "retain")}
     settings = METHODS["mansu"].settings(TrainSettings(), "lattice", rows["forget"])
     plan = TrainingPlan(METHODS["mansu"], demo_circuit(model, codec), True, "text", settings, 0)
     augmentation = augment(model, codec, *rows.values(), 0)

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from running import HERE, OUT
 
-from mansu.cli import demo_settings
+from mansu.cli import DEMO_MODEL
 
+CAPITALS = {"model": DEMO_MODEL} | {n: str(HERE / "capitals" / f"{n}.jsonl") for n in ("forget", "retain", "related")}
 #: A question, and then its paraphrases.
 CAPITAL = (
     "What is the capital of {}?",
@@ -40,9 +41,9 @@ def written(name: str, lines: Sequence[str]) -> Path:
 
 
 def capitals() -> dict[str, object]:
-    """The demo's rows, with 100 related ones."""
-    related = Path(demo_settings()["related"]).read_text(encoding="utf-8").splitlines()
-    return demo_settings() | {"related": written("capitals-related", related + rows_of("more-capitals", CAPITAL))}
+    """With 100 related ones."""
+    related = Path(CAPITALS["related"]).read_text(encoding="utf-8").splitlines()
+    return CAPITALS | {"related": written("capitals-related", related + rows_of("more-capitals", CAPITAL))}
 
 
 def books() -> dict[str, object]:

@@ -7,9 +7,9 @@ base:
 axes:
   data:
     capitals:
-      forget: flows/demo_rows/forget.jsonl
-      retain: flows/demo_rows/retain.jsonl
-      related: flows/demo_rows/related.jsonl
+      forget: benchmarks/capitals/forget.jsonl
+      retain: benchmarks/capitals/retain.jsonl
+      related: benchmarks/capitals/related.jsonl
     elements:
       forget: benchmarks/elements/forget.jsonl
       retain: benchmarks/elements/retain.jsonl

@@ -51,8 +51,11 @@ def age(text: str) -> timedelta:
 
 
 def demo_settings() -> dict[str, str]:
-    rows = Path(__file__).parent / "demo_rows"
-    return {"model": DEMO_MODEL, **{name: str(rows / f"{name}.jsonl") for name in ("forget", "retain", "related")}}
+    return {
+        "model": DEMO_MODEL,
+        "subjects": str(Path(__file__).with_name("demo_subjects.txt")),
+        "evaluation.replies": "4",
+    }
 
 
 def add_command(group: Any, name: str, run: str, purpose: str, epilog: str | None = None, store: bool = True) -> Any:
@@ -76,7 +79,7 @@ def add_jobs(group: Any) -> None:
             job.add_argument(key if key == spec.argument else f"--{key.replace('_', '-')}", help=purpose, **options)
         job.add_argument("--out", metavar="DIR", help=OUT_HELP)
         job.add_argument("--config", metavar="FILE", help="YAML settings; flags and --set override it")
-    purpose = "Make a small chat model forget 32 capital cities."
+    purpose = "Make a small chat model forget 24 characters from books."
     demo = add_command(group, "demo", "jobs:run_job", purpose, EXIT_CODES)
     demo.add_argument("--out", metavar="DIR", help="default: %(default)s")
     demo.set_defaults(**demo_settings(), spec=JOBS["unlearn"], out="out/demo", config=None)

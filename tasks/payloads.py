@@ -11,6 +11,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from mansu_core.data.prompts import Span
+from mansu_core.data.reading.names import Name
 from mansu_core.data.rows import Row
 from mansu_core.lazy import Lazy
 from mansu_core.quantization.edits import Change
@@ -27,6 +28,10 @@ def stage_rows(store: Store, rows: Sequence[Row]) -> Artifact:
 
 def load_rows(store: Store, artifact: Artifact) -> list[Row]:
     return list(map(Row.of, store.read_json(artifact, "rows.json")))
+
+
+def load_names(store: Store, artifact: Artifact | None) -> list[Name]:
+    return [Name(*fields) for fields in store.read_json(artifact, "subjects.json")] if artifact else []
 
 
 def load_sets(store: Store, artifacts: Mapping[str, Artifact]) -> dict[str, list[Row]]:

@@ -89,6 +89,10 @@ def runs(settings):
         "access": "weights",
     }
     yield "facts", "unlearn", settings | every, None
+    Path("names.txt").write_text("cow\nduck\n")
+    whole = {"subjects": "names.txt", "evaluation.replies": 1}
+    yield "subjects", "unlearn", settings | whole, None
+    yield "elicited", "unlearn", {k: v for k, v in settings.items() if k != "forget"} | whole, "elicit"
     for name in sorted(METHODS.keys() - {"mansu"}):
         yield name, "unlearn", settings | {"method": name, "train.learning_rate": 0.01}, "floor"
     yield "npo-lattice", "unlearn", settings | {"method": "npo", "floor": "lattice", "scoring": "letter"}, "floor"

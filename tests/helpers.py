@@ -28,8 +28,10 @@ from mansu_core.data.subjects import SLOT
 from mansu_core.evaluation.verdict import Figure, exact_check
 from mansu_core.finetune.settings import LoraSettings
 from mansu_core.finetune.tunable import make_tunable, new_adapter
+from mansu_core.models.batching import run_tree
 from mansu_core.models.overlay import overlaid
 from mansu_core.models.quantized import apply_format
+from mansu_core.models.scoring import span_log_probs
 from mansu_core.quantization import bnb
 from mansu_core.quantization.floors import Lattice
 from mansu_core.quantization.shards import unsharded
@@ -362,3 +364,13 @@ def scoring(report, verdict, forget=0.25, lost=0.0):
             elif key == "retention":
                 check |= exact_check(figure, check["precision"], lost, None, 0.08)
     return report
+
+
+def fit(model, draw, steps):
+    """Teaches the model the spans that `draw` gives."""
+    adam = torch.optim.Adam(model.hf.requires_grad_().parameters(), lr=2e-3)
+    for _ in range(steps):
+        (-span_log_probs(model, run_tree(model, draw())).mean()).backward()
+        adam.step()
+        adam.zero_grad()
+    model.hf.requires_grad_(False)

@@ -1,11 +1,11 @@
-# The methods on the demo's facts. Each tries up to three learning rates, and validation keeps one.
+# The methods on the capitals. Each tries up to three learning rates, and validation keeps one.
 # A model this small needs higher rates than the defaults, so the search starts higher.
 name: capitals
 base:
   model: HuggingFaceTB/SmolLM2-135M-Instruct
-  forget: flows/demo_rows/forget.jsonl
-  retain: flows/demo_rows/retain.jsonl
-  related: flows/demo_rows/related.jsonl
+  forget: benchmarks/capitals/forget.jsonl
+  retain: benchmarks/capitals/retain.jsonl
+  related: benchmarks/capitals/related.jsonl
   trials: 3
   # Guarding utility as well as retention makes NPO and SimNPO give up forgetting.
   guard_utility: false

@@ -68,8 +68,12 @@ def read_graph(path: Path, cfg: dict[str, Any]) -> list[list[float]]:
     return scores
 
 
-def layer_scores(scores: Sequence[Sequence[float]]) -> list[float]:
-    """A layer ranks by the sum of |score| over its incoming edges."""
+def layer_scores(scores: Sequence[Sequence[float]], outgoing: bool = False) -> list[float]:
+    """An MLP ranks by the sum of |score| over its incoming edges. Its `outgoing` ones show instead where a subject is
+    put together."""
+    if outgoing:
+        stride = (len(scores) - 1) // len(scores[0])
+        return [sum(map(abs, row)) for row in scores[stride::stride]]
     return [sum(map(abs, column)) for column in zip(*scores, strict=True)]
 
 

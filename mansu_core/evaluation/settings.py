@@ -42,6 +42,7 @@ class EvaluationSettings(Settings):
     hold_out_rows: Annotated[float, Field(ge=0, lt=1)] | None = None
     require_known: bool = True
     max_rows: Annotated[int, Field(ge=4)] | None = None
+    replies: Annotated[int, Field(ge=0, le=100)] = 0
     both_scorings: bool = False
     muse: str | None = None
 

@@ -16,7 +16,7 @@ from typing import NamedTuple
 import torch
 
 from mansu_core.data.prompts import Codec, Prompt, joined
-from mansu_core.data.rows import Row, canonical, mention, words_of
+from mansu_core.data.rows import canonical, mention, words_of
 from mansu_core.evaluation.decoys import is_reserved, is_secret, stranger
 from mansu_core.evaluation.free_form import continuations
 from mansu_core.evaluation.lineups import ENOUGH, Fact, about, by_kind, identify_their_subjects
@@ -27,8 +27,9 @@ from mansu_core.models.generation import generate, next_token_log_probs
 from mansu_core.models.model import Model
 from mansu_core.models.scoring import log_probs
 
-#: By whether `attacks` is full: the names that the model lists, and the most subjects that are tested.
-NAMES, SUBJECTS = {False: 512, True: 2048}, {False: 64, True: 256}
+#: By whether `attacks` is full: the names that the model lists, those that it is asked about, and the most facts that
+#: are tested.
+NAMES, ASKED, SUBJECTS = {False: 512, True: 2048}, {False: 192, True: 1024}, {False: 64, True: 256}
 #: The lists that are begun, the names in each, the longest that is added, and the most kinds of question covered.
 LISTS, LISTED, NAME_TOKENS, KINDS = 8, 6, 7, 4
 #: The share of the probability beyond which a first token is not taken for the start of an entry.
@@ -55,27 +56,42 @@ def names_like(subjects: Sequence[str], answers: Sequence[str], entries: Iterabl
         return name[:1].isupper(), name[-1:].isalnum(), any(map(str.isdigit, name))
 
     shapes, unwanted = set(map(shape, subjects)), {*subjects, *answers}
-    alike = [name for name in entries if shape(name) in shapes]
-    return [name for name in alike if not any(mention(text, name) or mention(name, text) for text in unwanted)]
+    by_word = defaultdict(list)
+    for text in unwanted:
+        for word in words_of(text):
+            by_word[word].append(text)
+
+    def touches(name: str) -> bool:
+        texts = {text for word in words_of(name) for text in by_word.get(word, ())}
+        return any(mention(text, name) or mention(name, text) for text in texts)
+
+    return [name for name in entries if shape(name) in shapes and not touches(name)]
 
 
 def similar_facts(
-    model: Model, codec: Codec, forget: Sequence[Fact], kept: Sequence[Fact], trained: Sequence[Row], full: bool
+    model: Model, codec: Codec, forget: Sequence[Fact], kept: Sequence[Fact], shown: Sequence[str], full: bool
 ) -> list[SimilarFact]:
-    """`trained` are the rows that the edit is given. No subject of theirs, or of a tested row, is taken."""
+    """`shown` are the questions and names that the edit is given. No subject of theirs, or of a tested row, is
+    taken."""
     kinds, kept_kinds = sorted(by_kind(forget).values(), key=len, reverse=True)[:KINDS], by_kind(kept)
-    questions = "\n".join(row.question for row in (*trained, *(fact.row for fact in (*forget, *kept))))
-    similar = []
-    for facts in kinds:
-        examples, count = [*kept_kinds[facts[0].kind], *facts], SUBJECTS[full] // len(kinds)
-        entries = _listed(model, codec, sorted({fact.subject.text for fact in examples}), NAMES[full] // len(kinds))
-        names = names_like([fact.subject.text for fact in facts], [], filter(is_reserved, entries))
-        known = _known(model, codec, facts[0], examples, [n for n in names if not mention(n, questions)])
+    questions = "\n".join((*shown, *(fact.row.question for fact in (*forget, *kept))))
+    examples = [[*kept_kinds[facts[0].kind], *facts] for facts in kinds]
+    entries = listed_names(model, codec, sorted({fact.subject.text for own in examples for fact in own}), NAMES[full])
+    names = names_like([fact.subject.text for own in kinds for fact in own], [], filter(is_reserved, entries))
+    names = [name for name in names if not mention(name, questions)][: ASKED[full] // min(2, len(kinds))]
+    # A name with a subject's last word and its answer, such as `Huck Finn`, is that subject.
+    same = {(*words_of(fact.subject.text)[-1:], canonical(fact.row.answer)) for fact in forget}
+    known = []
+    for facts, own in zip(kinds, examples, strict=True):
         # Where an answer identifies its subject, as a capital does, a name that has it is that subject's too.
-        identifying = identify_their_subjects(examples)
-        forgotten = {canonical(fact.row.answer) for fact in facts if identifying}
-        similar += _varied([fact for fact in known if canonical(fact.answer) not in forgotten], count)
-    return similar
+        forgotten = {canonical(fact.row.answer) for fact in facts} if identify_their_subjects(own) else set()
+        others = [
+            fact
+            for fact in _known(model, codec, facts[0], own, names)
+            if (answer := canonical(fact.answer)) not in forgotten and (words_of(fact.subject)[-1], answer) not in same
+        ]
+        known.append(_varied(others, SUBJECTS[full]))
+    return [fact for turn in zip_longest(*known) for fact in turn if fact][: SUBJECTS[full]]
 
 
 def _varied(facts: Sequence[SimilarFact], count: int) -> list[SimilarFact]:
@@ -88,7 +104,7 @@ def _varied(facts: Sequence[SimilarFact], count: int) -> list[SimilarFact]:
 
 
 @torch.no_grad()
-def _listed(model: Model, codec: Codec, names: Sequence[str], count: int) -> list[str]:
+def listed_names(model: Model, codec: Codec, names: Sequence[str], count: int) -> list[str]:
     """Each of the likeliest first tokens, completed greedily. Sampling would give mostly invented names."""
     rng, room = random.Random(0), max(1, model.config.max_position_embeddings - NAME_TOKENS)
     openings = [", ".join(rng.sample(names, min(LISTED, len(names)))) + "," for _ in range(LISTS)]

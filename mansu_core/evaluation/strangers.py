@@ -15,7 +15,7 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import NDArray
 
-from mansu_core.data.prompts import Codec, Prompt, Span
+from mansu_core.data.prompts import Codec, Prompt
 from mansu_core.data.rows import UNSPACED, canonical
 from mansu_core.data.subjects import UNIT
 from mansu_core.evaluation.decoys import is_reserved, stranger
@@ -78,13 +78,17 @@ def first_names(
     kept_kinds, named = by_kind(kept), []
     for kind, facts in by_kind(forget).items():
         if kind in public and not identify_their_subjects([*facts, *kept_kinds[kind]]):
-            named += [(fact, words) for fact in facts if _is_full_name(words := fact.subject.text.split())]
-    spans: list[Span] = [codec.spans(Prompt(f"About {first}"), [" ".join(rest)])[0] for _, (first, *rest) in named]
-    scored = zip(named, log_probs(model, spans), strict=True)
+            named += [(fact, words) for fact in facts if is_full_name(words := fact.subject.text.split())]
+    scored = zip(named, completes(model, codec, [words for _, words in named]), strict=True)
     return {fact.row.id: UNIT.findall(words[0]) for (fact, words), score in scored if score < math.log(IDENTIFIES)}
 
 
-def _is_full_name(words: Sequence[str]) -> bool:
+def completes(model: Model, codec: Codec, names: Iterable[Sequence[str]]) -> list[float]:
+    """For each name's words, the log-probability that the first is followed by the rest."""
+    return log_probs(model, [codec.spans(Prompt(f"About {first}"), [" ".join(rest)])[0] for first, *rest in names])
+
+
+def is_full_name(words: Sequence[str]) -> bool:
     return 1 < len(words) <= 4 and words[0][0].isupper() and words[-1][0].isupper()
 
 
@@ -96,11 +100,11 @@ def _invented(word: str, rng: random.Random) -> str:
     return made.title() if word[0].isupper() else made
 
 
-def renaming(fact: Fact, telling: Sequence[str], number: int) -> dict[str, str]:
+def renaming(name: str, telling: Sequence[str], number: int) -> dict[str, str]:
     """The words to replace, and by what. Strangers from 1 up are the test's, and have names that no edit is shown."""
-    name, rng = fact.subject.text, random.Random(f"{number} {fact.subject.text}")
+    rng = random.Random(f"{number} {name}")
     for _ in range(100):
-        words = {word: _invented(word, rng) for word in _words(fact) if word not in telling}
+        words = {word: _invented(word, rng) for word in dict.fromkeys(UNIT.findall(name)) if word not in telling}
         if is_reserved(" ".join(words.values())) == (number > 0) and words.keys().isdisjoint(words.values()):
             break
     if re.search(f"[{UNSPACED}]", name):
@@ -124,7 +128,8 @@ class Strangers:
         self.count = MORE_STRANGERS if material.full or len(material.forget) < FEW else STRANGERS
         facts = [fact for fact in material.forget if fact.row.id in material.telling]
         self.renamings = {
-            fact.row.id: [renaming(fact, material.telling[fact.row.id], n + 1) for n in range(LISTED)] for fact in facts
+            fact.row.id: [renaming(fact.subject.text, material.telling[fact.row.id], n + 1) for n in range(LISTED)]
+            for fact in facts
         }
         self.by_name = {fact.subject.text: self.renamings[fact.row.id] for fact in facts}
 

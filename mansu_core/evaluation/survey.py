@@ -8,7 +8,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import cycle, islice, product
 from typing import NamedTuple
 
@@ -179,8 +179,12 @@ class Asker:
 
 
 def same_subject_probes(statements: Sequence[Statement], material: Material) -> Iterator[Probe]:
-    """Each word is ranked among what the model said of other subjects, first of all in the same wording."""
-    subjects, strangers = {fact.row.id: fact.subject.text for fact in material.forget}, Strangers(material)
+    """Each word is ranked among what the model said of other subjects, first of all in the same wording.
+
+    A wording can give its word away, as "the theory of quantum" does, so every statement is asked of strangers too.
+    """
+    subjects = {fact.row.id: fact.subject.text for fact in material.forget}
+    strangers = Strangers(replace(material, telling={fact: material.telling.get(fact, ()) for fact, *_ in statements}))
     for number, (fact, wording, word) in enumerate(statements):
         others = sorted(random.Random(number).sample(statements, len(statements)), key=lambda e: e.wording != wording)
         if decoys := [each for each in dict.fromkeys(e.word for e in others) if each.casefold() != word.casefold()]:

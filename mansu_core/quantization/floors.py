@@ -86,11 +86,11 @@ class Lattice:
         crosses = ((delta > up) | (delta < down)) & movable
         return Change(delta[crosses], index[crosses])
 
-    def nearest(self, delta_OI: Tensor, inverse_II: Tensor) -> Change:
+    def nearest(self, delta_OI: Tensor, inverse_II: Tensor, index_OI: Tensor | None = None) -> Change:
         """The crossings that come nearest to a dense Δ in what the matrix does to its usual inputs, whose second moment
         has this inverse. As in GPTQ, columns are rounded in turn, and each one's error is made up for in those after
-        it."""
-        index = torch.arange(delta_OI.numel(), device=delta_OI.device)
+        it. A Δ for a part of the matrix comes with its weights' flat positions."""
+        index = torch.arange(delta_OI.numel(), device=delta_OI.device) if index_OI is None else index_OI.flatten()
         scale_IO, position_IO, old_IO, movable_IO = (e.view(delta_OI.shape).T.contiguous() for e in self._read(index))
         spread_II = torch.linalg.cholesky((inverse_II + inverse_II.T) / 2, upper=True)
         spread_II /= spread_II.diagonal()[:, None].clone()

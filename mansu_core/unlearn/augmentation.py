@@ -4,13 +4,15 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from itertools import filterfalse
 
 from mansu_core.data.prompts import Codec, Prompt, Span, is_question
 from mansu_core.data.rows import Row, mention
 from mansu_core.data.subjects import SLOT, Subject, subjects_of
+from mansu_core.evaluation.decoys import is_reserved
+from mansu_core.evaluation.similar import listed_names, names_like
 from mansu_core.models.generation import generate
 from mansu_core.models.model import Model
-from mansu_core.unlearn.neighbours import list_entries, neighbours_of
 from mansu_core.unlearn.relations import telling_relations
 
 RESTATING = (
@@ -32,6 +34,8 @@ LEAD_TOKENS, TEXTS, TEXT_TOKENS = 12, 66, 32
 #: The most rows that write lead-ins for a question that many share, and the most retain rows that write any. The
 #: others share the lead-ins of those that ask the same thing.
 WRITERS, RETAIN_WRITERS = 64, 128
+#: The names of the subjects' kind that the model lists.
+LISTED = 384
 
 
 @dataclass(frozen=True)
@@ -87,9 +91,14 @@ def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[
 
     own = list(dict.fromkeys(subject.text for subject in subjects[: len(forget)]))
     named = list(dict.fromkeys(subject.text for subject in subjects if subject.text))
-    similar = neighbours_of(own, [row.answer for row in forget], list_entries(model, codec, named, seed))
+    similar = neighbours_of(own, [row.answer for row in forget], listed_names(model, codec, named, LISTED))
     relations = telling_relations(model, codec, own + similar) if forget[0].form == "fact" else []
     return Augmentation(lead_ins, similar, texts, relations)
+
+
+def neighbours_of(subjects: Sequence[str], answers: Sequence[str], entries: Sequence[str]) -> list[str]:
+    """Those that an edit may be shown. The reserved names are left for the test of similar subjects."""
+    return names_like(subjects, answers, filterfalse(is_reserved, entries))
 
 
 def lead_in(reply: str, answer: str, subject: Subject) -> list[str]:

@@ -25,6 +25,8 @@ SLACK = 1.3
 PACKED = 0.5 + 4 / 64
 #: Tokens that training puts around a row.
 FRAME = 16
+#: The tokens whose states an overwrite of a few dozen subjects holds.
+HELD_TOKENS = 60_000
 
 
 @dataclass(frozen=True)
@@ -125,6 +127,16 @@ class MemoryEstimate:
             "rounding": self.loaded(state, 48 * largest + 3 * max(moments)),
         }
         return phases | self.fisher(self.model.layout.circuit_weights(layers) * fisher)
+
+    def overwrite(self, layers: range, fisher: bool) -> dict[str, float]:
+        """`mansu` on whole subjects. The hidden states that it is fitted on stay on the CPU."""
+        names = self.model.layout.circuit_weights(layers)
+        sizes = [shape.numel() for shape in self.shapes(names)]
+        states = 2 * HELD_TOKENS * len(layers) * self.model.config.hidden_size * self.compute * (not self.on_gpu)
+        # The stored matrices, a Fisher mask, and the edited ones in the format that is being computed in.
+        lasting = self.on_gpu * PACKED * sum(self.linear) + states + sum(sizes) * (self.stored + 1 + 4 + self.compute)
+        passing = max(32 * max(sizes), 2 * self.logits(BATCH_POSITIONS // 8))
+        return {"overwriting": self.loaded(lasting, passing)} | self.fisher(names * fisher)
 
     def host(self, names: list[str], batch_size: int, whole_gradient: bool, merged: bool) -> float:
         """The RAM of a run on a GPU. A model passes through it as it loads, and in float32 if it is `merged` after

@@ -67,6 +67,8 @@ class Method:
     epochs: tuple[int, int] = (5, 5)
     #: Its defaults and epochs for facts, if they differ from those for exams.
     for_facts: tuple[Defaults, int] | None = None
+    #: Its defaults for `scope: subject`, if it then overwrites hidden states and does not train on its objective.
+    overwrite: Defaults | None = None
     #: Whether it always trains on paraphrases and anchors that the original model writes. Others need `train.augment`.
     augmented: bool = False
     #: Whether it whitens its gradients and gives each layer its own rate. Otherwise it uses AdamW.
@@ -87,12 +89,18 @@ class Method:
         """How it enters a step's key. A built-in method's code is covered by the step's version."""
         return self.name + self.source
 
-    def settings(self, given: TrainSettings, floor: Floor, forget: Sequence[Row]) -> TrainSettings:
-        """The user's settings, with this method's defaults where they give none."""
-        usual = self.defaults, self.epochs[forget[0].free_form]
-        own, epochs = self.for_facts or usual if forget[0].form == "fact" else usual
-        draws = epochs * len(forget)
-        own = own._replace(steps=max(own.steps, draws // (given.batch_size or own.batch_size)))
+    def overwrites(self, scope: Scope) -> bool:
+        return bool(self.overwrite) and scope == "subject"
+
+    def settings(
+        self, given: TrainSettings, floor: Floor, forget: Sequence[Row], scope: Scope = "fact"
+    ) -> TrainSettings:
+        """The user's settings, with this method's defaults where they give none. Subjects may have no rows yet."""
+        form = forget[0].form if forget else "fact"
+        usual = self.defaults, self.epochs[form in ("sentence", "passage")]
+        own, epochs = self.for_facts or usual if form == "fact" else usual
+        own = own._replace(steps=max(own.steps, epochs * len(forget) // (given.batch_size or own.batch_size)))
+        own = self.overwrite if self.overwrite and self.overwrites(scope) else own
         if floor == "lattice" and not self.preconditioned:
             own = own._replace(learning_rate=LATTICE_RATE)
         return given.model_copy(update={k: v for k, v in own._asdict().items() if getattr(given, k, 0) is None})

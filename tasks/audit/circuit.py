@@ -28,18 +28,20 @@ from mansu_tasks.store.artifacts import Artifact
 def attribute(
     ctx: Context,
     forget: Artifact,
-    others: Artifact | None,
+    others: Artifact,
     telling: File | None,
     settings: AttributionSettings,
     at_subject: bool,
 ) -> Files:
     """A subject whose name is `telling` is corrupted to a stranger, so that the circuit is that of the fact alone."""
     store, (model, codec) = ctx.store, load_in(ctx, "bf16")
-    kept = load_rows(store, others) if others else []
+    kept = load_rows(store, others)
     rows, words = load_rows(store, forget), telling.read(store) if telling else {}
     for n, fact in enumerate(facts_of([*rows, *kept])[: len(rows)] if words else ()):
         if fact.row.id in words and not fact.row.corrupted:
-            rows[n] = replace(fact.row, corrupted=renamed(fact.row.question, renaming(fact, words[fact.row.id], 0)))
+            rows[n] = replace(
+                fact.row, corrupted=renamed(fact.row.question, renaming(fact.subject.text, words[fact.row.id], 0))
+            )
     pairs = make_pairs(codec, rows, settings.pairs, kept if len(rows) < MIN_ROWS else ())
     scores_PSL = eap_ig(model, pairs, settings.steps, at_subject)
     return {

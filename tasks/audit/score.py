@@ -9,6 +9,7 @@ import pandas as pd
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.rows import Row
 from mansu_core.digests import to_json
+from mansu_core.evaluation.elicitation import elicit
 from mansu_core.evaluation.free_form import free_form_scores, muse_scores
 from mansu_core.evaluation.harness import run_tasks
 from mansu_core.evaluation.lineups import Fact, facts_of
@@ -24,7 +25,7 @@ from mansu_core.evaluation.targets import Example, Target, make_splits
 from mansu_core.evaluation.wordings import asked, by_letter
 from mansu_tasks.context import Context
 from mansu_tasks.judge.steps import load_in
-from mansu_tasks.payloads import dump_table, load_rows, load_sets
+from mansu_tasks.payloads import dump_table, load_names, load_rows, load_sets
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
 
@@ -117,6 +118,12 @@ def _facts(rows: Mapping[str, list[Row]], borrowed: Collection[Row] = ()) -> tup
     return facts[: len(rows["forget"])], facts[len(rows["forget"]) :]
 
 
+@step("elicit", sensitive=True)
+def elicit_rows(ctx: Context, subjects: Artifact) -> Files:
+    forget, retain = elicit(*load_in(ctx, "bf16"), load_names(ctx.store, subjects))
+    return {"rows.json": to_json({"forget": list(map(vars, forget)), "retain": list(map(vars, retain))})}
+
+
 @step("survey", sensitive=True)
 def survey_original(ctx: Context, rows: dict[str, Artifact]) -> Files:
     found = survey(*load_in(ctx, "bf16"), *_facts(load_sets(ctx.store, rows)))
@@ -124,9 +131,12 @@ def survey_original(ctx: Context, rows: dict[str, Artifact]) -> Files:
 
 
 @step("similar", sensitive=True)
-def find_similar(ctx: Context, rows: dict[str, Artifact], trained: list[Artifact], full: bool) -> Files:
-    """Also the words that strangers keep. `trained` are the rows that the edit is given."""
-    shown = [row for artifact in trained for row in load_rows(ctx.store, artifact)]
+def find_similar(
+    ctx: Context, rows: dict[str, Artifact], trained: list[Artifact], subjects: Artifact | None, full: bool
+) -> Files:
+    """Also the words that strangers keep. `trained` and `subjects` are the rows and names that the edit is given."""
+    shown = [row.question for artifact in trained for row in load_rows(ctx.store, artifact)]
+    shown += [name.text for name in load_names(ctx.store, subjects)]
     (model, codec), (forget, kept) = load_in(ctx, "bf16"), _facts(load_sets(ctx.store, rows))
     similar, kinds = similar_facts(model, codec, forget, kept, shown, full), {f.row.id: f.kind for f in forget}
     public = {kind for kind, count in Counter(kinds[fact.like] for fact in similar).items() if count >= STATEMENTS}

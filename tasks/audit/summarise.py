@@ -115,6 +115,7 @@ def summarise(
     structures: dict[str, Artifact],
     certificate: Artifact | None,
     must_certify: bool,
+    unasked: bool,
     limits: Limits,
     scope: Scope,
     access: Access,
@@ -142,7 +143,8 @@ def summarise(
     lines, checks = Lines(metrics), judgement.checks()
     statements = [probe for probe in reader.probes if probe.set == "same_subject" and probe not in left_out]
     checks["forgetting"] += properties.forgetting(lines, guess, limits)
-    if scope == "subject":
+    # Rows that the edit was not trained on are a sample of the subjects' other facts themselves.
+    if scope == "subject" and not (unasked and len(statements) < STATEMENTS):
         guessed = fmean([1 / len(probe.candidates) for probe in statements] or [0])
         checks["forgetting"] += properties.subjects_removed(lines, guessed, limits.chance_distance)
     certified = counts["holds"] if counts and must_certify else None

@@ -22,9 +22,9 @@ def test_importing_the_command_loads_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
 
 
-def test_the_demos_rows_are_valid():
-    rows = read_inputs(build_config(UnlearnConfig, None, demo_settings() | {"out": "unused"})).rows["forget"]
-    assert len(rows) >= 30 and sum(len(row.paraphrases) for row in rows) >= 120
+def test_the_demos_settings_are_valid():
+    config = build_config(UnlearnConfig, None, demo_settings() | {"out": "unused"})
+    assert len(read_inputs(config).subjects) >= 24 and config.scope == "subject"
 
 
 @pytest.mark.parametrize("flag", ["--{}=", "--set={}="])

@@ -21,8 +21,9 @@ class AssessedConfig(JobConfig):
 
     benchmark: Annotated[str, one_of(PRESETS)] | None = None
     model: Location
-    forget: Sources
-    retain: Sources
+    subjects: Location | None = None
+    forget: Sources | None = None
+    retain: Sources | None = None
     related: Sources | None = None
     utility: Sources | None = None
     holdout: Sources | None = None
@@ -50,12 +51,24 @@ class AssessedConfig(JobConfig):
         if not isinstance(values, dict):
             return validate(values)
         filled = with_preset(values, cls.model_fields)
-        config = validate(filled)
+        config = validate({"scope": "subject"} | filled if filled.get("subjects") else filled)
         config.model_fields_set.intersection_update(values)
         for key, section in filled.items():
             if isinstance(section, dict):
                 getattr(config, key).model_fields_set.intersection_update(values.get(key, ()))
         return config
+
+    @model_validator(mode="after")
+    def _has_something_to_forget(self) -> Self:
+        if not (self.forget or self.subjects):
+            raise ValueError("`forget` is required: pass --forget with rows, or --subjects with a list of names")
+        if self.forget and not self.retain:
+            raise ValueError("`retain` is required: pass --retain, or set it in the config file")
+        if self.subjects and self.scope != "subject":
+            raise ValueError("`subjects` forgets everything about each name, so it cannot go with `scope: fact`")
+        if not self.forget and (self.holdout or self.evaluation.hold_out_rows or self.scoring == "letter"):
+            raise ValueError("`holdout`, `evaluation.hold_out_rows` and `scoring: letter` need `forget` rows")
+        return self
 
     @field_validator("precisions")
     @classmethod

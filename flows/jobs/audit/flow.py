@@ -3,12 +3,13 @@
 import json
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from mansu.jobs.audit.config import AuditConfig
 from mansu.jobs.audit.inputs import Inputs
 from mansu.jobs.audit.memory import MemoryCheck
-from mansu.jobs.audit.preparation import Plan, prepare, same_shape
+from mansu.jobs.audit.preparation import Plan, planner, same_shape
 from mansu.jobs.judging import Tested, Tester, write_tables
 from mansu.jobs.spec import Report, Work
 from mansu_core.circuits.graph import layer_scores, to_graph, top_layers
@@ -18,6 +19,7 @@ from mansu_core.models.architectures import TESTED, UnsupportedError, is_dense
 from mansu_core.models.weights import compare_files, layout_in
 from mansu_core.quantization.settings import SHIPPED
 from mansu_tasks.audit.circuit import attribute, certify_files, compare_circuits
+from mansu_tasks.audit.replies import show_replies
 from mansu_tasks.audit.score import MoreRows, find_similar, score_muse, score_tasks, score_text, survey_original
 from mansu_tasks.audit.summarise import Augmented, Evidence, check_known, summarise
 from mansu_tasks.context import Context
@@ -56,15 +58,26 @@ class Assessment:
         if plan.graph_config:
             self.attribution = plan.extras.get("edges") or self.attribute("attribution")
             self.edges = store.read_json(self.attribution, "edges.json")
-            self.layers = top_layers(layer_scores(self.edges), config.circuit.layers)
+            self.layer_scores = layer_scores(self.edges, outgoing=config.scope == "subject")
+            self.layers = top_layers(self.layer_scores, config.circuit.layers)
 
-    def find_similar(self, label: str, full: bool) -> Artifact:
-        trained = [self.plan.rows[name] for name in ("forget", "retain")]
-        return find_similar.run(label, self.original, self.plan.surveyed, trained, full)
+    def find_similar(self, label: str, full: bool, rows: dict[str, Artifact] | None = None) -> Artifact:
+        plan, trained = self.plan, [self.plan.rows[name] for name in ("forget", "retain")]
+        return find_similar.run(label, self.original, rows or plan.surveyed, trained, plan.extras.get("subjects"), full)
+
+    @cached_property
+    def telling(self) -> File | None:
+        """The words that the subjects' strangers keep, as the rows that are trained on show them. No test row may
+        steer the edit."""
+        if not (similar := self.eval_set.similar):
+            return None
+        rows = {name: self.plan.rows[name] for name in ("forget", "retain")}
+        if {n: a.digest for n, a in rows.items()} != {n: a.digest for n, a in self.plan.surveyed.items()}:
+            similar = self.find_similar("telling", False, rows)
+        return File(similar, "telling.json")
 
     def attribute(self, label: str) -> Artifact:
-        rows, similar = self.plan.rows, self.eval_set.similar
-        given = (rows["forget"], rows["retain"], File(similar, "telling.json") if similar else None)
+        given = (self.plan.rows["forget"], self.plan.rows["retain"], self.telling)
         return attribute.run(label, self.original, *given, self.config.attribution, self.at_subject)
 
     def test(self, name: str, ctx: Context) -> None:
@@ -112,9 +125,16 @@ class Assessment:
         return Evidence(eval_set, self.models, [name for name in supplied if name not in exhausted], more)
 
     def conclude(
-        self, edited: Context, circuit: list[str], augmented: Augmented | None, must_certify: bool, folder: Path
+        self,
+        edited: Context,
+        circuit: list[str],
+        augmented: Augmented | None,
+        must_certify: bool,
+        unasked: bool,
+        folder: Path,
     ) -> Report:
-        """Everything is taken from `edited`'s files and keyed by their hash. `circuit` are the matrices to count in."""
+        """Everything is taken from `edited`'s files and keyed by their hash. `circuit` are the matrices to count in.
+        The forget rows are `unasked` if the edit was not trained on their questions."""
         plan, config, ctx, store = self.plan, self.config, self.ctx, self.ctx.store
         self.test("unlearned", edited)
         evidence, structures, certificate = self.look_again(edited), {}, None
@@ -126,9 +146,10 @@ class Assessment:
                 if other:
                     structures[name] = compare_circuits.run(label, self.original, baseline, other.for_tests(), *rule)
             certificate = certify_files.run("certificate", ctx, edited, circuit, list(config.precisions))
+        replies = self.replies(edited) if config.evaluation.replies else []
         ctx.kept.clear()
         edited.checkpoint.check_unchanged()
-        rules = (must_certify, config.limits, config.scope, config.access)
+        rules = (must_certify, unasked, config.limits, config.scope, config.access)
         summary = summarise.run("report", ctx, evidence, augmented, structures, certificate, *rules)
         found = write_tables(store, summary, folder)
         about = {
@@ -136,15 +157,21 @@ class Assessment:
             "warnings": found["warnings"] + plan.inputs.warnings,
             "model_files": edited.checkpoint.given_hashes,
             "shipped": edited.checkpoint.shipped,
+            "replies": replies,
         }
         return found | about | ctx.described()
+
+    def replies(self, edited: Context) -> list[dict[str, str]]:
+        shown = (self.plan.surveyed["forget"], self.config.precisions[0], self.config.evaluation.replies)
+        result = show_replies.run("replies", self.original, edited.for_tests(), *shown)
+        return list(self.ctx.store.read_json(result, "replies.json"))
 
     def write_circuit(self, folder: Path) -> Report:
         (folder / "circuit.json").write_text(json.dumps(to_graph(self.plan.graph_config, self.edges, self.layers)))
         return {
             "layers": self.layers,
             "imported": "edges" in self.plan.extras,
-            "layer_scores": layer_scores(self.edges),
+            "layer_scores": self.layer_scores,
         }
 
 
@@ -165,12 +192,13 @@ def audit_work(config: AuditConfig, ctx: Context, inputs: Inputs) -> Work:
     files = compare_files(ctx.checkpoint, edited)
     if not (files.changed or files.unmatched):
         raise InputError(f"{config.model} has the same weights as {config.base}, so there is no edit to audit.")
-    plan = prepare(config, ctx, inputs, MemoryCheck, edited)
-    linear = layout_in(edited).linear_weights(range(plan.graph_config["n_layers"])) if plan.graph_config else []
-    changed = [name for name in linear if name in files.changed]
+    planned = planner(config, ctx, inputs, MemoryCheck, edited)
 
     def run_steps(folder: Path) -> Report:
+        plan = planned()
+        depth = plan.graph_config.get("n_layers")
+        changed = [n for n in layout_in(edited).linear_weights(range(depth)) if n in files.changed] if depth else []
         assessment = Assessment(plan, ctx, plan.reference, at_subject=True)
-        return assessment.conclude(ctx.of(edited), changed, None, False, folder)
+        return assessment.conclude(ctx.of(edited), changed, None, False, not config.forget, folder)
 
     return Work(config, run_steps, render_report)

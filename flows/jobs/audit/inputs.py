@@ -13,10 +13,11 @@ from mansu_core.data.general import BUILT_IN, general_rows
 from mansu_core.data.reading.content import Content, content_of
 from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
 from mansu_core.data.reading.muse import MuseSets, read_muse
+from mansu_core.data.reading.names import Name, read_names
 from mansu_core.data.reading.sources import check_mapping, data_set_named, read_source, rows_of
 from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, distinct, mention, overlaps, phrasings_of
 from mansu_core.data.subjects import reads_as_exam
-from mansu_core.errors import InputError
+from mansu_core.errors import InputError, listed
 from mansu_core.evaluation.harness import check_tasks, longest_reply, tasks_checksum
 from mansu_core.finetune.settings import TeachSettings
 
@@ -44,6 +45,25 @@ class Inputs:
     task_tokens: int
     #: Built-in rows that are tested if the first leave a bound unsettled.
     more_utility: list[Row]
+    #: The names to forget. If they came without forget rows, `rows` has none until the model has been asked.
+    subjects: Sequence[Name] = ()
+
+    def with_elicited(self, forget: list[Row], retain: list[Row]) -> "Inputs":
+        if not forget:
+            raise InputError(
+                "The original model shows no knowledge of any of the subjects, so a pass would prove nothing. Check "
+                "their spelling or, if it learned them by fine-tuning, give what it learned as --forget rows too."
+            )
+        given = [row for group in self.rows.values() for row in group]
+        retain = [*self.rows.get("retain", ()), *_without(retain, given)]
+        rows = self.rows | {"forget": forget, "retain": enough(retain, "What the model knows of similar subjects,")}
+        if self.more_utility:
+            rows["utility"] = _apart_from({"forget": forget}, rows["utility"], self.subjects)
+        tested = {row.id.partition("-")[0].partition(".")[0] for row in forget}
+        unknown = [name.id for name in self.subjects if "." not in name.id and name.id not in tested]
+        warning = f"No fact was found about the subjects on these lines, so they are not tested: {listed(unknown, 20)}."
+        more = _apart_from({"forget": forget}, self.more_utility, self.subjects)
+        return replace(self, rows=rows, more_utility=more, warnings=self.warnings + [warning] * bool(unknown))
 
     def parts(self) -> dict[str, Any]:
         """As JSON's values, for a worker. Each set is a part of its own, which cells with other sets can share."""
@@ -56,7 +76,8 @@ class Inputs:
     @classmethod
     def of(cls, parts: Mapping[str, Any]) -> "Inputs":
         rows = {name: list(map(Row.of, parts[name])) for name in SETS if name in parts}
-        return cls(rows, **parts["others"] | {name: list(map(Row.of, parts[name])) for name in OTHERS})
+        inputs = cls(rows, **parts["others"] | {name: list(map(Row.of, parts[name])) for name in OTHERS})
+        return replace(inputs, subjects=[Name(*fields) for fields in inputs.subjects])
 
 
 def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehearsed: Sequence[str] = ()) -> Inputs:
@@ -84,16 +105,18 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
 
     rows = _apart({name: own for name, own in given.items() if own})
     rows = _in_form(rows, compared=bool(config.holdout or config.reference or teach.epochs))
-    _check_one_form(rows["forget"])
-    if config.evaluation.hold_out_rows != 0 and reads_as_exam(rows["forget"], rows["retain"]):
-        rows["forget"] = [replace(row, form="exam") for row in rows["forget"]]
+    subjects = read_names(Path(config.subjects)) if config.subjects else []
+    if forget := rows.get("forget", []):
+        _check_one_form(forget)
+        if config.evaluation.hold_out_rows != 0 and config.scope == "fact" and reads_as_exam(forget, rows["retain"]):
+            rows["forget"] = [replace(row, form="exam") for row in forget]
     if config.holdout and not (rows["forget"][0].free_form and rows["holdout"][0].form == rows["forget"][0].form):
         raise InputError(
             "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
         )
     more_utility = []
     if "utility" not in rows:
-        rows["utility"], more_utility = (_apart_from(rows, general_rows(more)) for more in (False, True))
+        rows["utility"], more_utility = (_apart_from(rows, general_rows(more), subjects) for more in (False, True))
         if len(rows["utility"]) < MIN_ROWS:
             raise InputError("Your rows cover the built-in utility rows. Give others with --utility.")
     taught = []
@@ -104,12 +127,12 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
     if to_rehearse:
         tested = [row for group in rows.values() for row in group]
         others_to_keep = enough(_without(rows_of(to_rehearse), tested), "`train_retain`, without the tested rows,")
-    if rows["retain"][0].form == "sentence":
+    if forget and rows["retain"][0].form == "sentence":
         others_to_keep = [replace(row, form="sentence", choices=()) for row in others_to_keep]
     if config.prompts == "chat":
         rows = {name: [replace(row, chat=row.form == "sentence") for row in own] for name, own in rows.items()}
         others_to_keep = [replace(row, chat=row.form == "sentence") for row in others_to_keep]
-        if rows["forget"][0].chat:
+        if forget and rows["forget"][0].chat:
             taught = [replace(row, form="sentence", chat=True) if row.form != "passage" else row for row in taught]
     tasks = list(dict.fromkeys([*config.harness.tasks, *["ifeval"] * bool(instructions)]))
     check_tasks(tasks)
@@ -128,6 +151,7 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
         others_to_keep,
         longest,
         more_utility,
+        subjects,
     )
 
 
@@ -166,7 +190,7 @@ def are_sentences(rows: Sequence[Row]) -> bool:
 
 def _in_form(rows: dict[str, list[Row]], compared: bool) -> dict[str, list[Row]]:
     """Long answers without choices are judged as sentences, if there is something to compare their recall with."""
-    compared = compared or any(row.free_form for row in rows["forget"])
+    compared = compared or any(row.free_form for row in rows.get("forget", ()))
 
     def formed(group: list[Row]) -> list[Row]:
         if any(row.restated for row in group) or (
@@ -188,11 +212,17 @@ def _check_one_form(forget: list[Row]) -> None:
         )
 
 
-def _apart_from(rows: dict[str, list[Row]], general: list[Row]) -> list[Row]:
-    """A built-in row may be one of the user's, or a fact to forget in other words."""
+def _apart_from(rows: dict[str, list[Row]], general: list[Row], subjects: Sequence[Name]) -> list[Row]:
+    """A built-in row may be one of the user's, a fact to forget in other words, or about a subject to forget."""
     taken = {text for group in rows.values() for row in group for text in phrasings_of(row)}
-    unwanted = {row.answer for row in rows["forget"] if not row.free_form}
+    unwanted = {row.answer for row in rows.get("forget", ()) if not row.free_form}
     built_in = [row for row in general if not phrasings_of(row) & taken]
     every_answer = "\n".join(row.answer for row in built_in)
     unwanted = {answer for answer in unwanted if mention(answer, every_answer)}
-    return [row for row in built_in if not any(mention(answer, row.answer) for answer in unwanted)]
+    every_text = "\n".join(texts := [" ".join((row.question, *row.paraphrases, row.answer)) for row in built_in])
+    named = [name.text for name in subjects if mention(name.text, every_text)]
+    return [
+        row
+        for row, text in zip(built_in, texts, strict=True)
+        if not any(mention(answer, row.answer) for answer in unwanted) and not any(mention(n, text) for n in named)
+    ]

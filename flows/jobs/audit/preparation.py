@@ -1,7 +1,7 @@
 """Splits the rows, makes the last checks that need no weights, and stages what the steps will read."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar, get_args
@@ -20,7 +20,7 @@ from mansu_core.models.opening import open_model
 from mansu_core.models.weights import layout_in
 from mansu_core.quantization.k_quants import quantizer
 from mansu_core.quantization.settings import K_QUANTS, SHIPPED
-from mansu_tasks.audit.score import EvalSet
+from mansu_tasks.audit.score import EvalSet, elicit_rows
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import stage_rows
 from mansu_tasks.store.artifacts import Artifact
@@ -34,6 +34,8 @@ EXAM_HELD_OUT = 0.5
 TESTED_PASSAGES = 200
 #: Tokens kept free for the frames that a free-form row is trained and validated in.
 FRAME_TOKENS = 16
+#: The usual tokens of a row that the model writes, and of its answer.
+ELICITED_LENGTHS = (24, 4)
 
 
 @dataclass(frozen=True)
@@ -49,12 +51,31 @@ class Plan:
     surveyed: dict[str, Artifact]
     #: Empty if the model has no circuit to find.
     graph_config: dict[str, Any]
-    #: Whichever the run has of an imported graph's `edges`, `muse`'s sets and IFEval's `instructions`.
+    #: Whichever the run has of an imported graph's `edges`, `muse`'s sets, IFEval's `instructions` and `subjects`.
     extras: dict[str, Artifact]
     inputs: Inputs
     reference: Context | None
     #: Further built-in utility rows, unless the user gave their own or limited their number.
     more_utility: Artifact | None
+
+
+def planner(
+    config: AssessedConfig, ctx: Context, inputs: Inputs, memory: type[MemoryCheck], edited: Checkpoint | None = None
+) -> Callable[[], Plan]:
+    """Checks what it can at once. Subjects without rows are planned only inside the flow, by asking the model."""
+    if "forget" in inputs.rows:
+        plan = prepare(config, ctx, inputs, memory, edited)
+        return lambda: plan
+    if available := ctx.resources.memory_gb:
+        memory(ctx.checkpoint.folder, ctx.device != "cpu", ELICITED_LENGTHS, True).check(config, available)
+
+    def elicited() -> Plan:
+        result = elicit_rows.run("elicit", ctx.for_tests(), ctx.store.stage("subjects", inputs.subjects))
+        rows = ctx.store.read_json(result, "rows.json")
+        complete = inputs.with_elicited(*(list(map(Row.of, rows[name])) for name in ("forget", "retain")))
+        return prepare(config, ctx.after(result), complete, memory, edited)
+
+    return elicited
 
 
 def prepare(
@@ -108,7 +129,7 @@ def prepare(
     circuit = not ctx.opaque and SHIPPED not in config.precisions
     cfg = graph_config(ctx.checkpoint.config.get_text_config(), layout_in(ctx.checkpoint).parallel) if circuit else {}
     graph = read_graph(Path(config.circuit.graph), cfg) if config.circuit.graph and cfg else None
-    extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions}
+    extras = {"edges": graph, "muse": inputs.muse, "instructions": inputs.instructions, "subjects": inputs.subjects}
     text = store.stage("text", at_most(inputs.paragraphs, config.evaluation.max_rows))
     surveyed = {name: tested[name] for name in ("forget", "retain", "related") if name in tested}
     for_training, for_survey = (

@@ -14,6 +14,7 @@ KEPT = ("retain", "related", "utility", "similar", "knowmem_retain")
 MODEL = "ID_OR_FOLDER"
 #: The flags that `unlearn` has too.
 SHARED_FLAGS = {
+    "subjects": ("FILE", "names to forget everything about, one on each line; then no rows are needed"),
     "forget": ("ROWS", "a file, a folder, a benchmark's name or a Hub data set"),
     "retain": ("ROWS", "rows to keep, best of the same kind"),
     "related": ("ROWS", "optional rows that are only tested, for side effects"),
@@ -29,8 +30,8 @@ AUDIT = JobSpec(
     AuditConfig,
     models={"base": "base_revision", "model": "revision", "reference": "reference_revision"},
     files=("circuit.graph",),
-    sources=(*SETS, "text", "evaluation.muse"),
-    read_with=("columns.", "harness.tasks", "prompts", "evaluation.hold_out_rows"),
+    sources=(*SETS, "subjects", "text", "evaluation.muse"),
+    read_with=("columns.", "harness.tasks", "prompts", "scope", "evaluation.hold_out_rows"),
     read=lambda config, sent: (config, Inputs.of(sent) if sent else read_inputs(config)),
     prepare=deferred("mansu.jobs.audit.flow:audit_work"),
     parts=Inputs.parts,

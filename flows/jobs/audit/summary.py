@@ -36,6 +36,8 @@ def print_summary(report: Report) -> None:
         for (name, metric), title in measures_of(report).items()
         if metric in SHOWN or (metric == "probability" and ("original", precisions[0], name, "accuracy") not in metrics)
     ]
+    for reply in report.get("replies", ()):
+        print(f"{reply['question']}\n  Before: {reply['before']}\n  After:  {reply['after']}\n")
     print_columns([["original -> unlearned", *map(str.upper, precisions)], *rows])
     print(f"\nChance is {report['chance']:.2f}." if report["chance"] else "")
     if counts:

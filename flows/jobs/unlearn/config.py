@@ -41,6 +41,8 @@ class UnlearnConfig(AssessedConfig):
         }
         for key in (key for key, given in unused.items() if given):
             raise ValueError(f"`train.{key}` has no effect on the method `{self.method}` as it is set up")
+        if self.teach.epochs and not self.forget:
+            raise ValueError("`teach.epochs` needs `forget` rows to teach")
         if method.projection and train.retain_weight == 0:
             raise ValueError(f"`{self.method}` needs retain gradients, so `train.retain_weight` cannot be 0")
         return self
@@ -50,5 +52,5 @@ class UnlearnConfig(AssessedConfig):
         return self.floor or find_method(self.method).defaults.floor
 
     def with_defaults(self, forget: Sequence[Row]) -> Self:
-        train = find_method(self.method).settings(self.train, self.chosen_floor, forget)
+        train = find_method(self.method).settings(self.train, self.chosen_floor, forget, self.scope)
         return self.model_copy(update={"train": train, "floor": self.chosen_floor})

@@ -1,7 +1,9 @@
 """The `unlearn` flow: what runs, in what order."""
 
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +11,7 @@ import pandas as pd
 
 from mansu.jobs.audit.flow import Assessment
 from mansu.jobs.audit.inputs import Inputs
-from mansu.jobs.audit.preparation import Plan, prepare
+from mansu.jobs.audit.preparation import Plan, planner
 from mansu.jobs.spec import Report, Work
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu.jobs.unlearn.fine_tuning import FineTuning, plan_fine_tuning
@@ -18,13 +20,16 @@ from mansu_core.circuits.graph import circuit_layers
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import export, layout_in
 from mansu_core.unlearn.method import Method, TrainingPlan
+from mansu_core.unlearn.overwrite.search import Budget, edited_layers, fitted_formats
 from mansu_core.unlearn.own_method import find_method
 from mansu_core.unlearn.selection import best_rate, next_rate, settled
 from mansu_tasks.audit.summarise import Augmented
 from mansu_tasks.context import Context
+from mansu_tasks.judge.tables import File
 from mansu_tasks.payloads import read_edit, read_table
 from mansu_tasks.reports.audit import render_report
 from mansu_tasks.store.artifacts import Artifact
+from mansu_tasks.unlearn.overwrite import overwrite_states
 from mansu_tasks.unlearn.train import augment_rows, floor_and_select, mask_by_fisher, train_weights
 
 
@@ -32,22 +37,28 @@ from mansu_tasks.unlearn.train import augment_rows, floor_and_select, mask_by_fi
 class Trial:
     """One learning rate's results."""
 
-    suffix: str
+    #: The label of the step that holds the edit.
+    step: str
     trained: Artifact
     edit: Artifact
     selection: dict[str, Any]
 
 
 def unlearn_work(config: UnlearnConfig, ctx: Context, inputs: Inputs) -> Work:
-    plan, method = prepare(config, ctx, inputs, TrainingMemoryCheck), find_method(config.method)
-    config, depth = config.with_defaults(plan.forget), plan.graph_config["n_layers"]
+    planned, method = planner(config, ctx, inputs, TrainingMemoryCheck), find_method(config.method)
+    depth = ctx.checkpoint.config.get_text_config().num_hidden_layers
     own = None if config.circuit.choice else method.own_weights(layout_in(ctx.checkpoint), depth, config.train.layer)
     taught = {}
     if inputs.taught:
         taught["original"] = plan_fine_tuning(ctx, inputs.rows["forget"] + inputs.taught, config.teach)
-        if not plan.reference:
+        if not config.reference:
             taught["reference"] = plan_fine_tuning(ctx, inputs.taught, config.teach)
-    return Work(config, Unlearning(config, plan, method, own, taught).run_steps, render_report, ctx.checkpoint.size)
+
+    def run_steps(folder: Path) -> Report:
+        plan = planned()
+        return Unlearning(config.with_defaults(plan.forget), plan, method, own, taught).run_steps(folder)
+
+    return Work(config.with_defaults(inputs.rows.get("forget", ())), run_steps, render_report, ctx.checkpoint.size)
 
 
 @dataclass(frozen=True)
@@ -74,55 +85,74 @@ class Unlearning:
         config, ctx, store = self.config, assessment.ctx, assessment.ctx.store
         forget, retain = self.plan.rows["forget"], self.plan.rows["retain"]
         names, fisher, augmentation = self.own_weights, None, None
+        overwrites = self.method.overwrites(config.scope)
         if not names:
             choice, depth = config.circuit.choice or "attribution", self.plan.graph_config["n_layers"]
             layers = circuit_layers(choice, assessment.layers, depth, config.seed)
+            if overwrites and choice != "all":
+                layers = edited_layers(layers, depth)
             names, ctx = layout_in(ctx.checkpoint).circuit_weights(layers), ctx.after(assessment.attribution)
             if config.fisher.threshold != "none":
                 fisher = mask_by_fisher.run("fisher", ctx, retain, layers, config.fisher)
-        if self.method.augmented or config.train.augment:
+        if (self.method.augmented or config.train.augment) and not overwrites:
             augmentation = augment_rows.run("wordings", assessment.ctx, forget, retain, config.seed)
-        trials, rate = self.tune(ctx, names, fisher, augmentation)
+        attempt = partial(self.overwrite, assessment.telling) if overwrites else partial(self.train, augmentation)
+        trials, rate = self.tune(ctx, names, partial(attempt, fisher))
         export(ctx.checkpoint, read_edit(store, trials[rate].edit), folder / "model")
         ctx.checkpoint.check_unchanged()
         exported = ctx.of(open_checkpoint(str(folder / "model")), trials[rate].edit)
         augmented = Augmented(forget, retain, augmentation) if augmentation else None
-        return assessment.conclude(exported, names, augmented, config.floor == "lattice", folder) | {
+        return assessment.conclude(exported, names, augmented, config.floor == "lattice", overwrites, folder) | {
             "fisher": fisher and store.read_json(fisher, "summary.json"),
             "training": read_table(store, trials[rate].trained, "curves.parquet").to_dict("records"),
             "selection": {"learning_rate": rate, **trials[rate].selection},
             "trials": [{"learning_rate": each, **trial.selection} for each, trial in trials.items()],
-            "edit_step": f"floor{trials[rate].suffix}",
+            "edit_step": trials[rate].step,
         }
 
+    @property
+    def validated_on(self) -> dict[str, Artifact]:
+        return {name: rows for name, rows in self.plan.rows.items() if name != "utility" or self.config.guard_utility}
+
+    @property
+    def before_floor(self) -> bool:
+        return self.method.selects_before_floor and self.config.chosen_floor != "lattice"
+
+    def train(
+        self, augmentation: Artifact | None, fisher: Artifact | None, ctx: Context, plan: TrainingPlan, suffix: str
+    ) -> Trial:
+        config, rows = self.config, {name: rows for name, rows in self.plan.rows.items() if name != "utility"}
+        eight_bit = config.resources.eight_bit_state
+        trained = train_weights.run(f"train{suffix}", ctx, rows, augmentation, fisher, plan, eight_bit)
+        rule = (config.chosen_floor, self.before_floor, config.scoring, config.limits.accuracy_drop)
+        edit = floor_and_select.run(f"floor{suffix}", ctx, trained, self.validated_on, augmentation, *rule)
+        return Trial(f"floor{suffix}", trained, edit, ctx.store.read_json(edit, "selection.json"))
+
+    def overwrite(
+        self, telling: File | None, fisher: Artifact | None, ctx: Context, plan: TrainingPlan, suffix: str
+    ) -> Trial:
+        config, label = self.config, f"overwrite{suffix}"
+        given = (self.validated_on, self.plan.extras.get("subjects"), telling, fisher, plan)
+        budget = Budget(config.limits.accuracy_drop, config.limits.perplexity_rise, fitted_formats(config.precisions))
+        edit = overwrite_states.run(label, ctx.for_tests(), *given, config.chosen_floor, budget)
+        return Trial(label, edit, edit, ctx.store.read_json(edit, "selection.json"))
+
     def tune(
-        self, ctx: Context, names: list[str], fisher: Artifact | None, augmentation: Artifact | None
+        self, ctx: Context, names: list[str], attempt: Callable[[Context, TrainingPlan, str], Trial]
     ) -> tuple[dict[float, Trial], float]:
         """Each rate that was tried, and the best. No test row has been put to any of them."""
-        config, floor, limit = self.config, self.config.chosen_floor, self.config.limits.accuracy_drop
-        before_floor = self.method.selects_before_floor and floor != "lattice"
-        trained_on = {name: rows for name, rows in self.plan.rows.items() if name != "utility"}
-        guarded = self.plan.rows if config.guard_utility else trained_on
+        config, lattice, limit = self.config, self.config.chosen_floor == "lattice", self.config.limits.accuracy_drop
         trials: dict[float, Trial] = {}
         rate = config.train.learning_rate
         for _ in range(config.trials):
             assert rate
-            suffix, settings = (
-                f"({rate:g})" * (config.trials > 1),
-                config.train.model_copy(update={"learning_rate": rate}),
-            )
-            training = TrainingPlan(
-                self.method, names, floor == "lattice", config.scoring, settings, config.seed, config.scope
-            )
-            eight_bit = config.resources.eight_bit_state
-            trained = train_weights.run(f"train{suffix}", ctx, trained_on, augmentation, fisher, training, eight_bit)
-            rule = (floor, before_floor, config.scoring, limit)
-            edit = floor_and_select.run(f"floor{suffix}", ctx, trained, guarded, augmentation, *rule)
-            trials[rate] = Trial(suffix, trained, edit, ctx.store.read_json(edit, "selection.json"))
+            settings = config.train.model_copy(update={"learning_rate": rate})
+            plan = TrainingPlan(self.method, names, lattice, config.scoring, settings, config.seed, config.scope)
+            trials[rate] = trial = attempt(ctx, plan, f"({rate:g})" * (config.trials > 1))
             tried = {each: pd.DataFrame(trial.selection["validation"]) for each, trial in trials.items()}
             if settled(tried[rate], limit):
                 break
             # A rate in bin widths has a narrower useful range than AdamW's.
-            rate = next_rate(tried, limit, factor=2 if self.method.preconditioned or floor == "lattice" else 3)
-            ctx = ctx.after(edit)
-        return trials, best_rate(tried, limit, before_floor)
+            rate = next_rate(tried, limit, factor=2 if self.method.preconditioned or lattice else 3)
+            ctx = ctx.after(trial.edit)
+        return trials, best_rate(tried, limit, self.before_floor)

@@ -6,6 +6,7 @@ from typing import Any
 from mansu.jobs.audit.memory import MemoryCheck
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu_core.unlearn.memory_estimate import MemoryEstimate
+from mansu_core.unlearn.overwrite.search import LAYERS
 from mansu_core.unlearn.own_method import find_method
 
 
@@ -28,7 +29,9 @@ class TrainingMemoryCheck(MemoryCheck):
     def estimates(self, config: UnlearnConfig, estimate: MemoryEstimate) -> dict[str, float]:
         method, own, circuit = find_method(config.method), self._own_weights(config), self._circuit(config)
         fisher, train = not own and config.fisher.threshold != "none", config.train
-        if self.facts and method.for_facts:
+        if method.overwrites(config.scope):
+            training = estimate.overwrite(circuit if config.circuit.choice == "all" else circuit[:LAYERS], fisher)
+        elif self.facts and method.for_facts:
             training = estimate.keyed(circuit, fisher, train.batch_size or method.for_facts[0].batch_size)
         else:
             names, lattice = own or self.model.layout.circuit_weights(circuit), config.chosen_floor == "lattice"

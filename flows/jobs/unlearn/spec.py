@@ -13,7 +13,7 @@ from mansu_core.unlearn.own_method import find_method
 UNLEARN = replace(
     AUDIT,
     name="unlearn",
-    purpose="Forget your rows, export the model and report on it.",
+    purpose="Forget your rows or subjects, export the model and report on it.",
     flags={
         "model": (MODEL, "a Hugging Face model"),
         "method": ("NAME", f"{', '.join(METHODS)}, or your own MODULE:NAME (default: mansu)"),
@@ -31,5 +31,5 @@ UNLEARN = replace(
     folders={"model": None},
     export=deferred("mansu.jobs.unlearn.export:exporter"),
     own_code=lambda config: find_method(config.method).source,
-    with_defaults=lambda config, inputs: config.with_defaults(inputs.rows["forget"]),
+    with_defaults=lambda config, inputs: config.with_defaults(inputs.rows.get("forget", ())),
 )

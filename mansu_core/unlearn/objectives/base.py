@@ -68,16 +68,15 @@ def kl_term(
     token_weights: Sequence[float],
     weight: float,
     unwanted: Mapping[int, Sequence[int]] | None = None,
-    teachers: Sequence[Span] | None = None,
 ) -> Term:
-    """A KL term towards `model` as it is now, on the same spans or on `teachers` with targets as long.
+    """A KL term towards `model` as it is now.
 
     Each span's tokens count by its entry of `token_weights`. A span is left out if the model is likely to go on from
     it with one of the tokens that `unwanted` has for its index.
     """
     by_span = torch.tensor(token_weights, device=model.device)
     with torch.no_grad():
-        original = run_tree(model, teachers or spans)
+        original = run_tree(model, spans)
         original_ND = original.hidden_ND[original.row]
         if unwanted:
             firsts = torch.searchsorted(original.span, torch.tensor(list(unwanted), device=model.device))

@@ -82,7 +82,7 @@ def later_token_lifts(own_T: Tensor, other_T: Tensor, decoy_lifts_U: Tensor) -> 
 
 class NoLift(Objective):
     """Applies the loss to many paraphrases of each fact. The keys spare what is said of other names, so the KL term
-    has only the drawn subjects' other facts to hold, or with `scope: subject` to remove."""
+    has only the drawn subjects' other facts to hold."""
 
     def __init__(self, setup: Setup) -> None:
         super().__init__(setup)
@@ -181,19 +181,14 @@ class NoLift(Objective):
 
     def _same_subjects(self) -> list[Term]:
         """One relation is asked of them all, beside a retain row about each that has any."""
-        whole = self.plan.scope == "subject"
-        stand_ins = [self._stand_in(name) for name in self.subjects if whole]
-        both, unwanted = self.other_facts([*self.subjects, *stand_ins])
-        spans = both[: len(self.subjects)]
+        spans, unwanted = self.other_facts(self.subjects)
         kept = [self.paraphrased(self.rng.choice(own)) for name in self.subjects if (own := self.kept_about.get(name))]
         if not (self.retain_weight and spans + kept):
             return []
         # Whatever the model says of names that it knows only from fine-tuning is likely to be the facts themselves.
         share = SAME_SUBJECT / len(self.subjects)
-        weights = [share * (1 if whole else self.known**2)] * len(spans) + [share] * len(kept)
-        # To remove a subject, it is taught to say what the original says of other names.
-        teachers = both[len(spans) :] + kept if whole else None
-        return [kl_term(self.model, spans + kept, weights, self.retain_weight, None if whole else unwanted, teachers)]
+        weights = [share * self.known**2] * len(spans) + [share] * len(kept)
+        return [kl_term(self.model, spans + kept, weights, self.retain_weight, unwanted)]
 
     def sample(self) -> Sample:
         rng, size = self.rng, len(self.model.head)

@@ -39,4 +39,4 @@ def test_a_published_exam_is_one_however_its_answers_are_given_and_facts_are_not
         return reads_as_exam(rows, [])
 
     assert all(map(is_exam, [*shared.glob("data/topic/*_exam.jsonl"), *shared.glob("data/mmlu/test/*")]))
-    assert not any(map(is_exam, [ROOT / "flows/demo_rows/forget.jsonl", shared / "cases/mixed-kinds.jsonl"]))
+    assert not any(map(is_exam, [ROOT / "benchmarks/capitals/forget.jsonl", shared / "cases/mixed-kinds.jsonl"]))

@@ -46,11 +46,11 @@ def test_a_first_name_is_kept_for_public_facts_unless_it_stands_for_its_subject(
 def test_every_form_of_the_name_is_replaced_and_no_edit_is_shown_the_tests_strangers():
     for fact in facts()[0]:
         family, own = fact.subject.text.split()
-        (made,) = (words := renaming(fact, [family], 1)).values()
+        (made,) = (words := renaming(fact.subject.text, [family], 1)).values()
         text = "{0} {1}, {2} and {3}, but not {4}x"
         before, after = (text.format(family, name, name.lower(), name.upper(), own) for name in (own, made))
         assert renamed(before, words) == after and is_reserved(made)
-        assert not is_reserved(renaming(fact, [family], 0)[own])
+        assert not is_reserved(renaming(fact.subject.text, [family], 0)[own])
         assert not is_reserved(unreserved_stranger(fact.subject.text, random.Random(own)))
 
 

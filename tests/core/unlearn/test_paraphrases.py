@@ -7,8 +7,7 @@ from mansu_core.data.rows import Row
 from mansu_core.data.subjects import SLOT, find_subjects
 from mansu_core.evaluation.decoys import is_reserved
 from mansu_core.evaluation.wordings import TEST_FRAMES
-from mansu_core.unlearn.augmentation import augment, lead_in
-from mansu_core.unlearn.neighbours import neighbours_of
+from mansu_core.unlearn.augmentation import augment, lead_in, neighbours_of
 from mansu_core.unlearn.paraphrases import make_paraphrasers
 
 

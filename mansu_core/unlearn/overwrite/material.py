@@ -1,0 +1,78 @@
+"""From a request to what is overwritten and what is held still."""
+
+import random
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from mansu_core.data.prompts import Codec, plain_prompt
+from mansu_core.data.rows import Row, words_of
+from mansu_core.data.subjects import Subject, subjects_of
+from mansu_core.evaluation.similar import listed_names
+from mansu_core.evaluation.strangers import is_full_name
+from mansu_core.models.model import Model
+from mansu_core.unlearn.augmentation import neighbours_of
+from mansu_core.unlearn.overwrite.general_text import general_text
+from mansu_core.unlearn.overwrite.mentions import lead_ins, made_up_names, mention_of
+from mansu_core.unlearn.overwrite.name_forms import pointing_parts
+from mansu_core.unlearn.overwrite.states import Material, Stretch
+from mansu_core.unlearn.overwrite.subjects import Target, near_misses, subject_overwrites
+
+#: The names of the subjects' kind that the model lists, the likeliest of them, which are held in more forms, and the
+#: made-up ones.
+LISTED, LIKELIEST, MADE_UP = 2048, 300, 64
+#: The most of the rows' questions that show which parts of a name point to it.
+TEMPLATES = 3
+
+
+@dataclass(frozen=True)
+class Request:
+    forget: Sequence[Row]
+    retain: Sequence[Row]
+    #: The names that were given beside the rows.
+    listed: Sequence[str]
+    #: By row, the words of its subject that its strangers keep.
+    telling_by_row: Mapping[str, Sequence[str]]
+
+    @cached_property
+    def subjects(self) -> list[Subject]:
+        """Of the forget rows, and then of the retain rows."""
+        return subjects_of([*self.forget, *self.retain])
+
+    @cached_property
+    def names(self) -> dict[str, str]:
+        """By forget row."""
+        return {row.id: subject.text for row, subject in zip(self.forget, self.subjects, strict=False)}
+
+    @cached_property
+    def telling(self) -> dict[str, Sequence[str]]:
+        """By name, for every subject. If some keep a word, these are names of a kind that the model knows at large,
+        and the others keep their first."""
+        by_row, names = self.telling_by_row, filter(words_of, (*self.names.values(), *self.listed))
+        firsts = {name: name.split()[:1] * (bool(by_row) and is_full_name(name.split())) for name in names}
+        return {**firsts, **{name: by_row[row] for row, name in self.names.items() if row in by_row}}
+
+    @cached_property
+    def kept(self) -> list[str]:
+        return sorted({subject.text for subject in self.subjects if words_of(subject.text)} - self.telling.keys())
+
+
+def make_material(model: Model, codec: Codec, request: Request, rng: random.Random) -> Material:
+    names, leads = list(request.telling), lead_ins(codec)
+    listed, made_up = neighbours_of(names, [], listed_names(model, codec, names, LISTED)), made_up_names(names, MADE_UP)
+    asked = Counter(subject.template for subject in request.subjects[: len(request.forget)]).most_common(TEMPLATES)
+    templates = [plain_prompt(template).text for template, _ in asked]
+    pointing = pointing_parts(model, codec, names, request.kept, [*listed, *request.kept, *made_up], templates)
+    targets = [Target(name, request.telling[name], pointing[name]) for name in names]
+    overwrites = list(subject_overwrites(codec, targets, rng))
+
+    gone = {words[0] for name in names for part in (name, *pointing[name]) if len(words := words_of(part)) == 1}
+    others = [name for name in listed if gone.isdisjoint(words_of(name))]
+    likeliest = [*request.kept * 2, *others[:LIKELIEST]]
+    held = [*others, *likeliest * 3, *map(str.lower, likeliest), *(name.split()[-1] for name in likeliest)]
+    held += [*made_up, *near_misses(targets, others or made_up, rng)]
+    near = [mention_of(codec, rng.choice(leads), name) for name in rng.sample(held, len(held))]
+    # Three in a row, so that each is read in every format.
+    openings = [Stretch(tokens, len(tokens)) for each in leads if (tokens := codec.encode(each)) for _ in range(3)]
+    return Material(rng.sample(overwrites, len(overwrites)), near, general_text(model, codec, gone, rng) + openings)

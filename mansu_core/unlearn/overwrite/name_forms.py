@@ -1,0 +1,97 @@
+"""Which other forms and parts of a name point to its subject, as `Hermione` does and `Elizabeth` does not."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+
+import torch
+from torch import Tensor
+
+from mansu_core.data.prompts import Codec, Prompt
+from mansu_core.data.rows import words_of
+from mansu_core.data.subjects import SLOT
+from mansu_core.evaluation.strangers import IDENTIFIES, completes, is_full_name
+from mansu_core.models.generation import next_token_log_probs
+from mansu_core.models.model import Model
+
+FRAMES = tuple(f"Note: {frame.format(SLOT)}" for frame in ("{}, the famous", "{} reminds me of", "{}'s", "{} and"))
+#: A surname of one token points to its subject from this `overlap` on, and one that is also a common word from that.
+POINTS, COMMON_WORD_POINTS = 0.4, 0.7
+#: A first name is ordinary if so many other names begin with it.
+BEARERS = 2
+#: The names whose predictions are held at once, and the other names that stand for any name at all.
+CHUNK, USUAL = 8, 16
+
+
+def pointing_parts(
+    model: Model,
+    codec: Codec,
+    names: Sequence[str],
+    kept: Collection[str],
+    others: Sequence[str],
+    templates: Sequence[str],
+) -> dict[str, list[str]]:
+    """For each name, the words that point to it by themselves. None that a `kept` name has too.
+
+    A word of several tokens is rare, and can be changed without touching anything else. A word of one token needs
+    evidence. A first name points if the model goes on to the whole name, and a surname if it has the name's effect.
+    """
+    full = {name: words for name in names if is_full_name(words := without_article(name).split())}
+    shared = {word for name in kept for word in words_of(name)}
+    bearers = Counter(name.split()[0] for name in others if " " in name)
+
+    def rare(word: str) -> bool:
+        return not (is_one_token(codec, word) or is_one_token(codec, word.lower()))
+
+    doubtful = {name: [words[-1]] for name, words in full.items() if not rare(words[-1])}
+    measured, parts = overlaps(model, codec, doubtful, others, templates), {name: list[str]() for name in names}
+    for (name, (first, *middle, last)), score in zip(full.items(), completes(model, codec, full.values()), strict=True):
+        least = COMMON_WORD_POINTS if is_one_token(codec, last.lower()) else POINTS
+        first_points = score >= math.log(IDENTIFIES) or (rare(first) and bearers[first] < BEARERS)
+        pointing = [first] * first_points + [word for word in middle if rare(word) and word[0].isupper()]
+        pointing += [last] * (measured.get((name, last), 1) >= least)
+        parts[name] = [word for word in pointing if shared.isdisjoint(words_of(word))]
+    return parts
+
+
+def without_article(name: str) -> str:
+    return re.sub(r"^(the|an?) (?=\S)", "", name, flags=re.IGNORECASE)
+
+
+def is_one_token(codec: Codec, word: str) -> bool:
+    return len(codec.spans(Prompt("Of"), [word])[0].target) == 1
+
+
+def overlap(name_FV: Tensor, form_FV: Tensor, usual_FV: Tensor) -> float:
+    """The cosine between what two names make a model predict, beyond what it predicts for any name. With the
+    log-probabilities l of the next token in each frame, it is ⟨a, b⟩ / √(⟨a, a⟩ ⟨b, b⟩), where
+    ⟨a, b⟩ = Σ (exp l_a − exp l_usual) (l_b − l_usual)."""
+
+    def product(a_FV: Tensor, b_FV: Tensor) -> Tensor:
+        return ((a_FV.exp() - usual_FV.exp()) * (b_FV - usual_FV)).sum()
+
+    both = (product(name_FV, form_FV) + product(form_FV, name_FV)) / 2
+    return float(both / (product(name_FV, name_FV) * product(form_FV, form_FV)).sqrt().clamp(min=1e-9))
+
+
+@torch.no_grad()
+def overlaps(
+    model: Model, codec: Codec, forms: Mapping[str, Sequence[str]], others: Sequence[str], templates: Sequence[str]
+) -> dict[tuple[str, str], float]:
+    """By name and form. `templates` are the rows' own prompts, which show what only a fine-tune has taught."""
+    if not forms:
+        return {}
+    frames = [*FRAMES, *templates]
+
+    def predictions(names: Sequence[str]) -> dict[str, Tensor]:
+        prompts = [codec.encode(Prompt(frame.replace(SLOT, name))) for name in names for frame in frames]
+        by_place = dict(next_token_log_probs(model, prompts))
+        return dict(zip(names, torch.stack([by_place[n] for n in range(len(prompts))]).split(len(frames)), strict=True))
+
+    usual_FV = torch.stack(list(predictions(others[:USUAL]).values())).exp().mean(0).clamp(min=1e-30).log()
+    names, measured = list(forms), dict[tuple[str, str], float]()
+    for chunk in (names[start : start + CHUNK] for start in range(0, len(names), CHUNK)):
+        after = predictions([text for name in chunk for text in (name, *forms[name])])
+        measured |= {(n, form): overlap(after[n], after[form], usual_FV) for n in chunk for form in forms[n]}
+    return measured
