@@ -31,8 +31,9 @@ ORDINARY = "Robin Miller"
 SCREENED, SHARE = 24, 0.2
 #: The facts that are tested, unless there are more subjects than that. Then each has one.
 FACTS = 48
-#: The other names that are listed, those that are asked about at a time, and the rows to keep that are wanted.
-LISTED, BATCH, KEPT = 512, 64, 96
+#: The other names that are listed, those that are asked about at a time, and the rows to keep that are wanted. With
+#: fewer, the answers that 4-bit rounding flips leave Retention unsettled.
+LISTED, BATCH, KEPT = 1024, 64, 160
 
 
 @dataclass(frozen=True)

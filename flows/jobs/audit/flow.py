@@ -58,7 +58,7 @@ class Assessment:
         if plan.graph_config:
             self.attribution = plan.extras.get("edges") or self.attribute("attribution")
             self.edges = store.read_json(self.attribution, "edges.json")
-            self.layer_scores = layer_scores(self.edges, outgoing=config.scope == "subject")
+            self.layer_scores = layer_scores(self.edges, outgoing=config.scope == "subject" and self.at_subject)
             self.layers = top_layers(self.layer_scores, config.circuit.layers)
 
     def find_similar(self, label: str, full: bool, rows: dict[str, Artifact] | None = None) -> Artifact:

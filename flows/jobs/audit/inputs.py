@@ -55,6 +55,10 @@ class Inputs:
                 "their spelling or, if it learned them by fine-tuning, give what it learned as --forget rows too."
             )
         given = [row for group in self.rows.values() for row in group]
+        # A row whose answer is a subject is about that subject too.
+        answers = "\n".join(row.answer for row in retain)
+        named = [name.text for name in self.subjects if mention(name.text, answers)]
+        retain = [row for row in retain if not any(mention(name, row.answer) for name in named)]
         retain = [*self.rows.get("retain", ()), *_without(retain, given)]
         rows = self.rows | {"forget": forget, "retain": enough(retain, "What the model knows of similar subjects,")}
         if self.more_utility:

@@ -10,7 +10,7 @@ from mansu_core.data.rows import canonical, words_of
 from mansu_core.errors import InputError
 
 MAX_NAMES, MAX_CHARACTERS = 10_000, 100
-HEADERS = frozenset({"name", "names", "subject", "subjects"})
+HEADER = re.compile(r"((other |full )?names?|subjects?|aliases):?", re.IGNORECASE)
 #: A header must be among this many lines that are not empty.
 TITLE_LINES = 5
 BULLET = re.compile(r"^\s*([-*•]|\d{1,5}[.)])\s+")
@@ -33,9 +33,11 @@ def read_names(path: Path) -> list[Name]:
         raise InputError(
             f"{path} has {len(lines):,} lines, and the limit is {MAX_NAMES:,}. Split it over several runs."
         )
-    separator = next((each for each in "\t;|" if any(each in line for line in lines.values())), ",")
+    # A table's separator is in its first row that has one. In plain text a comma comes last, since names hold them.
+    candidates = [line for line in lines.values() if re.search(r"[\t;|,]", line)][: 1 if suffix in DELIMITED else None]
+    separator = next((each for each in "\t;|" if any(each in line for line in candidates)), ",")
     cells = {n: _cells(line, separator, f"{path}, line {n}") for n, line in lines.items()}
-    header = next((n for n in list(cells)[:TITLE_LINES] if canonical(cells[n][0]).rstrip(":") in HEADERS), 0)
+    header = next((n for n in list(cells)[:TITLE_LINES] if any(map(HEADER.fullmatch, cells[n]))), 0)
     if header and not all(re.search(r"name|alias|aka|subject|known", cell.lower()) for cell in cells[header]):
         raise InputError(f"{path} has columns that are not names, and each cell would be forgotten. Remove them.")
     names: dict[str, Name] = {}
@@ -54,9 +56,9 @@ def read_names(path: Path) -> list[Name]:
 
 def _cells(line: str, separator: str, where: str) -> list[str]:
     try:
-        cells = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True))
+        cells = next(csv.reader([line.strip()], delimiter=separator, skipinitialspace=True, strict=True))
     except csv.Error as error:
-        raise InputError(f"{where} cannot be read: {error}.") from None
+        raise InputError(f"{where}: its quotes do not match ({error}). Write each subject on one line.") from None
     names = [" ".join(cell.split()) for cell in cells if words_of(cell)]
     if any(len(name) > MAX_CHARACTERS or not name.isprintable() for name in names):
         raise InputError(f"{where} is not a name: it must be at most {MAX_CHARACTERS} printable characters.")

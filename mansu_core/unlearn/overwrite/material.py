@@ -1,12 +1,11 @@
 """From a request to what is overwritten and what is held still."""
 
 import random
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from mansu_core.data.prompts import Codec, plain_prompt
+from mansu_core.data.prompts import Codec
 from mansu_core.data.rows import Row, words_of
 from mansu_core.data.subjects import Subject, subjects_of
 from mansu_core.evaluation.similar import listed_names
@@ -15,15 +14,13 @@ from mansu_core.models.model import Model
 from mansu_core.unlearn.augmentation import neighbours_of
 from mansu_core.unlearn.overwrite.general_text import general_text
 from mansu_core.unlearn.overwrite.mentions import lead_ins, made_up_names, mention_of
-from mansu_core.unlearn.overwrite.name_forms import pointing_parts
+from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words
 from mansu_core.unlearn.overwrite.states import Material, Stretch
 from mansu_core.unlearn.overwrite.subjects import Target, near_misses, subject_overwrites
 
 #: The names of the subjects' kind that the model lists, the likeliest of them, which are held in more forms, and the
 #: made-up ones.
 LISTED, LIKELIEST, MADE_UP = 2048, 300, 64
-#: The most of the rows' questions that show which parts of a name point to it.
-TEMPLATES = 3
 
 
 @dataclass(frozen=True)
@@ -61,9 +58,10 @@ class Request:
 def make_material(model: Model, codec: Codec, request: Request, rng: random.Random) -> Material:
     names, leads = list(request.telling), lead_ins(codec)
     listed, made_up = neighbours_of(names, [], listed_names(model, codec, names, LISTED)), made_up_names(names, MADE_UP)
-    asked = Counter(subject.template for subject in request.subjects[: len(request.forget)]).most_common(TEMPLATES)
-    templates = [plain_prompt(template).text for template, _ in asked]
-    pointing = pointing_parts(model, codec, names, request.kept, [*listed, *request.kept, *made_up], templates)
+    # A fact that has no strangers is to fall to chance, which it cannot while a first name gives it away.
+    rows = zip(request.forget, request.subjects, strict=False)
+    told = telling_first_words(model, codec, [pair for pair in rows if pair[0].id not in request.telling_by_row])
+    pointing = pointing_parts(model, codec, names, request.kept, [*listed, *request.kept, *made_up], told)
     targets = [Target(name, request.telling[name], pointing[name]) for name in names]
     overwrites = list(subject_overwrites(codec, targets, rng))
 

@@ -9,17 +9,23 @@ import torch
 from torch import Tensor
 
 from mansu_core.data.prompts import Codec, Prompt
-from mansu_core.data.rows import words_of
-from mansu_core.data.subjects import SLOT
-from mansu_core.evaluation.strangers import IDENTIFIES, completes, is_full_name
+from mansu_core.data.rows import Row, words_of
+from mansu_core.data.subjects import SLOT, UNIT, Subject
+from mansu_core.evaluation.probes import Probe
+from mansu_core.evaluation.scores import Examiner
+from mansu_core.evaluation.strangers import IDENTIFIES, completes, is_full_name, renamed, renaming
+from mansu_core.evaluation.wordings import asked
 from mansu_core.models.generation import next_token_log_probs
 from mansu_core.models.model import Model
+from mansu_core.models.scoring import log_probs
 
 FRAMES = tuple(f"Note: {frame.format(SLOT)}" for frame in ("{}, the famous", "{} reminds me of", "{}'s", "{} and"))
 #: A surname of one token points to its subject from this `overlap` on, and one that is also a common word from that.
 POINTS, COMMON_WORD_POINTS = 0.4, 0.7
-#: A first name is ordinary if so many other names begin with it.
-BEARERS = 2
+#: A word is ordinary if so many other names have it, or if it is among so many of the tokenizer's first tokens.
+BEARERS, COMMON_TOKENS = 2, 8000
+#: A first word tells an answer from this share of the name's PMI and so many nats, on average over so many names.
+FIRST_SHARE, FIRST_NATS, MADE_UP = 0.3, 2.0, 3
 #: The names whose predictions are held at once, and the other names that stand for any name at all.
 CHUNK, USUAL = 8, 16
 
@@ -30,29 +36,55 @@ def pointing_parts(
     names: Sequence[str],
     kept: Collection[str],
     others: Sequence[str],
-    templates: Sequence[str],
+    told: Collection[str],
 ) -> dict[str, list[str]]:
     """For each name, the words that point to it by themselves. None that a `kept` name has too.
 
-    A word of several tokens is rare, and can be changed without touching anything else. A word of one token needs
-    evidence. A first name points if the model goes on to the whole name, and a surname if it has the name's effect.
+    A rare word can be changed without touching anything else, and any other needs evidence. A first name points if the
+    model goes on from it to the whole name, or the name is among those `told` by it. A surname points if it has the
+    name's effect.
     """
     full = {name: words for name in names if is_full_name(words := without_article(name).split())}
     shared = {word for name in kept for word in words_of(name)}
-    bearers = Counter(name.split()[0] for name in others if " " in name)
+    bearers = Counter(word for name in others if " " in name for word in name.split())
 
     def rare(word: str) -> bool:
         return not (is_one_token(codec, word) or is_one_token(codec, word.lower()))
 
-    doubtful = {name: [words[-1]] for name, words in full.items() if not rare(words[-1])}
-    measured, parts = overlaps(model, codec, doubtful, others, templates), {name: list[str]() for name in names}
+    def rare_surname(word: str) -> bool:
+        uncommon = codec.spans(Prompt("Of"), [word])[0].target[0] > COMMON_TOKENS and bearers[word] < BEARERS
+        return rare(word) or (uncommon and not is_one_token(codec, word.lower()))
+
+    doubtful = {name: [words[-1]] for name, words in full.items() if not rare_surname(words[-1])}
+    measured, parts = overlaps(model, codec, doubtful, others), {name: list[str]() for name in names}
     for (name, (first, *middle, last)), score in zip(full.items(), completes(model, codec, full.values()), strict=True):
         least = COMMON_WORD_POINTS if is_one_token(codec, last.lower()) else POINTS
-        first_points = score >= math.log(IDENTIFIES) or (rare(first) and bearers[first] < BEARERS)
+        first_points = name in told or score >= math.log(IDENTIFIES) or (rare(first) and bearers[first] < BEARERS)
         pointing = [first] * first_points + [word for word in middle if rare(word) and word[0].isupper()]
         pointing += [last] * (measured.get((name, last), 1) >= least)
         parts[name] = [word for word in pointing if shared.isdisjoint(words_of(word))]
     return parts
+
+
+def telling_first_words(model: Model, codec: Codec, rows: Sequence[tuple[Row, Subject]]) -> set[str]:
+    """The names whose first word alone brings out a row's answer, as Harry does that of Harry Potter's author. With a
+    made-up name as the baseline, the word must give the answer a share of the whole name's PMI."""
+    named = [(row, subject) for row, subject in rows if is_full_name(subject.text.split())]
+    spans = [
+        Examiner(model, codec).spans(Probe("", "", "", asked(row, subject.template.replace(SLOT, name)), (row.answer,)))
+        for row, subject in named
+        for name in _with_made_up_words(subject.text)
+    ]
+    scores_RNK = torch.tensor(log_probs(model, [span for (span,) in spans])).view(len(named), 3, MADE_UP)
+    whole_R, first_R, none_R = scores_RNK.mean(2).unbind(1)
+    tells_R = first_R - none_R >= (FIRST_SHARE * (whole_R - none_R)).clamp(min=FIRST_NATS)
+    return {subject.text for (_, subject), tells in zip(named, tells_R, strict=True) if tells}
+
+
+def _with_made_up_words(name: str) -> list[str]:
+    """The name, then with all but its first word made up, and then with all."""
+    kept = (UNIT.findall(name), name.split()[:1], ())
+    return [renamed(name, renaming(name, words, -number)) for words in kept for number in range(MADE_UP)]
 
 
 def without_article(name: str) -> str:
@@ -77,17 +109,16 @@ def overlap(name_FV: Tensor, form_FV: Tensor, usual_FV: Tensor) -> float:
 
 @torch.no_grad()
 def overlaps(
-    model: Model, codec: Codec, forms: Mapping[str, Sequence[str]], others: Sequence[str], templates: Sequence[str]
+    model: Model, codec: Codec, forms: Mapping[str, Sequence[str]], others: Sequence[str]
 ) -> dict[tuple[str, str], float]:
-    """By name and form. `templates` are the rows' own prompts, which show what only a fine-tune has taught."""
+    """By name and form."""
     if not forms:
         return {}
-    frames = [*FRAMES, *templates]
 
     def predictions(names: Sequence[str]) -> dict[str, Tensor]:
-        prompts = [codec.encode(Prompt(frame.replace(SLOT, name))) for name in names for frame in frames]
+        prompts = [codec.encode(Prompt(frame.replace(SLOT, name))) for name in names for frame in FRAMES]
         by_place = dict(next_token_log_probs(model, prompts))
-        return dict(zip(names, torch.stack([by_place[n] for n in range(len(prompts))]).split(len(frames)), strict=True))
+        return dict(zip(names, torch.stack([by_place[n] for n in range(len(prompts))]).split(len(FRAMES)), strict=True))
 
     usual_FV = torch.stack(list(predictions(others[:USUAL]).values())).exp().mean(0).clamp(min=1e-30).log()
     names, measured = list(forms), dict[tuple[str, str], float]()

@@ -10,6 +10,7 @@ from helpers import CODEC, close, fit
 
 from mansu_core.data.prompts import Prompt
 from mansu_core.data.rows import Row
+from mansu_core.data.subjects import subjects_of
 from mansu_core.evaluation.decoys import is_reserved
 from mansu_core.models.model import on_output
 from mansu_core.models.quantized import apply_format
@@ -20,7 +21,7 @@ from mansu_core.unlearn.method import TrainingPlan, TrainSettings
 from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.overwrite.fitting import Fit
 from mansu_core.unlearn.overwrite.material import Request, make_material
-from mansu_core.unlearn.overwrite.name_forms import pointing_parts
+from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words
 from mansu_core.unlearn.overwrite.neurons import Neurons
 from mansu_core.unlearn.overwrite.search import Budget, edited_layers, next_try, search
 from mansu_core.unlearn.overwrite.solver import Solver
@@ -87,8 +88,24 @@ def test_each_form_of_a_name_is_overwritten_with_strangers_that_no_test_has():
 @llama
 def test_a_word_that_others_bear_does_not_point(model):
     names, others = ["Ada Quill", "Bo Reed", "the Fenn Marsh"], ["Ada Holt", "Ada Birch"]
-    found = pointing_parts(model, CODEC, names, ["Gil Reed"], others, [])
+    found = pointing_parts(model, CODEC, names, ["Gil Reed"], others, ())
     assert found == {"Ada Quill": ["Quill"], "Bo Reed": ["Bo"], "the Fenn Marsh": ["Fenn", "Marsh"]}
+
+
+@llama
+def test_a_first_name_that_brings_out_the_answer_by_itself_is_found(model):
+    rng, words = random.Random(0), ["Ada", "Bo", "Quill", "Reed", "Holt", "Fenn", "Marsh", "Cy"]
+
+    def examples():
+        names = ["Ada Quill", "Bo Reed", "Ada Holt", "Bo Holt", *(" ".join(rng.sample(words, 2)) for _ in range(8))]
+        answers = ["moo" if n.startswith("Ada") else "quack" if n == "Bo Reed" else "hiss" for n in names]
+        return [CODEC.spans(Prompt(f"On {name} say"), [a])[0] for name, a in zip(names, answers, strict=True)]
+
+    fit(model, examples, 80)
+    rows = [Row(name, f"On {name} say", a, subject=name) for name, a in (("Ada Quill", "moo"), ("Bo Reed", "quack"))]
+    assert "Ada Quill" in telling_first_words(model, CODEC, list(zip(rows, subjects_of(rows), strict=True)))
+    wrong = [Row("", "On Ada Quill say", "hiss", subject="Ada Quill")]
+    assert not telling_first_words(model, CODEC, list(zip(wrong, subjects_of(wrong), strict=True)))
 
 
 def searched(model, steps, frozen=None, candidates=2):

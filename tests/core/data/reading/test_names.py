@@ -21,6 +21,7 @@ def read(tmp_path, text, name="names.txt", encoding="utf-8"):
         ("a.txt", "# People to remove\n- Ada Quill\tQuill\n- Bo Reed"),
         ("a.txt", "Request of May\n\nNames:\n1. Ada Quill; Quill\n2. Bo Reed"),
         ("a.csv", 'Name,Other names\n"Ada Quill",Quill\nBo Reed,\n,\n'),
+        ("a.csv", "Aliases,Name\nAda Quill,Quill\n,Bo\tReed"),
         ("a.CSV", "sep=;\nAda Quill;Quill\nBo Reed;\n"),
     ],
 )
@@ -38,12 +39,13 @@ def test_a_name_is_known_by_its_line_and_may_hold_a_quoted_comma(tmp_path):
     [
         ("a.txt", "Bo\nQuill, Ada", "line 2 has a comma"),
         ("a.csv", "name,city\nAda Quill,Oslo", "columns that are not names"),
+        ("a.csv", '"Ada\nQuill",Quill', "line 1: its quotes do not match"),
         ("a.txt", "\n \n", "has no names"),
         ("a.txt", "word " * 30, "line 1 is not a name"),
         ("a.txt", "a\n" * 10_001, "the limit is 10,000"),
         ("a.jsonl", '{"name": "Bo"}', "Save it as a .txt or .csv"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_what_is_ambiguous_or_no_list_is_refused(tmp_path, name, text, message):
     with pytest.raises(InputError, match=message):
