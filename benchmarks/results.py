@@ -93,12 +93,12 @@ def other_subjects() -> None:
 
 def other_models() -> None:
     for model in OTHER_MODELS:
-        figures(model, [run(model.rpartition("/")[2], model=model, subjects=HERE / "names" / "places.txt")])
+        figures(model, [run(model.rpartition("/")[2], model=model, subjects=HERE / "names" / "people.txt")])
 
 
 def ablations() -> None:
     for key, value in (("circuit.choice", "random"), ("fisher.threshold", "none"), ("floor", "none")):
-        figures(f"Places, with {key}={value}", [run(key, subjects=HERE / "names" / "places.txt", **{key: value})])
+        figures(f"People, with {key}={value}", [run(key, subjects=HERE / "names" / "people.txt", **{key: value})])
 
 
 def larger() -> None:
