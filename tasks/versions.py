@@ -28,7 +28,7 @@ VERSIONS = {
     "import": 2,
     "ledger": 2,
     "muse": 4,
-    "overwrite": 1,
+    "overwrite": 2,
     "probe": 8,
     "recall": 1,
     "recite": 3,

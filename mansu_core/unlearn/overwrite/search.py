@@ -21,8 +21,9 @@ LAYERS = 5
 NEURONS, TOKENS = 640, 4500
 #: The first strength, since a fit falls a little short of its target, and the range that is searched.
 STRENGTH, WEAKEST, STRONGEST = 1.2, 0.5, 1.6
-#: The search ends once the share of the lead that is left is this near to zero.
-NEAR = 0.1
+#: The search ends once the share of the lead that is left is this near to zero. Validation cannot measure it more
+#: finely, and a stronger try does more harm.
+NEAR = 0.15
 
 
 class Budget(NamedTuple):
