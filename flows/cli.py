@@ -55,7 +55,6 @@ def demo_settings() -> dict[str, str]:
         "model": DEMO_MODEL,
         "subjects": str(Path(__file__).with_name("demo_subjects.txt")),
         "evaluation.replies": "4",
-        "access": "fine-tuning",
     }
 
 
