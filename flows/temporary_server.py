@@ -67,10 +67,21 @@ def _end_with_parent() -> None:
     os._exit(0)
 
 
+def _serve(listener: socket.socket) -> None:
+    import uvicorn
+    from filelock import FileLock
+    from prefect.server.api.server import create_app
+    from prefect.settings import get_current_settings
+
+    class Server(uvicorn.Server):
+        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+            """Two runs that start together would both migrate the database that they share, and break it."""
+            with FileLock(get_current_settings().home / "mansu-startup.lock"):
+                await super().startup(sockets)
+
+    Server(uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", lifespan="on")).run([listener])
+
+
 if __name__ == "__main__":
     threading.Thread(target=_end_with_parent, daemon=True).start()
-    import uvicorn
-    from prefect.server.api.server import create_app
-
-    server = uvicorn.Server(uvicorn.Config(create_app(ephemeral=True, final=True), log_level="error", lifespan="on"))
-    server.run([socket.socket(fileno=int(sys.argv[1]))])
+    _serve(socket.socket(fileno=int(sys.argv[1])))

@@ -70,6 +70,13 @@ def test_no_secret_reaches_the_console_prefect_or_the_outputs(tiny, tmp_path, pr
             assert json.loads(manifest.read_text())["sensitive"]
 
 
+def test_servers_that_start_together_on_a_new_machine_all_come_up(tmp_path):
+    words = [sys.executable, "-c", "from mansu.temporary_server import TemporaryServer; TemporaryServer().wait()"]
+    own = os.environ | {"PREFECT_HOME": str(tmp_path), "PREFECT_SERVER_ANALYTICS_ENABLED": "false"}
+    processes = [subprocess.Popen(words, env=own) for _ in range(3)]
+    assert [process.wait() for process in processes] == [0, 0, 0]
+
+
 def test_an_unreachable_server_is_one_message(settings, tmp_path):
     done = command(settings, tmp_path, PREFECT_API_URL=f"http://127.0.0.1:{free_port()}/api")
     assert done.returncode == 2 and done.stderr.startswith("mansu: Cannot reach") and done.stderr.count("\n") == 1
