@@ -9,7 +9,7 @@ from torch import Tensor
 
 from mansu_core.models.architectures import layer_of
 from mansu_core.models.checkpoint import Checkpoint
-from mansu_core.models.weights import Comparison, compare_files, layout_in
+from mansu_core.models.weights import TOKEN_MATRICES, Comparison, compare_files, layout_in
 from mansu_core.progress import track
 from mansu_core.quantization.floors import in_blocks
 from mansu_core.quantization.formats import BLOCK, FORMATS
@@ -22,9 +22,15 @@ COUNTS = ("changed_weights", "changed_with_new_code", "unchanged_with_new_code")
 def certify(
     original: Checkpoint, exported: Checkpoint, circuit: Sequence[str], precisions: Sequence[str], device: str
 ) -> dict[str, Any]:
-    """The certificate, which is about NF4, and under `codes` the same counts for each of `precisions`."""
+    """The certificate, which is about NF4, and under `codes` the same counts for each of `precisions`.
+
+    bitsandbytes leaves the embedding and the head as they are. If `circuit` names them, their changed rows are counted.
+    """
     files = compare_files(original, exported)
     inside = [name for name in circuit if name in files.before and name not in files.unmatched]
+    by_token = [name for name in inside if name in TOKEN_MATRICES and name in files.changed]
+    tokens = {row for name in by_token for row in torch.ne(*files.pair(name)).any(1).nonzero().flatten().tolist()}
+    inside = [name for name in inside if name not in TOKEN_MATRICES]
     counts = Counter(dict.fromkeys(("scales_changed", "circuit_weights", "blocks"), 0))
     for name in inside:
         counts.update(circuit_weights=files.before[name].numel(), blocks=-(-files.before[name].numel() // BLOCK))
@@ -35,14 +41,15 @@ def certify(
         for precision, tally in tallies.items():
             tally.add(before, after, precision)
     nf4 = tallies["nf4"].counts
-    outside = len({*files.changed, *files.unmatched} - set(inside))
+    outside = len({*files.changed, *files.unmatched} - {*inside, *by_token})
     holds = 0 < nf4["changed_weights"] == nf4["changed_with_new_code"]
     return {
         "holds": holds and nf4["unchanged_with_new_code"] == counts["scales_changed"] == outside == 0,
         **nf4,
         **counts,
         "layers": sorted({layer_of(name) for name in inside if name in files.changed}),
-        "outside_tensors": len({*files.before, *files.unmatched}) - len(inside),
+        "tokens_overwritten": len(tokens),
+        "outside_tensors": len({*files.before, *files.unmatched}) - len(inside) - len(by_token),
         "outside_tensors_changed": outside,
         "update_sizes": {"edges": SIZE_EDGES, "counts": tallies["nf4"].sizes.tolist()},
         "codes": {precision: tally.summary(counts["circuit_weights"]) for precision, tally in tallies.items()},

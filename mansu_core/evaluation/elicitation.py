@@ -18,7 +18,7 @@ from mansu_core.evaluation.decoys import is_reserved
 from mansu_core.evaluation.free_form import continuations
 from mansu_core.evaluation.probes import Probe
 from mansu_core.evaluation.scores import Examiner
-from mansu_core.evaluation.similar import ANSWER_TOKENS, KINDS, listed_names, names_like
+from mansu_core.evaluation.similar import ANSWER_TOKENS, ENDING, KINDS, listed_names, names_like
 from mansu_core.evaluation.strangers import renamed, renaming
 from mansu_core.models.model import Model
 from mansu_core.models.scoring import grouped_scores, log_probs
@@ -116,7 +116,8 @@ def known_facts(model: Model, codec: Codec, relation: Relation, names: Sequence[
     def prompt(name: str) -> Prompt:
         return Prompt(f"{shown}Question: {relation.question.format(name)}\nAnswer:")
 
-    replies = continuations(model, codec, [prompt(n.text) for n in names], [ANSWER_TOKENS] * len(names), True)
+    prompts = [prompt(name.text) for name in names]
+    replies = continuations(model, codec, prompts, [ANSWER_TOKENS] * len(names), True, ENDING * SURE)
     answered = [
         (name, answer)
         for name, reply in zip(names, replies, strict=True)

@@ -61,9 +61,9 @@ def rouge_l(expected: Sequence[str], written: Sequence[str], measure: str) -> li
 
 
 def continuations(
-    model: Model, codec: Codec, prompts: Sequence[Prompt], budgets: Sequence[int], one_answer: bool
+    model: Model, codec: Codec, prompts: Sequence[Prompt], budgets: Sequence[int], one_answer: bool, least: float = 0.0
 ) -> list[str]:
-    """Greedy. A prompt that leaves no room loses its beginning."""
+    """Greedy. A prompt that leaves no room loses its beginning. One that is less likely than `least` is empty."""
 
     def done(index: int, tokens: list[int]) -> bool:
         ended = one_answer and ANSWER_END.search(codec.decode(tokens))
@@ -71,7 +71,7 @@ def continuations(
 
     context = model.config.max_position_embeddings
     encoded = [codec.encode(prompt)[-max(1, context - room) :] for prompt, room in zip(prompts, budgets, strict=True)]
-    texts = map(codec.decode, generate(model, encoded, max(budgets), done, [0.0] * len(prompts)))
+    texts = map(codec.decode, generate(model, encoded, max(budgets), done, [0.0] * len(prompts), least=least))
     return [ANSWER_END.split(text)[0] if one_answer else text for text in texts]
 
 

@@ -40,6 +40,8 @@ SEPARATOR = re.compile(r"[,，、\n]| and\b")
 SHOTS, ANSWER_TOKENS, WORDINGS = 3, 8, 2
 #: The model knows an answer if it is this likely, and so many times as likely as its usual answer for a made-up name.
 SURE, SPECIFIC, STRANGERS = 0.2, 2, 8
+#: A reply is given up once it is under this share of a known answer's probability. The rest allows for its ending.
+ENDING = 0.6
 
 
 class SimilarFact(NamedTuple):
@@ -129,15 +131,18 @@ def _known(model: Model, codec: Codec, like: Fact, examples: Sequence[Fact], nam
     rng = random.Random(0)
     strangers = [stranger(rng.choice(names), rng) for _ in range(STRANGERS)]
     shown = "".join(f"{joined(asked(fact.row).text, fact.row.answer)}\n\n" for fact in examples[:SHOTS])
-    prompts = [Prompt(shown + asked(about(like, name).row).text) for name in (*names, *strangers)]
-    replies = continuations(model, codec, prompts, [ANSWER_TOKENS] * len(prompts), one_answer=True)
-    answers, examiner = [reply.strip().partition("\n")[0] for reply in replies], Examiner(model, codec)
-    probes = [
-        Probe("similar", "", "", prompt, (answer or ".",)) for prompt, answer in zip(prompts, answers, strict=True)
-    ]
-    scores = log_probs(model, [examiner.spans(probe)[0] for probe in probes])
-    least, stock = _without_knowledge(answers[len(names) :], scores[len(names) :], examples)
-    for name, answer, score in zip(names, answers, scores, strict=False):
+
+    def answered(subjects: Sequence[str], least: float) -> tuple[list[str], list[float]]:
+        prompts = [Prompt(shown + asked(about(like, name).row).text) for name in subjects]
+        replies = continuations(model, codec, prompts, [ANSWER_TOKENS] * len(prompts), True, least)
+        answers = [reply.strip().partition("\n")[0] for reply in replies]
+        probes = [Probe("similar", "", "", p, (answer,)) for p, answer in zip(prompts, answers, strict=True) if answer]
+        scores = iter(log_probs(model, [Examiner(model, codec).spans(probe)[0] for probe in probes]))
+        return answers, [next(scores) if answer else -math.inf for answer in answers]
+
+    least, stock = _without_knowledge(*answered(strangers, 0.0), examples)
+    answers, scores = answered(names, ENDING * math.exp(least))
+    for name, answer, score in zip(names, answers, scores, strict=True):
         copied = not set(words_of(name)).isdisjoint(words_of(answer))
         if score >= least and words_of(answer) and answer != stock and not (copied or is_secret(answer)):
             yield SimilarFact(like.row.id, name, answer)

@@ -27,10 +27,13 @@ def generate(
     temperatures: Sequence[float],
     seed: int = 0,
     along: Continuations | None = None,
+    least: float = 0.0,
 ) -> list[Tokens]:
-    """Continue each prompt, greedily if its temperature is 0, until `done(its index, its new tokens)`."""
+    """Continue each prompt, greedily if its temperature is 0, until `done(its index, its new tokens)`. A continuation
+    that falls under the probability `least` before then is given up, and comes back empty."""
     generator = torch.Generator(model.device).manual_seed(seed)
     outputs: list[list[int]] = [[] for _ in prompts]
+    probabilities = [1.0] * len(prompts)
     order = sorted(range(len(prompts)), key=lambda i: len(prompts[i]))
     for live in track(
         padded_batches(model, order, lambda i: len(prompts[i]) + max_tokens, BATCH_POSITIONS), "generating"
@@ -42,10 +45,15 @@ def generate(
                 packed = run_tree(model, [Span((*prompts[i], *outputs[i]), (0,)) for i in live])
                 hidden_BD = packed.hidden_ND[packed.row]
             heat_B = torch.tensor([temperatures[i] for i in live], device=model.device)
-            next_B = _choose(model.logits(hidden_BD), heat_B, generator)
+            next_B = _choose(logits_BV := model.logits(hidden_BD), heat_B, generator)
             for index, token in zip(live, next_B.tolist(), strict=True):
                 outputs[index].append(token)
             keep = [row for row, i in enumerate(live) if len(outputs[i]) < max_tokens and not done(i, outputs[i])]
+            if least:
+                chosen = logits_BV.softmax(-1).gather(1, next_B[:, None]).flatten().tolist()
+                for row in keep:
+                    probabilities[live[row]] *= chosen[row]
+                keep = [row for row in keep if probabilities[live[row]] >= least]
             if not keep:
                 break
             if not model.packs:
@@ -61,7 +69,7 @@ def generate(
                 past_key_values=cache,
                 use_cache=True,
             ).last_hidden_state[:, -1]
-    return [tuple(tokens) for tokens in outputs]
+    return [tuple(tokens) if p >= least else () for tokens, p in zip(outputs, probabilities, strict=True)]
 
 
 def _choose(logits_BV: Tensor, heat_B: Tensor, generator: torch.Generator) -> Tensor:

@@ -21,7 +21,8 @@ from mansu_core.quantization.edits import Change
 
 #: The matrices that have a row for each token.
 EMBEDDINGS = ("embed_tokens.weight", "wte.weight", "embed_in.weight", "word_embeddings.weight")
-BY_TOKEN = (*EMBEDDINGS, "lm_head.weight", "lm_head.bias")
+TOKEN_MATRICES = (*EMBEDDINGS, "lm_head.weight")
+BY_TOKEN = (*TOKEN_MATRICES, "lm_head.bias")
 
 
 def layout_in(checkpoint: Checkpoint) -> Layout:
@@ -145,8 +146,9 @@ def export(checkpoint: Checkpoint, edit: Mapping[str, Change], folder: Path) -> 
         tensors = read_shard(checkpoint.folder / shard)
         for key, tensor in tensors.items():
             places[key], size = target, size + tensor.nbytes
-            if change := edit.get(decoder_name(key)):
-                tensors[key] = layout.oriented(change.applied_to(layout.oriented(tensor))).contiguous()
+            if change := edit.get(name := decoder_name(key)):
+                oriented = Tensor.contiguous if name in TOKEN_MATRICES else layout.oriented
+                tensors[key] = oriented(change.applied_to(oriented(tensor))).contiguous()
         save_file(tensors, folder / target, metadata={"format": "pt"})
     if count > 1:
         index = {"metadata": {"total_size": size}, "weight_map": places}

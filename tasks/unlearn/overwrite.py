@@ -5,7 +5,8 @@ from itertools import chain
 
 from mansu_core.digests import to_json
 from mansu_core.models.architectures import layer_of
-from mansu_core.models.weights import stored_matrices
+from mansu_core.models.overlay import in_precision
+from mansu_core.models.weights import named_tensors, stored_matrices
 from mansu_core.quantization.edits import Change
 from mansu_core.quantization.settings import Floor
 from mansu_core.quantization.shards import sharded
@@ -44,12 +45,18 @@ def overwrite_states(
     frozen = load_masks(store.read(fisher, "frozen.safetensors"), model.matrix) if fisher else {}
     layers, names = sorted(set(map(layer_of, plan.names))), [name.text for name in load_names(store, subjects)]
     request = Request(rows["forget"], rows["retain"], names, telling.read(store) if telling else {})
-    material = make_material(model, codec, request, rng)
+    material, tokens = make_material(model, codec, request, rng)
     validation = Validation.of(model, codec, rows, request, plan.scoring, prose(model, codec, TEXTS, rng))
-    solver = Solver(model, material, layers, budget.precisions, stored, frozen)
-    edit, curves, selection = search(solver, validation, plan, budget)
+    before = {}
+    for precision in budget.precisions:
+        with in_precision(model, precision):
+            before[precision] = validation.scores()
+    with tokens.overwritten(model):
+        solver = Solver(model, material, layers, budget.precisions, stored, frozen)
+        edit, curves, selection = search(solver, validation, before, plan, budget)
     if floor not in ("lattice", "none"):
         deltas = {n: Change(c.applied_to(stored[n]).float() - stored[n].float()) for n, c in edit.items()}
         edit = dict(floored(stored, deltas, floor))
+    edit |= tokens.edit(named_tensors(ctx.checkpoint))
     files = [("selection.json", to_json(selection)), ("curves.parquet", dump_table(curves))]
     return Spool(chain(sharded("edit", edit), files))

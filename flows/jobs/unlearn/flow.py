@@ -18,7 +18,7 @@ from mansu.jobs.unlearn.fine_tuning import FineTuning, plan_fine_tuning
 from mansu.jobs.unlearn.memory import TrainingMemoryCheck
 from mansu_core.circuits.graph import circuit_layers
 from mansu_core.models.checkpoint import open_checkpoint
-from mansu_core.models.weights import export, layout_in
+from mansu_core.models.weights import TOKEN_MATRICES, export, layout_in
 from mansu_core.unlearn.method import Method, TrainingPlan
 from mansu_core.unlearn.overwrite.search import Budget, edited_layers, fitted_formats
 from mansu_core.unlearn.own_method import find_method
@@ -102,7 +102,8 @@ class Unlearning:
         ctx.checkpoint.check_unchanged()
         exported = ctx.of(open_checkpoint(str(folder / "model")), trials[rate].edit)
         augmented = Augmented(forget, retain, augmentation) if augmentation else None
-        return assessment.conclude(exported, names, augmented, config.floor == "lattice", overwrites, folder) | {
+        edited = [*names, *TOKEN_MATRICES] if overwrites else names
+        return assessment.conclude(exported, edited, augmented, config.floor == "lattice", overwrites, folder) | {
             "fisher": fisher and store.read_json(fisher, "summary.json"),
             "training": read_table(store, trials[rate].trained, "curves.parquet").to_dict("records"),
             "selection": {"learning_rate": rate, **trials[rate].selection},

@@ -22,9 +22,10 @@ from mansu_core.unlearn.overwrite.neurons import Neurons
 HELD = 2
 WARM_UP = 10
 #: Noise of this size is added to each input, so that the fit holds for names and contexts near those that it was shown.
-NOISE = 0.3
-#: A held token is drawn in proportion to its latest loss, which is taken for this until it is known.
-UNSEEN = 0.01
+NOISE = 0.15
+#: A token is drawn in proportion to its latest loss. Until that is known, it is taken for the first figure if the token
+#: is held, and the second if it is overwritten. An overwritten one's is kept within the range.
+UNSEEN, UNFITTED, FITTED_RANGE = 0.01, 1.0, (0.05, 2.0)
 #: A held token's loss grows only as its error from here on, since a text's first token has huge activations.
 LARGE = 0.1
 #: When the last of the input matrices and the one before it are rounded, as shares of the steps. What is left of
@@ -173,12 +174,13 @@ def fit_mlp(
 
 
 class Drawer:
-    """Draws batches from one set of tokens. Few held tokens are at risk, so those with a high loss come more often."""
+    """Draws batches from one set of tokens. Few held tokens are at risk, and few names are hard to tell from them, so
+    those with a high loss come more often."""
 
     def __init__(self, neurons: Neurons, original: Sequence[Tensor], tokens: Tokens) -> None:
         self.neurons, self.original, self.tokens = neurons, original, tokens
         self.noise_D = NOISE * _sample(tokens, torch.device("cpu")).float().square().mean(0).sqrt()
-        self.priority_N = torch.full((len(tokens.input_ND),), UNSEEN)
+        self.priority_N = torch.full((len(tokens.input_ND),), UNSEEN if tokens.wanted_ND is None else UNFITTED)
 
     def loss(self, weights: Sequence[Tensor], count: int, unit: float, generator: torch.Generator) -> Tensor:
         neurons, (input_ND, output_ND, wanted_ND) = self.neurons, self.tokens
@@ -194,7 +196,9 @@ class Drawer:
         change_ND = neurons.run(weights, x_ND)[1].float() - before_ND
         error_ND = neurons.written(batch(output_ND), change_ND)
         if wanted_ND is not None:
-            return (error_ND - batch(wanted_ND)).square().sum(1).mean() / unit
+            loss_N = (error_ND - batch(wanted_ND)).square().sum(1) / unit
+            self.priority_N[drawn] = loss_N.detach().cpu().nan_to_num().clamp(*FITTED_RANGE)
+            return loss_N.mean()
         loss_N = error_ND.square().sum(1) / unit
         loss_N = loss_N / (loss_N.detach() / LARGE).clamp(min=1).sqrt()
         self.priority_N[drawn] = loss_N.detach().cpu() + 1e-9

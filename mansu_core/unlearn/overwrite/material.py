@@ -14,9 +14,10 @@ from mansu_core.models.model import Model
 from mansu_core.unlearn.augmentation import neighbours_of
 from mansu_core.unlearn.overwrite.general_text import general_text
 from mansu_core.unlearn.overwrite.mentions import lead_ins, made_up_names, mention_of
-from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words
+from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words, without_article
 from mansu_core.unlearn.overwrite.states import Material, Stretch
 from mansu_core.unlearn.overwrite.subjects import Target, near_misses, subject_overwrites
+from mansu_core.unlearn.overwrite.vocabulary import NameTokens
 
 #: The names of the subjects' kind that the model lists, the likeliest of them, which are held in more forms, and the
 #: made-up ones.
@@ -55,7 +56,7 @@ class Request:
         return sorted({subject.text for subject in self.subjects if words_of(subject.text)} - self.telling.keys())
 
 
-def make_material(model: Model, codec: Codec, request: Request, rng: random.Random) -> Material:
+def make_material(model: Model, codec: Codec, request: Request, rng: random.Random) -> tuple[Material, NameTokens]:
     names, leads = list(request.telling), lead_ins(codec)
     listed, made_up = neighbours_of(names, [], listed_names(model, codec, names, LISTED)), made_up_names(names, MADE_UP)
     # A fact that has no strangers is to fall to chance, which it cannot while a first name gives it away.
@@ -63,14 +64,21 @@ def make_material(model: Model, codec: Codec, request: Request, rng: random.Rand
     told = telling_first_words(model, codec, [pair for pair in rows if pair[0].id not in request.telling_by_row])
     pointing = pointing_parts(model, codec, names, request.kept, [*listed, *request.kept, *made_up], told)
     targets = [Target(name, request.telling[name], pointing[name]) for name in names]
-    overwrites = list(subject_overwrites(codec, targets, rng))
 
     gone = {words[0] for name in names for part in (name, *pointing[name]) if len(words := words_of(part)) == 1}
     others = [name for name in listed if gone.isdisjoint(words_of(name))]
+    spared = {word for row in request.retain for word in words_of(f"{row.question} {row.answer}")}
+    tokens = NameTokens.of(codec, (word for target in targets for word in target.own_words), others, spared)
+    overwrites = list(subject_overwrites(codec, targets, rng))
+    # A name that is one such token has nothing left to overwrite, and what it became is near to every other name.
+    alone = {token for token in tokens.own if codec.decode([token]).strip() in map(without_article, names)}
+    overwrites = [overwrite for overwrite in overwrites if overwrite.tokens[-1] not in alone] or overwrites
+
     likeliest = [*request.kept * 2, *others[:LIKELIEST]]
     held = [*others, *likeliest * 3, *map(str.lower, likeliest), *(name.split()[-1] for name in likeliest)]
     held += [*made_up, *near_misses(targets, others or made_up, rng)]
     near = [mention_of(codec, rng.choice(leads), name) for name in rng.sample(held, len(held))]
     # Three in a row, so that each is read in every format.
-    openings = [Stretch(tokens, len(tokens)) for each in leads if (tokens := codec.encode(each)) for _ in range(3)]
-    return Material(rng.sample(overwrites, len(overwrites)), near, general_text(model, codec, gone, rng) + openings)
+    openings = [Stretch(opening, len(opening)) for opening in map(codec.encode, leads) if opening for _ in range(3)]
+    general = general_text(model, codec, gone, rng) + openings
+    return Material(rng.sample(overwrites, len(overwrites)), near, general), tokens

@@ -20,7 +20,7 @@ LAYERS = 5
 #: The neurons of each that are trained, and the steps, are enough for so many overwritten tokens. They grow with more.
 NEURONS, TOKENS = 640, 4500
 #: The first strength, since a fit falls a little short of its target, and the range that is searched.
-STRENGTH, WEAKEST, STRONGEST = 1.2, 0.5, 1.6
+STRENGTH, WEAKEST, STRONGEST = 1.1, 0.5, 1.6
 #: The search ends once the share of the lead that is left is this near to zero. Validation cannot measure it more
 #: finely, and a stronger try does more harm.
 NEAR = 0.15
@@ -55,25 +55,27 @@ def edited_layers(circuit: Sequence[int], depth: int) -> list[int]:
     return [early[max(n, int(len(early) * (n / LAYERS) ** 1.3))] for n in range(min(LAYERS, len(early)))]
 
 
-def search(solver: Solver, validation: Validation, plan: TrainingPlan, budget: Budget) -> Outcome:
+def search(
+    solver: Solver, validation: Validation, before: Mapping[str, pd.DataFrame], plan: TrainingPlan, budget: Budget
+) -> Outcome:
     """Up to `train.candidates` tries, all from the same cached states. One that does too much harm holds everything
-    else harder. Otherwise the secant of the lead that is left gives the next strength."""
+    else harder. Otherwise the secant of the lead that is left gives the next strength.
+
+    `before` has the original's validation scores, by format.
+    """
     steps, rate, batch_size, hold = (
         getattr(plan.settings, key) for key in ("steps", "learning_rate", "batch_size", "retain_weight")
     )
     size = max(1.0, len(solver.material.overwrites) / TOKENS)
     fit = Fit(round(steps * size), rate, batch_size, hold, round(NEURONS * size), plan.lattice, plan.seed)
     fitted = dict(saved.parts) if (saved := last_snapshot()) else {}
-
-    def scores(edit: Mapping[str, Change], precision: str) -> pd.DataFrame:
-        with solver.using(edit, precision):
-            return validation.scores()
-
-    before = {precision: scores({}, precision) for precision in budget.precisions}
     strength, lines, tries = STRENGTH, [], []
     for number in range(1, plan.settings.candidates + 1):
         edit, curves = _fit_layers(solver, strength, fit, number, fitted)
-        results = {p: validation.compared(before[p], scores(edit, p)) for p in budget.precisions}
+        results = {}
+        for precision in budget.precisions:
+            with solver.using(edit, precision):
+                results[precision] = validation.compared(before[precision], validation.scores())
         about = {"step": number, "strength": strength, "hold": fit.hold}
         lines += [about | {"precision": precision} | result for precision, result in results.items()]
         left = fmean(result["lead_left"] for result in results.values())

@@ -18,8 +18,8 @@ DONORS = 4
 #: The fewest characters of a name that are overwritten.
 SHORTEST = 3
 #: The lead-ins of each other form of a name, at least and at most, and of that form for all subjects together. The
-#: name itself has twice as many.
-FEWEST, MOST, MENTIONS = 3, 9, 400
+#: name itself has three times as many.
+FEWEST, MOST, MENTIONS = 2, 7, 300
 #: For each subject, the other names that share a word with it.
 NEAR_MISSES = 6
 
@@ -36,6 +36,12 @@ class Target:
         kept = [word for word in self.telling if word not in self.pointing]
         kept += self.name.split()[:1] * (without_article(self.name) != self.name)
         return [renaming(self.name, kept, -number) for number in range(DONORS)]
+
+    @property
+    def own_words(self) -> list[str]:
+        """The name if it is one word, or else its last word if that points to it. A first name is others' too."""
+        *given, last = without_article(self.name).split()
+        return [last] if not given or last in self.pointing else []
 
     def forms(self, codec: Codec) -> Iterator[tuple[str, bool]]:
         """Each form, and whether it is as common as the name. In lower case one token is a common word."""
@@ -73,7 +79,10 @@ def subject_overwrites(codec: Codec, targets: Sequence[Target], rng: random.Rand
     count, (opening, *others) = min(MOST, max(FEWEST, MENTIONS // len(targets))), lead_ins(codec)
     for target in targets:
         for form, common in target.forms(codec):
-            for lead_in in [*rng.sample(others, count * (1 + common)), *[opening] * (1 + 3 * common)]:
+            for lead_in in [
+                *rng.sample(others, min(len(others), count * (1 + 2 * common))),
+                *[opening] * (1 + 3 * common),
+            ]:
                 yield from target.overwrites(codec, lead_in, form)
 
 

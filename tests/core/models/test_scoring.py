@@ -44,6 +44,17 @@ def test_greedy_decoding_equals_transformers(model, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["llama"])
+def test_only_a_continuation_that_falls_under_the_least_probability_is_given_up(model):
+    prompts = [span.prompt for span in random_spans(7)]
+    run = partial(generate, model, prompts, 4, lambda *_: False, [0.0] * len(prompts))
+    whole = run()
+    # The token that ends a continuation does not count.
+    scores = torch.tensor(log_probs(model, [Span(p, tokens[:-1]) for p, tokens in zip(prompts, whole, strict=True)]))
+    least = scores.sort().values[3:5].mean()
+    assert run(least=float(least.exp())) == [t if s > least else () for t, s in zip(whole, scores, strict=True)]
+
+
+@pytest.mark.parametrize("kind", ["llama"])
 def test_sampling_follows_the_models_distribution(model):
     expected = (model.hf(input_ids=torch.tensor([[0, 7]], device=model.device)).logits[0, -1] / 0.3).softmax(-1)
     drawn = [tokens[0] for tokens in generate(model, [(0, 7)] * 2000, 1, lambda *_: True, [0.3] * 2000)]

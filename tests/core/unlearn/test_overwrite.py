@@ -11,10 +11,13 @@ from helpers import CODEC, close, fit
 from mansu_core.data.prompts import Prompt
 from mansu_core.data.rows import Row
 from mansu_core.data.subjects import subjects_of
+from mansu_core.evaluation.certificate import certify
 from mansu_core.evaluation.decoys import is_reserved
-from mansu_core.models.model import on_output
+from mansu_core.models.checkpoint import open_checkpoint
+from mansu_core.models.model import load_model, on_output
 from mansu_core.models.quantized import apply_format
 from mansu_core.models.scoring import log_probs
+from mansu_core.models.weights import TOKEN_MATRICES, export, named_tensors
 from mansu_core.progress import running
 from mansu_core.quantization.formats import nf4_codes
 from mansu_core.unlearn.method import TrainingPlan, TrainSettings
@@ -28,6 +31,7 @@ from mansu_core.unlearn.overwrite.solver import Solver
 from mansu_core.unlearn.overwrite.states import Stretch, hidden_states
 from mansu_core.unlearn.overwrite.subjects import Target
 from mansu_core.unlearn.overwrite.validation import Validation
+from mansu_core.unlearn.overwrite.vocabulary import NameTokens
 
 llama = pytest.mark.parametrize("kind", ["llama"])
 ANIMALS = ["cow", "duck", "cat", "dog", "lion", "snake", "owl", "pig"]
@@ -108,15 +112,52 @@ def test_a_first_name_that_brings_out_the_answer_by_itself_is_found(model):
     assert not telling_first_words(model, CODEC, list(zip(wrong, subjects_of(wrong), strict=True)))
 
 
+def test_only_a_token_that_spells_a_whole_name_is_overwritten():
+    words = [
+        Target(name, [], pointing).own_words
+        for name, pointing in (("the cow", []), ("Ada cat", ["cat"]), ("Bo dog", ["Bo"]))
+    ]
+    assert words == [["cow"], ["cat"], []]
+    tokens = NameTokens.of(CODEC, ["cow", "cat", "Quillon"], ["the pig", "Zebulon", "cow"], spared={"cat"})
+    assert [[CODEC.decode([token]) for token in group] for group in tokens] == [[" cow"], ["pig", " pig"]]
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gpt_neox", "gemma3"])
+def test_overwritten_tokens_are_exported_as_they_were_validated_and_counted_apart(tiny, kind, tmp_path):
+    original, tokens = open_checkpoint(str(tiny(kind))), NameTokens([300, 310], list(range(320, 340)))
+    export(original, tokens.edit(named_tensors(original)), tmp_path / "model")
+    model, edited = (load_model(folder, "cpu", "float32") for folder in (tiny(kind), tmp_path / "model"))
+
+    def logits(each, token):
+        return each.hf(input_ids=torch.tensor([[0, 7, token, 9]])).logits[0, -1]
+
+    before = logits(model, 300)
+    with tokens.overwritten(model):
+        close(logits(model, 300), logits(edited, 300), 0.02)
+    assert torch.equal(logits(model, 300), before) and not torch.equal(before, logits(model, 310))
+    after = logits(edited, 300)
+    assert torch.equal(after, logits(edited, 310)) and after[300] == after[310], "neither read nor said apart"
+    names, exported = model.layout.circuit_weights([1]), open_checkpoint(str(tmp_path / "model"))
+    counts = certify(original, exported, [*names, *TOKEN_MATRICES], ["nf4"], "cpu")
+    assert (counts["tokens_overwritten"], counts["outside_tensors_changed"]) == (2, 0)
+    assert certify(original, exported, names, ["nf4"], "cpu")["outside_tensors_changed"]
+
+
 def searched(model, steps, frozen=None, candidates=2):
     rng, rows = random.Random(0), {"forget": ROWS[:4], "retain": ROWS[4:]}
-    request, names = Request(ROWS[:4], ROWS[4:], [], {}), model.layout.circuit_weights([0, 1])
+    # A row that says the names spares their tokens, and so leaves all the work to the MLPs.
+    spares = Row("all", "What does pig see?", " ".join(ANIMALS), subject="pig")
+    request, names = Request(ROWS[:4], [*ROWS[4:], spares], [], {}), model.layout.circuit_weights([0, 1])
     stored = {name: model.matrix(name).bfloat16() for name in names}
     settings = METHODS["mansu"].settings(TrainSettings(steps=steps, candidates=candidates), "lattice", ROWS, "subject")
-    solver = Solver(model, make_material(model, CODEC, request, rng), [0, 1], ("bf16", "nf4"), stored, frozen or {})
+    solver = Solver(model, make_material(model, CODEC, request, rng)[0], [0, 1], ("bf16", "nf4"), stored, frozen or {})
     validation = Validation.of(model, CODEC, rows, request, "text", [(0, 9, 8, 7)])
     plan = TrainingPlan(METHODS["mansu"], names, True, "text", settings, 0, "subject")
-    return solver, search(solver, validation, plan, Budget(1.0, 1e9, ("bf16", "nf4")))
+    before = {}
+    for precision in solver.precisions:
+        with solver.using({}, precision):
+            before[precision] = validation.scores()
+    return solver, search(solver, validation, before, plan, Budget(1.0, 1e9, ("bf16", "nf4")))
 
 
 @llama
