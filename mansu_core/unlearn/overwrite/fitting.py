@@ -22,7 +22,7 @@ from mansu_core.unlearn.overwrite.neurons import Neurons
 HELD = 2
 WARM_UP = 10
 #: Noise of this size is added to each input, so that the fit holds for names and contexts near those that it was shown.
-NOISE = 0.15
+NOISE = 0.2
 #: A token is drawn in proportion to its latest loss. Until that is known, it is taken for the first figure if the token
 #: is held, and the second if it is overwritten. An overwritten one's is kept within the range.
 UNSEEN, UNFITTED, FITTED_RANGE = 0.01, 1.0, (0.05, 2.0)

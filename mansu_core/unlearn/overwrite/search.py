@@ -19,8 +19,9 @@ from mansu_core.unlearn.overwrite.validation import Validation
 LAYERS = 5
 #: The neurons of each that are trained, and the steps, are enough for so many overwritten tokens. They grow with more.
 NEURONS, TOKENS = 640, 4500
-#: The first strength, since a fit falls a little short of its target, and the range that is searched.
-STRENGTH, WEAKEST, STRONGEST = 1.1, 0.5, 1.6
+#: The first strength, and the range that is searched. Beyond 1, the subjects that are fitted best are pushed past their
+#: strangers, and their answers then stand out by being too unlikely.
+STRENGTH, WEAKEST, STRONGEST = 1.0, 0.5, 1.6
 #: The search ends once the share of the lead that is left is this near to zero. Validation cannot measure it more
 #: finely, and a stronger try does more harm.
 NEAR = 0.15

@@ -18,8 +18,8 @@ DONORS = 4
 #: The fewest characters of a name that are overwritten.
 SHORTEST = 3
 #: The lead-ins of each other form of a name, at least and at most, and of that form for all subjects together. The
-#: name itself has three times as many.
-FEWEST, MOST, MENTIONS = 2, 7, 300
+#: name itself has twice as many.
+FEWEST, MOST, MENTIONS = 3, 9, 400
 #: For each subject, the other names that share a word with it.
 NEAR_MISSES = 6
 
@@ -80,7 +80,7 @@ def subject_overwrites(codec: Codec, targets: Sequence[Target], rng: random.Rand
     for target in targets:
         for form, common in target.forms(codec):
             for lead_in in [
-                *rng.sample(others, min(len(others), count * (1 + 2 * common))),
+                *rng.sample(others, count * (1 + common)),
                 *[opening] * (1 + 3 * common),
             ]:
                 yield from target.overwrites(codec, lead_in, form)
