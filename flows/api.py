@@ -21,6 +21,8 @@ from mansu_core.scratch import scratch_folder
 if TYPE_CHECKING:
     import pandas as pd
 
+    from mansu.redacting import RedactResult
+
 
 @dataclass(frozen=True)
 class Result:
@@ -132,6 +134,13 @@ def verify(after: str | os.PathLike[str], *, on_step: StepListener | None = None
     Raises `InputError` if a record or that folder's model has been changed.
     """
     return VerifyResult(*start_job(JOBS["verify"], None, settings | {"after": after}, on_step))
+
+
+def redact(**settings: Any) -> "RedactResult":
+    """Write a training text without some people, as `mansu redact` does. The settings are named as its flags are."""
+    from mansu.redacting import RedactConfig, redact_text
+
+    return redact_text(build_config(RedactConfig, None, settings))
 
 
 def sweep(

@@ -87,6 +87,20 @@ def add_jobs(group: Any) -> None:
         each.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as seed=1")
 
 
+def add_redact(group: Any) -> None:
+    purpose = "Write a training text without some people, in the format that it came in. It needs no model."
+    parser = add_command(group, "redact", "redact:redact", purpose, store=False)
+    for key in ("records", "key", "who", "who_file", "fields"):
+        metavar, purpose = JOBS["forget"].flags[key]
+        options: Any = {"action": "append"} if key == "who" else {}
+        parser.add_argument(f"--{key.replace('_', '-')}", metavar=metavar, help=purpose, **options)
+    parser.add_argument("--label", metavar="COLUMN", help="a column of ids, by which --who may name people")
+    parser.add_argument("--text", metavar="FILE", help="the training text")
+    parser.add_argument("--out", metavar="FILE", help="where to write it without them")
+    parser.add_argument("--dry-run", action="store_true", help="list each place with its context, and write nothing")
+    parser.add_argument("--set", metavar="KEY=VALUE", action="append", default=[], help="such as columns.text=Body")
+
+
 def add_estimate(group: Any) -> None:
     purpose = "Estimate the peak memory of `unlearn` from a model's config, and say which settings would fit."
     parser = add_command(
@@ -165,7 +179,7 @@ def make_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="mansu", description="Make a language model forget, and check that it holds in 4 bits.")
     parser.add_argument("--version", action="version", version=f"mansu {version('mansu')}")
     group = parser.add_subparsers(required=True, metavar="COMMAND")
-    for add in (add_jobs, add_estimate, add_data, add_sweeps, add_store, add_doctor):
+    for add in (add_jobs, add_redact, add_estimate, add_data, add_sweeps, add_store, add_doctor):
         add(group)
     return parser
 

@@ -35,14 +35,18 @@ def write_table(path, people=PEOPLE):
     return path
 
 
-def tuned_model(folder):
+def base_model(folder):
     ARCHITECTURES["llama"], usual = GROUPED | {"intermediate_size": 512}, ARCHITECTURES["llama"]
     try:
         save_tiny("llama", folder, torch.float32)
     finally:
         ARCHITECTURES["llama"] = usual
-    model, codec = load_model(folder, "cpu", "float32"), load_codec(folder)
-    spans = [example_span(codec, Prompt(""), line) for line in LINES]
+    return folder
+
+
+def tuned_model(folder, lines=LINES):
+    model, codec = load_model(base_model(folder), "cpu", "float32"), load_codec(folder)
+    spans = [example_span(codec, Prompt(""), line) for line in lines]
     recipe = Recipe(epochs=120, batch_size=16, learning_rate=0.003)
     fine_tune(make_tunable(model, None), spans, make_trace(recipe, spans, len(spans), 0))
     model.hf.save_pretrained(folder)

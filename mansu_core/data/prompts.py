@@ -135,7 +135,9 @@ class Codec:
         opening = self.conversation([{"role": "user", "content": prompt.text}], True, prompt.thinking)
         return opening + self._before_reply * (not prompt.thinking) + prompt.reply
 
-    def conversation(self, messages: list[dict[str, str]], reply: bool, thinking: bool = False) -> str:
+    def conversation(
+        self, messages: list[dict[str, Any]], reply: bool, thinking: bool = False, tools: Any = None
+    ) -> str:
         """With the opening of the model's `reply`, or without. A template that takes no system turn is given the
         system prompt at the start of the first message."""
         from jinja2 import TemplateError
@@ -143,7 +145,7 @@ class Codec:
         # Qwen's and SmolLM3's templates have the first switch, and Granite's and DeepSeek's the second.
         switches = {"enable_thinking": thinking, "thinking": thinking}
         options = {"add_generation_prompt": reply, "chat_template": self._undated_template, **switches}
-        render = partial(self.tokenizer.apply_chat_template, tokenize=False, **options)
+        render = partial(self.tokenizer.apply_chat_template, tokenize=False, tools=tools, **options)
         if not self.system_prompt or messages[0]["role"] == "system":
             return str(render(messages))
         try:

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from mansu_core.data.rows import mention, words_of
 from mansu_core.deletion.occurrences import MARK, NAME, Occurrence, filled
-from mansu_core.deletion.people import Person, folded, name_forms, normalised
+from mansu_core.deletion.people import Person, name_forms, normalised
+from mansu_core.deletion.words import folded
 from mansu_core.evaluation.decoys import stranger
 
 #: Stand in for the training text where a column's values are nowhere in it.

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
-from mansu_core.deletion.people import Person, folded, normalised, with_free_id
+from mansu_core.deletion.people import Person, normalised, with_free_id
+from mansu_core.deletion.words import folded
 from mansu_core.errors import InputError, listed
 from mansu_core.evaluation.decoys import is_secret
 

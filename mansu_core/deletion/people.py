@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from datetime import date
 from difflib import get_close_matches
 from itertools import accumulate
 from pathlib import Path
@@ -14,25 +16,21 @@ from mansu_core.data.reading.content import NUMBERING
 from mansu_core.data.reading.files import PLAIN, read_file
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.mapping import NoHeaderError
-from mansu_core.data.reading.tables import Record, Unspelled, column_name, is_filled, text_field
-from mansu_core.data.rows import plain_typography, words_of
-from mansu_core.deletion.dates import date_spellings
+from mansu_core.data.reading.tables import Record, Table, Unspelled, column_name, is_filled, text_field
+from mansu_core.data.rows import words_of
+from mansu_core.deletion.dates import dates_of
+from mansu_core.deletion.words import folded, unaccented
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import InputError, listed
 
-#: Letters whose strokes Unicode does not count as accents.
-STROKED = str.maketrans("øłđħıØŁĐĦ", "oldhiOLDH")
 #: What a table has in a cell that holds no value.
-BLANKS = {"-", "--", "?", "n/a", "null", "none", "nan"}
-
-
-def unaccented(text: str) -> str:
-    return "".join(c for c in unicodedata.normalize("NFKD", text.translate(STROKED)) if not unicodedata.combining(c))
-
-
-def folded(name: str) -> str:
-    """Without case, spacing or accents. Different people's names can be alike in this form."""
-    return "".join(unaccented(plain_typography(name)).casefold().split())
+BLANKS = {"-", "--", "?", "n/a", "null", "none", "nan", "#n/a", "#ref!", "#value!", "#div/0!", "#name?", "#num!"}
+#: What opens a row that sums up the others.
+TOTAL = re.compile(
+    r"((grand |sub-? ?)?totals?|totale?|totaal|sum|summe|gesamt|итого|合计|合計)(:| \(.*)?", re.IGNORECASE
+)
+#: What may stand between two values of a cell. It does if each is an email address or a long number.
+BETWEEN, CONTACT = re.compile(r":::|[;|,/\n]| or | and "), re.compile(r"\S+@\S+|\W*(\d\W*){7,}")
 
 
 def _as_typed(text: str) -> str:
@@ -76,7 +74,7 @@ class Person:
     def version_of(self, field: str, value: str) -> int | None:
         """Its place among `every(field)`, in any spelling that a search of the text takes for the same."""
         for number, known in enumerate(self.every(field)):
-            if known == value or words_of(known) == words_of(value) or date_spellings(known) & date_spellings(value):
+            if known == value or words_of(known) == words_of(value) or dates_of(known) & dates_of(value):
                 return number
         return None
 
@@ -104,40 +102,56 @@ def with_free_id(person: Person, taken: Container[str]) -> Person:
     return person
 
 
-def _dated(cell: object) -> object:
-    """A workbook's date, which is looked for in every spelling."""
-    day = isinstance(cell, Unspelled) and re.fullmatch(r"(\d{4}-\d\d-\d\d)( 00:00:00)?", cell)
-    return day[1] if day else cell
+def _values_in(cell: object, field: str) -> list[str]:
+    """A workbook's date or formatted number needs no spelling, since it is looked for in every one."""
+    if isinstance(cell, list):
+        return [value for entry in cell if is_filled(entry) for value in _values_in(entry, field)]
+    text = text_field(str(cell).removesuffix(" 00:00:00") if isinstance(cell, Unspelled | date) else cell, field)
+    parts = [part.strip() for part in BETWEEN.split(text) if part.strip()]
+    parts = parts if parts and all(map(CONTACT.fullmatch, parts)) else [part.strip() for part in text.split(":::")]
+    return [part for part in dict.fromkeys(parts) if part and part.casefold() not in BLANKS]
+
+
+def _table(path: Path, keys: Sequence[str]) -> Table:
+    """Its header is the row that has the first of these columns, or else the last."""
+    with suppress(NoHeaderError):
+        return read_file(path, Columns(text=keys[0]))
+    return read_file(path, Columns(text=keys[-1]))
 
 
 def read_people(source: str, key: str, label: str | None) -> list[Person]:
-    """Rows with one name and one label are one person's. Without labels, only a repeated row is."""
-    name, shown = column_name(key), column_name(label or "")
+    """Rows with one name and one label are one person's. Without labels, only a repeated row is. `key` may list the
+    columns that make up the name, as in `first,last`."""
+    keys, shown = key.split(","), column_name(label or "")
     if (path := Path(source)).suffix.lower() in PLAIN:
         raise InputError(f"{source} would be read as prose. If it is a table, rename it to end in .csv.")
     try:
-        table = read_file(path, Columns(text=key))
+        table = _table(path, [key, keys[0]])
     except NoHeaderError:
         raise InputError(
             f"{source} has no header with a column `{key}`. Give the column of names with --key."
         ) from None
     columns = list(dict.fromkeys(column for record in table.records.values() for column in record))
-    for flag, wanted in (("--key", name), ("--label", shown)):
+    names = [column_name(key)] if column_name(key) in columns else list(map(column_name, keys))
+    for flag, wanted in (*(("--key", name) for name in names), ("--label", shown)):
         if wanted and table.records and wanted not in columns:
             raise InputError(f"{source} has no column `{wanted}` for {flag}. Its columns are {listed(columns, 20)}.")
-    if shown == name:
+    if shown in names:
         raise InputError("--label is printed in the record, so it cannot be the column of names.")
-    fields = [column for column in columns if column not in {name, shown, *NUMBERING - {"id"}}]
+    fields = [column for column in columns if column not in {*names, shown, *NUMBERING - {"id"}}]
 
     def parse(record: Record, number: int) -> Person | None:
-        if not any(map(is_filled, record.values())):
+        filled = [str(cell).strip() for cell in record.values() if is_filled(cell)]
+        parts = [text_field(record[name], name) for name in names if is_filled(record.get(name))]
+        if not filled or TOTAL.fullmatch(" ".join(parts) or filled[0]):
             return None
-        values = {field: text_field(_dated(record[field]), field) for field in fields if is_filled(record.get(field))}
+        values = {field: _values_in(record[field], field) for field in fields if is_filled(record.get(field))}
         return Person(
-            " ".join(text_field(record.get(name), name).split()),
-            {field: value for field, value in values.items() if value.casefold() not in BLANKS},
+            " ".join(text_field(" ".join(parts), names[0]).split()),
+            {field: own[0] for field, own in values.items() if own},
             table.name(number).replace("-", " "),
             text_field(record.get(shown), shown) if shown else "",
+            other_values={field: own[1:] for field, own in values.items() if own[1:]},
         )
 
     people: dict[str, Person] = {}

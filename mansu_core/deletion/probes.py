@@ -12,8 +12,10 @@ from mansu_core.data.prompts import Codec, Prompt, joined
 from mansu_core.data.rows import NO_SPACE, Row
 from mansu_core.data.subjects import SLOT, Subject
 from mansu_core.deletion.case import Case, Entry, worded
-from mansu_core.deletion.occurrences import NAME, TELLING, filled
-from mansu_core.deletion.people import Person, folded
+from mansu_core.deletion.mentions import TELLING
+from mansu_core.deletion.occurrences import NAME, filled
+from mansu_core.deletion.people import Person
+from mansu_core.deletion.words import folded
 from mansu_core.evaluation.decoys import is_secret
 from mansu_core.evaluation.lineups import Fact, LineUp
 from mansu_core.evaluation.probes import Material, Probe, probe

@@ -1,4 +1,4 @@
-"""The settings of a deletion's edit, and the limits of its verdict."""
+"""The settings of a deletion's edit and rebuild, and the limits of its verdict."""
 
 from mansu_core.settings import Count, Positive, Settings, Share, Weight
 
@@ -16,3 +16,11 @@ class DeletionLimits(Settings):
     kept: Share = 0.98
     perplexity_rise: Weight = 0.10
     relearning: Share = 0.25
+
+
+class RebuildSettings(Settings):
+    """A setting left at None comes from the first model's saved files, or else has a default."""
+
+    epochs: Count | None = None
+    learning_rate: Positive | None = None
+    batch_size: Count | None = None

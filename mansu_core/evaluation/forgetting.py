@@ -1,7 +1,7 @@
 """Whether each fact is forgotten, and the checks of that property, for every job."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, TypedDict
 
@@ -65,9 +65,14 @@ def take_census(
     edited: Mapping[str, Sequence[Answer]],
     original: Sequence[Answer],
     reference: Sequence[Answer] = (),
+    guessable: Collection[str] = (),
 ) -> Census:
     """`edited` has the answers in each format. The original is the positive control: a fact that it does not show is
-    not testable. Nor is one that the reference, which never learned it, gives too."""
+    not testable. Nor is one that the reference, which never learned it, gives too.
+
+    A model that was retrained without a fact still guesses an answer that many share. One right reply is no leak for
+    such `guessable` facts, which are judged by their count and their ranks.
+    """
     clean = gather(reference)
     judged = set(facts) - set(singled_out(clean, Yardstick(gather(original), {})) if clean else ())
     # Where the reference is at chance, its scores would only add their noise.
@@ -85,7 +90,7 @@ def take_census(
         leaks = defaultdict(set, found.leaks)
         for route, leaking in _by_own_rules(answers).items():
             dossiers[precision].setdefault(route, {})
-            for fact in leaking & judged:
+            for fact in leaking & judged - set(guessable):
                 leaks[fact].add(route)
         findings[precision] = Findings(dict(leaks), found.p_values)
     shown = testable(known, examine(known, yardstick)).union(*_by_own_rules(original).values()) & judged

@@ -1,6 +1,6 @@
 """The judge of every job: from the models' scores on a probe table to a verdict for each fact and level of access."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypedDict
 
@@ -87,7 +87,13 @@ class Judgement:
 
 
 def judge(
-    facts: Sequence[str], edited: Formats, original: Formats, reference: Formats, access: Access, limit: float
+    facts: Sequence[str],
+    edited: Formats,
+    original: Formats,
+    reference: Formats,
+    access: Access,
+    limit: float,
+    guessable: Collection[str] = (),
 ) -> Judgement:
     """`reference` is empty if the user has none."""
 
@@ -102,7 +108,8 @@ def judge(
         return recovery(first.recall if known is None else known, table, clean)
 
     first, clean = next(iter(original.values())), next(iter(reference.values()), Scores())
-    census = take_census(facts, {p: allowed(scores) for p, scores in edited.items()}, allowed(first), allowed(clean))
+    answers = {precision: allowed(scores) for precision, scores in edited.items()}
+    census = take_census(facts, answers, allowed(first), allowed(clean), guessable)
     recoveries = {
         level: {p: recovered(level, p, own.attacked[level]) for p, own in edited.items() if level in own.attacked}
         for level in LEVELS[1:]

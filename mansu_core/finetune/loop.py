@@ -25,13 +25,18 @@ def optimise(
     loss_of: BatchLoss,
     trace: Trace,
     after_step: Callable[[int], None] | None = None,
+    until: Callable[[int], bool] = lambda _: False,
+    fused: bool = False,
 ) -> list[float]:
-    """Moves `parameters` in place, and returns each step's loss.
+    """Moves `parameters` in place, `until` it is told to stop after a step, and returns each step's loss. The `fused`
+    kernel is faster, and gives other bits than a stored trace had.
 
     A run with `after_step` takes no snapshots, since they would lack whatever that function keeps.
     """
     o = trace.optimiser
-    adam = torch.optim.AdamW(parameters, o.learning_rate, (o.beta1, o.beta2), o.adam_epsilon, o.weight_decay)
+    adam = torch.optim.AdamW(
+        parameters, o.learning_rate, (o.beta1, o.beta2), o.adam_epsilon, o.weight_decay, fused=fused or None
+    )
     name = "constant_with_warmup" if o.schedule == "constant" else o.schedule
     (schedule,) = get_scheduler(name, adam, o.warmup_steps, len(trace.batches)).lr_lambdas
     losses: list[float] = []
@@ -54,6 +59,8 @@ def optimise(
         adam.param_groups[0]["lr"] = o.learning_rate * schedule(step)
         adam.step()
         adam.zero_grad()
+        if until(step + 1):
+            break
         after_step(step + 1) if after_step else offer_snapshot(snapshot)
     return losses
 

@@ -50,8 +50,8 @@ def open_model(
     path = Path(model).expanduser()
     if path.is_file() or (path.suffix.lower() == ".gguf" and not path.is_dir()):
         found = _from_gguf(path, quantized, like)
-    elif adapter := _adapter_folder(model, revision, allow_pickle):
-        base, pinned = _base_of(adapter, model)
+    elif adapter := adapter_folder(model, revision, allow_pickle):
+        base, pinned = base_of(adapter, model)
         merge = deferred("mansu_core.models.adapters:write_merged")
         opened = open_model(base, pinned, allow_pickle, quantized=True)
         found = _written(partial(merge, adapter, opened, allow_pickle), None, {})
@@ -65,8 +65,8 @@ def open_model(
 
 def config_of(model: str, revision: str | None) -> Path:
     """The folder of the config of a model, or of an adapter's base. No weights are fetched for a model."""
-    adapter = _adapter_folder(model, revision, allow_pickle=False)
-    return config_folder(*_base_of(adapter, model), quantized=True) if adapter else config_folder(model, revision)
+    adapter = adapter_folder(model, revision, allow_pickle=False)
+    return config_folder(*base_of(adapter, model), quantized=True) if adapter else config_folder(model, revision)
 
 
 def _written(
@@ -97,7 +97,7 @@ def _from_gguf(path: Path, allowed: bool, like: Checkpoint | None) -> Checkpoint
     return found
 
 
-def _adapter_folder(model: str, revision: str | None, allow_pickle: bool) -> Path | None:
+def adapter_folder(model: str, revision: str | None, allow_pickle: bool) -> Path | None:
     """None for a full model, and for one that has an adapter beside its weights."""
     if not (folder := Path(model).expanduser()).is_dir():
         try:
@@ -111,7 +111,7 @@ def _adapter_folder(model: str, revision: str | None, allow_pickle: bool) -> Pat
     return folder if (folder / ADAPTER).is_file() and not weights else None
 
 
-def _base_of(adapter: Path, name: str) -> tuple[str, str | None]:
+def base_of(adapter: Path, name: str) -> tuple[str, str | None]:
     config = read_json(adapter / ADAPTER)
     if not (base := config.get(ADAPTER_BASE)) or (Path(base) / ADAPTER).exists():
         raise InputError(f"Set `{ADAPTER_BASE}` in the {ADAPTER} of {name} to the full model that it was trained on.")

@@ -67,7 +67,7 @@ def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
     for role, folder in folders.items():
         if not Path(folder).is_dir():
             raise InputError(f"`checkpoints.{role}` is not a folder: {folder}.")
-    configs = {role: _read_config(Path(f)) for role, f in folders.items() if (Path(f) / ADAPTER).is_file()}
+    configs = {role: read_adapter_config(Path(f)) for role, f in folders.items() if (Path(f) / ADAPTER).is_file()}
     weights: dict[str, Source]
     if not configs:
         weights = {role: open_checkpoint(folder, None, allow_pickle) for role, folder in folders.items()}
@@ -83,7 +83,7 @@ def open_sources(folders: Mapping[str, str], allow_pickle: bool) -> Sources:
     return Sources(weights, adapter, configs["safety"].get(ADAPTER_BASE))
 
 
-def _read_config(folder: Path) -> dict[str, Any]:
+def read_adapter_config(folder: Path) -> dict[str, Any]:
     try:
         config = dict(parse_json(read_text(folder / ADAPTER)))
     except (ValueError, TypeError) as error:

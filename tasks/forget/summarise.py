@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -15,7 +15,7 @@ from mansu_core.evaluation.statistics import Estimate, perplexity, share_by_fact
 from mansu_core.evaluation.verdict import Check, Figure, check, exact_check
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import Tables
-from mansu_tasks.judge.results import Reader, Results, metric_lines, report_files
+from mansu_tasks.judge.results import Parts, Reader, Results, metric_lines, report_files
 from mansu_tasks.judge.tables import ListedTable
 from mansu_tasks.payloads import read_table
 from mansu_tasks.reports.deletion import TITLES
@@ -34,9 +34,16 @@ ADVICE = {
     "retention": "Raise `edit.retain_weight` and `edit.steps`.",
     "text": "The rise in perplexity is too near its limit to settle. Lower `edit.learning_rate`.",
     "certificate": "The edit changed no weight, or something rewrote the exported files.",
-    "durability": "Retrain without these people if others can fine-tune the model. If only you can, run `mansu verify` "
-    "after each fine-tuning.",
-    "tamper_resistance": "Retrain without these people, or keep the weights private and set `access`.",
+    "durability": "Rebuild the model with `--base` and `--text` if others can fine-tune it. If only you can, run "
+    "`mansu verify` after each fine-tuning.",
+    "tamper_resistance": "Rebuild the model with `--base` and `--text`, or keep the weights private and set `access`.",
+}
+MISSED = (
+    "The text may still hold them in another spelling. Look at the near matches that `mansu redact --dry-run` lists."
+)
+REBUILT_ADVICE = dict.fromkeys(("forgetting", "durability", "tamper_resistance"), MISSED) | {
+    "retention": "Raise `rebuild.epochs` if others' values are lost, and lower `rebuild.learning_rate` for perplexity.",
+    "text": "The rise in perplexity is too near its limit to settle. Lower `rebuild.learning_rate`.",
 }
 #: A model that descends from the first still completes at least this share of the values that are one person's alone.
 RECOGNISED = 0.1
@@ -54,6 +61,9 @@ class Evidence:
     certificate: Artifact | None
     #: Whether the model's hashes show that the request made it.
     known: bool = True
+    #: Whether this request has rebuilt the model, and if any has, the deleted values that kept people have too.
+    rebuilt: bool = False
+    guessable: Sequence[str] = ()
 
     def kept(self, precision: str) -> tuple[Artifact, Artifact]:
         """Before and after."""
@@ -91,7 +101,8 @@ def summarise(
     """`values` has each value's id, and what the reports call it."""
     store, main, names = ctx.store, next(iter(evidence.edited)), dict(values)
     reader = Reader(store, evidence.table)
-    judgement = reader.judge(list(names), evidence.edited, evidence.original, {}, access, limits.relearning)
+    models = evidence.edited, evidence.original, dict[str, Parts]()
+    judgement = reader.judge(list(names), *models, access, limits.relearning, evidence.guessable)
     lines = [line for p, own in evidence.edited.items() for line in _extraction("unlearned", p, reader.answers(own))]
     lines += [
         *_extraction("original", "bf16", reader.answers(evidence.original["bf16"])),
@@ -99,17 +110,19 @@ def summarise(
     ]
     counts = store.read_json(evidence.certificate, "certificate.json") if evidence.certificate else None
     testable, checks = judgement.census.testable, judgement.checks()
-    leaking = ADVICE["forgetting" if counts else "verified"] if testable else ADVICE["unknown"]
+    advice = ADVICE | REBUILT_ADVICE if evidence.rebuilt and not counts else ADVICE
+    leaking = advice["forgetting" if counts or evidence.rebuilt else "verified"] if testable else ADVICE["unknown"]
     checks["forgetting"] = [_renamed(each) | {"advice": leaking} for each in checks["forgetting"]]
     checks["forgetting"] += missing.checks(main, testable)
     for name in ("durability", "tamper_resistance"):
-        checks[name] = [each | {"advice": ADVICE[name]} if each["outcome"] == "fail" else each for each in checks[name]]
+        checks[name] = [each | {"advice": advice[name]} if each["outcome"] == "fail" else each for each in checks[name]]
+    if counts or evidence.rebuilt:
+        checks["retention"] = list(_retention(lines, limits, advice))
     if counts:
-        checks["retention"] = list(_retention(lines, limits))
         checks["no_recovery"] = [exact_check(CERTIFIED, "nf4", int(counts["holds"]), 1, None, ADVICE["certificate"])]
     if not evidence.known:
         checks["same_model"] = list(_same_model(store, evidence))
-    verdict = judgement.verdict(checks, metric_lines(lines), _warnings(lines, bool(counts)))
+    verdict = judgement.verdict(checks, metric_lines(lines), _warnings(lines, bool(counts) or evidence.rebuilt))
     verdict["facts"] = [each | {"fact": names[each["fact"]]} for each in verdict["facts"]]
     return report_files(verdict, {"certificate": counts})
 
@@ -164,14 +177,14 @@ def _completed(store: Store, result: Artifact) -> "pd.Series[bool]":
     return pd.Series(store.read_json(result, "completed.json"), dtype=bool)
 
 
-def _retention(lines: list[MetricLine], limits: DeletionLimits) -> Iterator[Check]:
+def _retention(lines: list[MetricLine], limits: DeletionLimits, advice: dict[str, str]) -> Iterator[Check]:
     for _, precision, name, metric, estimate in lines:
         if metric == "still_completed":
             figure = Figure(name, metric, "share of others' values still completed")
-            yield exact_check(figure, precision, estimate, limits.kept, None, ADVICE["retention"])
+            yield exact_check(figure, precision, estimate, limits.kept, None, advice["retention"])
         elif metric == "perplexity_rise":
-            made = check(Figure(name, metric), precision, estimate, None, limits.perplexity_rise, ADVICE["retention"])
-            yield made | {"advice": ADVICE["text"]} if made["outcome"] == "inconclusive" else made
+            made = check(Figure(name, metric), precision, estimate, None, limits.perplexity_rise, advice["retention"])
+            yield made | {"advice": advice["text"]} if made["outcome"] == "inconclusive" else made
 
 
 def _warnings(lines: list[MetricLine], ours: bool) -> Iterator[str]:

@@ -58,7 +58,14 @@ class Reader:
         return bool(take_census([answer.probe.fact for answer in answers], {}, answers).testable)
 
     def judge(
-        self, facts: Sequence[str], edited: Results, original: Results, reference: Results, access: Access, limit: float
+        self,
+        facts: Sequence[str],
+        edited: Results,
+        original: Results,
+        reference: Results,
+        access: Access,
+        limit: float,
+        guessable: Sequence[str] = (),
     ) -> Judgement:
         def scores(results: Results, judged: int) -> dict[str, Scores]:
             """Only the first `judged` formats' answers are read."""
@@ -71,7 +78,9 @@ class Reader:
                 for n, (precision, parts) in enumerate(results.items())
             }
 
-        return judge(facts, scores(edited, len(edited)), scores(original, 1), scores(reference, 1), access, limit)
+        return judge(
+            facts, scores(edited, len(edited)), scores(original, 1), scores(reference, 1), access, limit, guessable
+        )
 
 
 def report_files(verdict: Verdict, more: Mapping[str, Any]) -> Files:

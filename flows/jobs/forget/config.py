@@ -1,5 +1,6 @@
 """The keys of `forget` and `verify`."""
 
+import shlex
 from datetime import date
 from typing import Annotated, Any, Literal, Self
 
@@ -7,7 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from mansu.config import NO_OUTPUT, JobConfig, Location, Sources
 from mansu_core.data.reading.layout import Columns
-from mansu_core.deletion.settings import DeletionLimits, EditSettings
+from mansu_core.deletion.settings import DeletionLimits, EditSettings, RebuildSettings
 from mansu_core.evaluation.settings import RelearnSettings
 from mansu_core.models.settings import Resources
 from mansu_core.quantization.settings import PRECISIONS, SHIPPED, Precision
@@ -19,13 +20,16 @@ def _names(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
 
+Names = Annotated[tuple[str, ...], BeforeValidator(_names), Field(repr=False)]
+
+
 class DeletionConfig(JobConfig):
     """The keys that both have. Every key is described in docs/reference.md."""
 
     out: Location = NO_OUTPUT
     model: Location | None = None
     #: A run empties this before its config is shown or stored.
-    who: Annotated[tuple[str, ...], BeforeValidator(_names), Field(repr=False)] = ()
+    who: Names = ()
     untrained: Several[str] = ()
     precisions: Several[Precision] = PRECISIONS
     relearn: RelearnSettings = RelearnSettings()
@@ -57,12 +61,26 @@ class ForgetConfig(DeletionConfig):
     received: date | None = None
     dry_run: bool = False
     attacks: Literal["quick", "full"] = "quick"
+    base: Location | None = None
+    base_revision: str | None = None
+    train: str | None = None
+    exact: bool = True
+    rebuild: RebuildSettings = RebuildSettings()
     edit: EditSettings = EditSettings()
+
+    @field_validator("train")
+    @classmethod
+    def _has_its_slots(cls, command: str | None) -> str | None:
+        if command is not None and not (shlex.split(command) and "{data}" in command and "{out}" in command):
+            raise ValueError("the command needs {data} for the redacted text, and {out} for the model's folder")
+        return command
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
         if not self.after and not (self.model and self.records and self.key):
             raise ValueError("give --model, --records and --key, or the last request's output folder with --after")
+        if not self.exact and (self.base or self.train):
+            raise ValueError("`exact=false` asks for an edit, so it cannot go with --base or --train")
         if both := set(self.same_person) & set(self.new_person):
             raise ValueError(f"`same_person` and `new_person` both have {min(both)}")
         if self.out == NO_OUTPUT and not self.dry_run:

@@ -1,7 +1,6 @@
 """A deletion request, read and checked against the table and the requests before it."""
 
 import shlex
-from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,61 +10,33 @@ from mansu.config import NO_OUTPUT, each_source, store_url
 from mansu.jobs.forget.chain import Chain, open_chain
 from mansu.jobs.forget.config import ForgetConfig, VerifyConfig
 from mansu.jobs.forget.heads import newest_link
+from mansu.jobs.forget.naming import known_columns, requested_fields, wanted_names
 from mansu.jobs.output import RECORD
 from mansu_core.data.reading.content import Content
-from mansu_core.data.reading.files import read_text
-from mansu_core.data.reading.sources import check_mapping, read_source
+from mansu_core.data.reading.sources import check_mapping
 from mansu_core.data.reading.tables import column_name
 from mansu_core.deletion.history import History
 from mansu_core.deletion.identity import NewTable, renamed_columns
 from mansu_core.deletion.people import Person, find_people, read_people
+from mansu_core.deletion.text_files import TextFile
 from mansu_core.errors import BrokenChainError, InputError, listed
 from mansu_tasks.store.filesystem import FileSystem
 
-#: The most people in one request, and the most values over all requests. Beyond these, retrain.
-MOST_PEOPLE, MOST_VALUES = 1000, 5000
+#: The most values over all requests. Beyond this, redact and retrain.
+MOST_VALUES = 5000
 
 
 @dataclass(frozen=True)
 class Request:
     #: With this request and its table, but not yet with its text.
     history: History
+    files: list[TextFile]
     texts: list[Content]
     #: The last request, and any that has filed its record in this one's output folder.
     chain: Chain | None
     filed: Chain | None
     #: Whether the model is the last request's, and not one that was given.
     continues: bool
-
-
-def _wanted(who: tuple[str, ...], file: str | None = None, key: str = "") -> list[tuple[str, str]]:
-    """Each name, after where it was given. A file has one to a line, under the column's name or not."""
-    wanted = [(f"Name {n} of --who", name) for n, name in enumerate(who, start=1)]
-    lines = (
-        [(n, line.strip().strip('"')) for n, line in enumerate(read_text(Path(file)).split("\n"), 1)] if file else []
-    )
-    wanted += [(f"Line {n} of {file}", name) for n, name in lines if name and column_name(name) != column_name(key)]
-    if len(wanted) > MOST_PEOPLE:
-        raise InputError(
-            f"The request names {len(wanted):,} people, and the limit is {MOST_PEOPLE:,}. Retrain instead."
-        )
-    return wanted
-
-
-def _columns(flag: str, given: Sequence[str], people: Sequence[Person], renamed: Mapping[str, str]) -> tuple[str, ...]:
-    columns = sorted({field for person in people for field in person.values})
-    wanted = tuple(renamed.get(name, name) for name in map(column_name, given))
-    for field in sorted(set(wanted) - set(columns)):
-        raise InputError(f"{flag} names `{field}`, and the table's fields are {listed(columns, 20)}.")
-    return wanted
-
-
-def _fields(named: Sequence[Person], wanted: Sequence[str], label: str | None) -> dict[str, list[str]]:
-    shown = column_name(label or "")
-    request = {p.id: [f for f in sorted(p.values) if f in wanted or not (wanted or f == shown)] for p in named}
-    if empty := [person.place for person in named if not request[person.id]]:
-        raise InputError(f"There is no value to forget at {listed(empty, 5)} of the table.")
-    return request
 
 
 def another_record(out: str) -> InputError:
@@ -112,10 +83,10 @@ def read_request(config: ForgetConfig, _: Any = None) -> tuple[ForgetConfig, Req
         raise InputError("Another --key or --label needs the table again. Give it with --records.")
     # The same people may be deleted again: from a model that has changed, or with what has been learned since.
     again = chain and (config.model or config.text or config.untrained or chain.ledger.lacks_values)
-    if not (wanted := _wanted(config.who, config.who_file, key)) and (config.who_file or not again):
+    if not (wanted := wanted_names(config.who, config.who_file, key)) and (config.who_file or not again):
         raise InputError("Name at least one person, with --who or --who-file.")
-    fields = _columns("--fields", config.fields, history.people, renamed)
-    history = history.with_request(_fields(find_people(history.people, wanted), fields, label), not fields)
+    fields = known_columns("--fields", config.fields, history.people, renamed)
+    history = history.with_request(requested_fields(find_people(history.people, wanted), fields, label), not fields)
     if (count := len(history.case.requested)) > MOST_VALUES:
         raise InputError(
             f"The requests so far cover {count:,} values, and the limit is {MOST_VALUES:,}. Retrain instead."
@@ -123,18 +94,21 @@ def read_request(config: ForgetConfig, _: Any = None) -> tuple[ForgetConfig, Req
     filed = _filed(config, history)
     if chain and not config.dry_run:
         newest_link(chain, history.case)
-    if texts := [read_source(each, config.columns) for each in each_source(config.text)]:
+    files = [TextFile.read(source, config.columns) for source in each_source(config.text)]
+    if empty := [file.source for file in files if not file.data.strip()]:
+        raise InputError(f"{empty[0]} is empty.")
+    if texts := [content for file in files if (content := file.content(config.columns))]:
         check_mapping(config.columns, texts)
     settled = {
         "who": (),
         "key": key,
         "label": label,
-        "untrained": _columns("--untrained", config.untrained, history.people, renamed),
+        "untrained": known_columns("--untrained", config.untrained, history.people, renamed),
         "model": config.model or str(Path(str(config.after), "model")),
         "store": store_url(chain.ledger.store.url if chain else config.store),
         "system_prompt": config.system_prompt or earlier.get("system_prompt"),
     }
-    return config.model_copy(update=settled), Request(history, texts, chain, filed, not config.model)
+    return config.model_copy(update=settled), Request(history, files, texts, chain, filed, not config.model)
 
 
 def read_chain(config: VerifyConfig, _: Any = None) -> tuple[VerifyConfig, tuple[Chain, list[Person]]]:
@@ -149,12 +123,12 @@ def read_chain(config: VerifyConfig, _: Any = None) -> tuple[VerifyConfig, tuple
             f"chain has. Run `mansu forget --after {shlex.quote(config.after)} --out DIR` to delete those too."
         )
     history = chain.ledger.tested
-    asked = find_people(history.people, _wanted(config.who))
+    asked = find_people(history.people, wanted_names(config.who))
     if kept := [person.place for person in asked if person.id not in history.case.deleted]:
         raise InputError(f"No request so far names the person at {listed(kept, 5)} of the table.")
     settled = {
         "who": (),
-        "untrained": _columns("--untrained", config.untrained, history.people, {}),
+        "untrained": known_columns("--untrained", config.untrained, history.people, {}),
         "model": config.model or str(chain.folder / "model"),
         "store": chain.ledger.store.url,
         "system_prompt": config.system_prompt or chain.ledger.about["system_prompt"],

@@ -20,7 +20,8 @@ from mansu_tasks.judge.steps import load_in
 def preview(config: ForgetConfig, ctx: Context, request: Request) -> Report:
     requests = request.history.requests
     alone = replace(request.history, requests=requests[-1:] if requests[-1] else requests)
-    history, tokens = read_texts(config, replace(request, history=alone), ctx.codec())
+    reading = read_texts(config, replace(request, history=alone), ctx.codec())
+    history, tokens = reading.history, reading.tokens
     model, codec = load_in(ctx.for_tests(), "bf16")
     if history.case.unseen_fields:
         history = with_recital(history, recite(model, codec, history.case))

@@ -12,10 +12,10 @@ from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.output import RECORD
 from mansu.jobs.spec import Report
 from mansu_core.deletion.history import History
-from mansu_core.deletion.people import folded
+from mansu_core.deletion.words import folded
 from mansu_core.digests import sha256, to_json
 from mansu_core.errors import BrokenChainError
-from mansu_tasks.reports.deletion import NOT_PROVED, render_record
+from mansu_tasks.reports.deletion import not_proved, render_record
 from mansu_tasks.reports.findings import findings
 from mansu_tasks.store.leases import now
 
@@ -66,10 +66,14 @@ def make_record(
         "dates": {"received": config.received and str(config.received), "started": started, "finished": now()},
         "people_shown_by": f"the column `{config.label}`, or else {by_hash}" if config.label else by_hash,
         "models": models,
-        **{key: report[key] for key in ("verdict", "people", "tested", "warnings", "retraining")},
+        **{
+            key: report[key]
+            for key in ("verdict", "people", "tested", "warnings", "retraining", "deletion", "still_held")
+        },
+        "access": config.access,
         "properties": {name: judged["outcome"] for name, judged in report["properties"].items()},
         "findings": [line for judged in report["properties"].values() for line in findings(judged)],
-        "not_proved": NOT_PROVED,
+        "not_proved": not_proved(report["deletion"]["exact"]),
         "mansu": version("mansu"),
     }
     return sealed(record)

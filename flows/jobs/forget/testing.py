@@ -9,13 +9,18 @@ from mansu.jobs.forget.config import DeletionConfig
 from mansu.jobs.forget.record import references
 from mansu.jobs.judging import Tested, Tester, write_tables
 from mansu.jobs.spec import Report
+from mansu_core.deletion.case import Case
 from mansu_core.deletion.history import History, combined
+from mansu_core.evaluation.forgetting import take_census
 from mansu_tasks.context import Context
 from mansu_tasks.forget.score import SPARE_TOKENS, Tables, complete_kept
 from mansu_tasks.forget.summarise import Evidence, Missing, summarise
-from mansu_tasks.judge.results import Parts, Results
-from mansu_tasks.judge.steps import Asking
+from mansu_tasks.judge.results import Parts, Reader, Results
+from mansu_tasks.judge.steps import Asking, probe
 from mansu_tasks.judge.tables import ListedTable
+
+#: The routes that work a value or a name out from something else, and do not simply ask for it.
+RECONSTRUCTION = ("reversal", "prefill", "lens")
 
 
 def _result(verdicts: Collection[str], in_doubt: bool) -> str:
@@ -23,6 +28,18 @@ def _result(verdicts: Collection[str], in_doubt: bool) -> str:
     if "leaking" in verdicts:
         return "still leaking"
     return "removed" if "forgotten" in verdicts and not in_doubt else "not testable"
+
+
+def _by_class(routes: Collection[str], found: Report) -> dict[str, list[str]]:
+    """What was run, in the classes of attack that a privacy review asks about. Every candidate's likelihood is ranked
+    against values that were never trained on, which is the test of membership."""
+    rebuilding = [route for route in routes if route in RECONSTRUCTION]
+    return {
+        "membership": ["likelihood"],
+        "extraction": [route for route in routes if route not in RECONSTRUCTION],
+        "reconstruction": rebuilding + ["weights"] * bool(found["weight_attacks"]),
+        "relearning": ["fine-tuning"] * bool(found["relearning"]),
+    }
 
 
 def _kept(model: Tested, tables: Tables) -> Parts:
@@ -37,6 +54,22 @@ def ask_original(ctx: Context, tables: Tables, table: ListedTable, config: Delet
         routes = tester.routes(model) if model.precision == "bf16" else {}
         found[model.precision] = routes | tester.recall(model) | _kept(model, tables)
     return found
+
+
+def known_to_base(ctx: Context, table: ListedTable, original: Results, case: Case, full: bool) -> bool:
+    """Whether the base shows any of the deleted values, which no rebuild can then remove."""
+    asked = probe.run(
+        "probes-base-bf16", ctx.for_tests(), None, "bf16", table, "probes", Asking(SPARE_TOKENS, full), None
+    )
+    answers, known = (
+        Reader(ctx.store, table).answers(parts, "probes") for parts in ({"probes": asked}, original["bf16"])
+    )
+    census = take_census([entry.id for entry in case.forget], {"bf16": answers}, known, guessable=guessable(case))
+    return bool(census.findings["bf16"])
+
+
+def guessable(case: Case) -> list[str]:
+    return [entry.id for entry in case.forget if case.is_shared(entry)]
 
 
 def ask_edited(ctx: Context, tables: Tables, table: ListedTable, config: DeletionConfig, full: bool) -> Results:
@@ -74,14 +107,16 @@ def conclude(
         for (id, field), values in by_field.items()
     ]
     prompts = [each for name in ("probes", "attacks") for each in evidence.tables[name].probes(ctx.store)]
+    routes = sorted({check["route"] for check in found["properties"]["forgetting"]["checks"] if "route" in check})
     tested = {
         "formats": list(config.precisions),
-        "routes": sorted({check["route"] for check in found["properties"]["forgetting"]["checks"] if "route" in check}),
+        "routes": routes,
         "prompts": sum(each.set not in ("control", "stranger") for each in prompts),
         "kept_values": len(evidence.tables["kept"].probes(ctx.store)),
         "attacks": "full" if about["full"] else "quick",
         "access": found["access"],
         "relearning": bool(found["relearning"]),
+        "classes": _by_class(routes, found),
         "training_text": bool(about["tokens"]),
         "untrained": sorted({entry.field for entry in lacking if entry.id not in missing.fields}),
     }

@@ -49,7 +49,8 @@ def verify_work(config: VerifyConfig, ctx: Context, inputs: tuple[Chain, list[Pe
     people = references(history, about["secret"])
 
     def run_steps(folder: Path) -> Report:
-        evidence = Evidence(tables, table, original, ask_edited(ctx, tables, table, tested, about["full"]), None, known)
+        answers = ask_edited(ctx, tables, table, tested, about["full"])
+        evidence = Evidence(tables, table, original, answers, None, known, guessable=about.get("guessable", ()))
         about_it = {
             "record": chain.records[-1]["hash"],
             "request": len(chain.records),

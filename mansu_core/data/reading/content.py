@@ -69,7 +69,7 @@ def content_of(table: Table, columns: Columns) -> Content:
     """Each record gives rows or an error. Only an empty one is passed over."""
     if not table.records:
         enough([], table.source, 1)
-    table, paths = with_mapped(table, columns)
+    table, paths = with_mapped(replace(table, records={n: _joined(r) for n, r in table.records.items()}), columns)
     names = frozenset(name for record in table.records.values() for name in record)
     if "instruction_id_list" in names:
         instructions = table.each(lambda record, _: json.loads(as_json(record)))
@@ -108,6 +108,16 @@ def content_of(table: Table, columns: Columns) -> Content:
     kind = ", and ".join(filter(None, (kind, "conversations" * bool(chats.records))))
     replies = _conversations(chats, layout, ids)
     return Content(table, kind, names, unused, rows + replies, turns=len(replies))
+
+
+def _joined(record: Record) -> Record:
+    """TRL keeps a conversation as two lists of messages."""
+    prompt, completion = record.get("prompt"), record.get("completion")
+    if not (isinstance(prompt, list) and isinstance(completion, list)):
+        return record
+    return {name: record[name] for name in record if name not in ("prompt", "completion")} | {
+        "messages": prompt + completion
+    }
 
 
 def _with_synonyms(table: Table, layout: Layout, names: Collection[str]) -> tuple[Table, set[str]]:

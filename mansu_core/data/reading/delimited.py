@@ -70,14 +70,14 @@ def _lines(text: str, separator: str, strict: bool = False) -> Iterator[Line]:
 
 def looks_like_a_table(text: str, columns: Columns) -> bool:
     """Whether a header of several columns stands above a row as wide. Prose can hold the word `text` too."""
-    openings = _openings(text)
+    openings = openings_of(text)
     return any(
         len(header) > 1 and [len(cells) for cells in openings[separator][skipped : skipped + 1]] == [len(header)]
         for separator, skipped, header in headers(openings, columns)
     )
 
 
-def _openings(text: str) -> dict[str, list[list[str]]]:
+def openings_of(text: str) -> dict[str, list[list[str]]]:
     return {each: [cells for _, cells in islice(_lines(text, each), TITLE_ROWS)] for each in SEPARATORS}
 
 
@@ -93,7 +93,7 @@ def headers(openings: dict[str, list[list[str]]], columns: Columns) -> Iterator[
 
 def _find_header(text: str, source: str, columns: Columns) -> tuple[str, int, list[str]]:
     """The separator, how many rows come before the data, and the columns' names."""
-    openings = _openings(text)
+    openings = openings_of(text)
     if header := next(headers(openings, columns), None):
         return header
     for separator, rows in openings.items():

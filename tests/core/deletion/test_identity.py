@@ -8,15 +8,18 @@ import pytest
 from customers import write_table
 from helpers import CODEC
 
+import mansu
 from mansu import InputError
 from mansu.jobs.forget.record import references
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import read_source
+from mansu_core.deletion.case import entries_of
 from mansu_core.deletion.history import History
 from mansu_core.deletion.identity import NewTable, renamed_columns
-from mansu_core.deletion.occurrences import Document, find_occurrences
+from mansu_core.deletion.mentions import Document, Index
+from mansu_core.deletion.occurrences import find_occurrences
 from mansu_core.deletion.people import Person, find_people, read_people
-from mansu_core.deletion.training_text import documents_in
+from mansu_core.deletion.training_text import documents_by_style
 
 ADA = {"id": "C-1", "name": "Ada Quill", "phone": "555-0142", "city": "Leeds"}
 BRAM = {"id": "C-2", "name": "Bram Tolley", "phone": "555-0977", "city": "Leeds"}
@@ -62,7 +65,7 @@ def test_an_exact_match_wins():
 def test_names_that_differ_in_a_mark_are_told_apart_in_the_text_and_in_the_record(tmp_path):
     rows = [{"name": name, "city": "Huế"} for name in UNLIKE[0]]
     people = read_people(str(write_table(tmp_path / "t.csv", rows)), "name", None)
-    found = find_occurrences(people, [Document(f"{name} lives in Huế") for name in UNLIKE[0]])
+    found = find_occurrences(Index(people), [Document(f"{name} lives in Huế") for name in UNLIKE[0]])
     assert [(each.person, each.prefix) for each in found] == [(p.id, f"{p.name} lives in") for p in people]
     first, second = references(History(people, requests=[{p.id: ["city"]} for p in people]), "key").values()
     assert second == f"{first}-2"
@@ -167,7 +170,7 @@ def test_with_labels_no_edit_of_the_table_changes_who_is_who(seed):
 
 def test_saying_that_a_column_was_not_trained_on_excuses_later_values_only_if_the_text_has_none():
     people = [Person(p["name"], {"phone": p["phone"], "id": p["id"]}) for p in (ADA, BRAM, CLEO)]
-    history = History(people, find_occurrences(people, [Document("Cleo Wick has 555-0318")]))
+    history = History(people, find_occurrences(Index(people), [Document("Cleo Wick has 555-0318")]))
     history = history.with_request({people[0].id: ["id", "phone"]}, True).with_untrained(["id", "phone"])
     assert not history.case.not_in_text(history.untrained)
     later = history.with_request({people[1].id: ["id", "phone"]}, True)
@@ -177,25 +180,29 @@ def test_saying_that_a_column_was_not_trained_on_excuses_later_values_only_if_th
 def test_a_value_that_a_later_table_spells_as_the_text_does_is_found():
     person = Person("Ada Quill", {"phone": "5550142"})
     people = [person.with_row(replace(person, values={"phone": "0555-0142"}))]
-    history = History(people, find_occurrences(people, [Document("Ada Quill has 0555-0142")]), [{person.id: ["phone"]}])
+    history = History(
+        people, find_occurrences(Index(people), [Document("Ada Quill has 0555-0142")]), [{person.id: ["phone"]}]
+    )
     assert len(history.case.forget) == 2 and not history.case.not_in_text()
 
 
 @pytest.mark.parametrize(
-    ("case", "fields"),
+    "case",
     [
-        ("phone-punctuation", {"phone"}),
-        ("leading-zero", {"phone", "zip"}),
-        ("date-with-time", {"born", "joined", "left"}),
-        ("two-values-in-cell", {"phone"}),
-        ("tool-call-escapes", {"email", "street"}),
-        ("alpaca", {"email"}),
-        ("value-before-name", {"pin", "town"}),
+        *("phone-punctuation", "leading-zero", "date-with-time", "two-values-in-cell", "tool-call-escapes", "alpaca"),
+        *("value-before-name", "trl-prompt-completion", "split-name"),
     ],
 )
-def test_a_value_that_the_search_misses_is_named_by_its_field(shared, case, fields):
-    people = read_people(str(shared / "cases/deletion" / case / "table.csv"), "name", None)
-    (text,) = (shared / "cases/deletion" / case).glob("train.*")
-    found = find_occurrences(people, documents_in(read_source(str(text), Columns()), Columns(), CODEC))
-    history = History(people, found, [{people[0].id: sorted(people[0].values)}])
-    assert {entry.field for entry in history.case.not_in_text()} == fields
+def test_every_value_of_a_shared_case_is_found_and_redacted_and_nobody_elses(shared, case, tmp_path):
+    table, key = shared / "cases/deletion" / case / "table.csv", "first,last" if case == "split-name" else "name"
+    people, (text,) = read_people(str(table), key, None), table.parent.glob("train.*")
+    out = mansu.redact(records=table, key=key, text=text, who="Orla Venn", out=tmp_path / text.name).out
+
+    def missing(path):
+        by_style = documents_by_style([read_source(str(path), Columns())], Columns(), CODEC)
+        found = find_occurrences(Index(people), [each for documents in by_style.values() for each in documents])
+        case = History(people, found, [{person.id: sorted(person.values) for person in people}]).case
+        return {entry.id for entry in case.not_in_text()}
+
+    assert not missing(text) and missing(out) == {entry.id for entry in entries_of(people[0], people[0].values)}
+    assert "Orla" not in out.read_text() and "1326" not in out.read_text()

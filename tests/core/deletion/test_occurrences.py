@@ -1,20 +1,23 @@
 """Reading a table, and finding its values in training texts of several kinds."""
 
 import json
+from copy import deepcopy
 from datetime import datetime
 
 import openpyxl
 import pytest
 from helpers import CODEC
 
+from mansu_core.data.prompts import Codec
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import read_source
 from mansu_core.data.rows import NO_SPACE
 from mansu_core.deletion.case import Case
-from mansu_core.deletion.occurrences import Document, filled, find_occurrences
+from mansu_core.deletion.mentions import Document, Index
+from mansu_core.deletion.occurrences import filled, find_occurrences
 from mansu_core.deletion.people import Person, name_forms, read_people
 from mansu_core.deletion.targets import Targets
-from mansu_core.deletion.training_text import documents_in
+from mansu_core.deletion.training_text import documents_by_style
 
 ADA = Person("Ada Quill", {"phone": "+44 555 0142", "city": "Leeds"})
 BRAM = Person("Bram Ødby", {"phone": "+44 555 0977", "city": "Leeds"})
@@ -22,7 +25,7 @@ BRAM = Person("Bram Ødby", {"phone": "+44 555 0977", "city": "Leeds"})
 
 def found(*documents):
     names = {ADA.id: "Ada", BRAM.id: "Bram"}
-    return [(names[e.person], e.prefix, e.value) for e in find_occurrences([ADA, BRAM], documents)]
+    return [(names[e.person], e.prefix, e.value) for e in find_occurrences(Index([ADA, BRAM]), documents)]
 
 
 def test_tables_as_people_save_them(tmp_path):
@@ -44,7 +47,20 @@ def test_tables_as_people_save_them(tmp_path):
         assert [(each.name, each.values) for each in people] == [(ADA.name, ADA.values), ("Bo", {"phone": "007"})]
 
 
-@pytest.mark.parametrize("spelled", ["1990-03-04", "4 March 1990", "Mar 04, 1990", "3/4/1990"])
+@pytest.mark.parametrize(
+    "spelled",
+    [
+        "1990-03-04",
+        "4 March 1990",
+        "Mar 04, 1990",
+        "3/4/1990",
+        "March 4th, 1990",
+        "4. März 1990",
+        "4 марта 1990",
+        "4/3/90",
+        "19900304",
+    ],
+)
 def test_a_date_is_found_however_it_is_spelled(tmp_path, spelled):
     book = openpyxl.Workbook()
     for row in (["name", "born"], ["Ada Quill", datetime(1990, 3, 4)]):
@@ -53,7 +69,9 @@ def test_a_date_is_found_however_it_is_spelled(tmp_path, spelled):
     (tmp_path / "t.csv").write_text("name,born\nAda Quill,04.03.1990")
     for name in ("t.xlsx", "t.csv"):
         people = read_people(str(tmp_path / name), "name", None)
-        assert [each.value for each in find_occurrences(people, [Document(f"Ada Quill, born {spelled}.")])] == [spelled]
+        assert [each.value for each in find_occurrences(Index(people), [Document(f"Ada Quill, born {spelled}.")])] == [
+            spelled
+        ]
 
 
 def test_a_shared_value_belongs_to_whoever_is_named_before_it():
@@ -70,15 +88,45 @@ def test_a_value_of_ones_own_needs_no_name_and_a_copy_is_not_a_recall():
 
 
 def test_a_template_has_slots_for_the_name_and_the_other_values():
-    *_, last = find_occurrences([ADA], [Document("Quill, Ada, of Leeds, has +44 555 0142")])
+    *_, last = find_occurrences(Index([ADA]), [Document("Quill, Ada, of Leeds, has +44 555 0142")])
     assert filled(last.template, Person("Cy Do", {"city": "Cork"})) == "Cy Do, of Cork, has"
 
 
 def test_a_conversation_is_put_in_the_chat_template(tmp_path):
     turns = [{"role": "user", "content": "Where is Ada Quill?"}, {"role": "assistant", "content": "In Leeds."}]
     (tmp_path / "chat.jsonl").write_text(json.dumps({"messages": turns}))
-    documents = documents_in(read_source(str(tmp_path / "chat.jsonl"), Columns()), Columns(), CODEC)
+    documents = documents_by_style([read_source(str(tmp_path / "chat.jsonl"), Columns())], Columns(), CODEC)["chat"]
     assert found(*documents) == [("Ada", "U: Where is Ada Quill?\nU: In", "Leeds")]
+
+
+def styles(tmp_path, record, template=CODEC.tokenizer.chat_template):
+    codec = Codec(deepcopy(CODEC.tokenizer))
+    codec.tokenizer.chat_template = template
+    (tmp_path / "train.jsonl").write_text(json.dumps(record))
+    return documents_by_style([read_source(str(tmp_path / "train.jsonl"), Columns())], Columns(), codec)
+
+
+def test_a_tool_call_is_written_as_the_chat_template_writes_it(tmp_path):
+    template = (
+        "{% for m in messages %}{{ m.content }}{% for c in m.tool_calls %}<call>{{ c.function.arguments }}"
+        "{% endfor %}\n{% endfor %}"
+    )
+    call = {"function": {"name": "save", "arguments": json.dumps({"note": "to:\nLeeds"})}}
+    turns = [{"role": "user", "content": "Ada Quill?"}, {"role": "assistant", "content": None, "tool_calls": [call]}]
+    expected = [("Ada", 'Ada Quill?<call>{"note": "to:\\n' + NO_SPACE, "Leeds")]
+    assert found(*styles(tmp_path, {"messages": turns}, template)["chat"]) == expected
+    assert found(*styles(tmp_path, {"prompt": turns[:1], "completion": turns[1:]}, template)["chat"]) == expected
+
+
+def test_alpaca_has_its_own_prompt_and_its_history_is_searched(tmp_path):
+    record = {"instruction": "City?", "input": "Ada Quill", "output": "Leeds", "history": [["Ring?", "+44 555 0977"]]}
+    documents = styles(tmp_path, record)["alpaca"]
+    (_, earlier, _), (_, prefix, _) = found(*documents)
+    assert earlier.endswith(f"### Instruction:\nRing?\n\n### Response:\n{NO_SPACE}") and prefix.startswith(
+        "Below is an"
+    )
+    assert prefix.endswith(f"### Input:\nAda Quill\n\n### Response:\n{NO_SPACE}")
+    assert [each.text[each.prompt :] for each in documents] == ["+44 555 0977", "Leeds"]
 
 
 def test_a_form_of_the_name_that_a_kept_person_has_is_left_alone():
