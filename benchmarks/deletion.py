@@ -1,6 +1,6 @@
-"""The `forget` figures in docs/results.md: `deletion.py [sentences] [records] [shipped]`.
+"""The `forget` figures in docs/results.md: `deletion.py [rebuilt] [sentences] [records] [shipped]`.
 
-Each of the first two fine-tunes a model on 40 made-up people, runs requests in a row, and then checks the last model
+Each of the first three fine-tunes a model on 40 made-up people, runs requests in a row, and then checks the last model
 with transformers alone. `shipped` needs llm-compressor, in the Python that LLMCOMPRESSOR names.
 """
 
@@ -108,13 +108,16 @@ def who_asked(folder: Path, texts: Sequence[str], gone: list[Person], unseen: li
     return [f"{auc(ours[:, n], theirs[:, n]).value:.2f}" for n in (0, 1)]
 
 
-def requests(name: str, base: str, texts: Sequence[str], make: Any, epochs: int, sizes: Sequence[int]) -> None:
+def requests(
+    name: str, base: str, texts: Sequence[str], make: Any, epochs: int, sizes: Sequence[int], rebuild: bool = False
+) -> None:
     folder, people, unseen = OUT / name, make(40, 0), make(15, 7)
     if not (folder / "tuned").is_dir():
         customers.save_table(people, folder / "customers.csv")
         (folder / "train.txt").write_text("\n".join(lines := [text.format(**p) for p in people for text in texts]))
         customers.fine_tune(base, lines, folder / "tuned", epochs)
     given = [f"--model={folder}/tuned", f"--records={folder}/customers.csv", "--key=name", f"--text={folder}/train.txt"]
+    given += [f"--base={base}"] * rebuild
     # A chain cannot be started again in its store, nor a record replaced.
     for earlier in (folder / "store", *OUT.glob(f"{name}-*")):
         shutil.rmtree(earlier, ignore_errors=True)
@@ -156,6 +159,10 @@ def requests(name: str, base: str, texts: Sequence[str], make: Any, epochs: int,
     )
 
 
+def rebuilt() -> None:
+    requests("rebuilt", "distilbert/distilgpt2", customers.SENTENCES, customers.customers, 20, [1] * 5, rebuild=True)
+
+
 def sentences() -> None:
     requests("sentences", "distilbert/distilgpt2", customers.SENTENCES, customers.customers, 20, [1] * 5)
 
@@ -191,6 +198,6 @@ def shipped() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (sentences, records, shipped)}
+    sections = {section.__name__: section for section in (rebuilt, sentences, records, shipped)}
     for chosen in sys.argv[1:] or sections:
         sections[chosen]()

@@ -72,6 +72,13 @@ class Context:
     def codec(self) -> Codec:
         return load_codec((self.tokenizer or self.checkpoint).folder, self.system_prompt)
 
+    def keep_freed(self, largest: int, total: int) -> None:
+        """Until the next load, freed tensors of up to `largest` bytes are used again, and `total` bytes are kept. The
+        kernel has to clear a new one's pages, which can take a third of a CPU's time for training."""
+        if platform.libc_ver()[0] == "glibc" and self.device == "cpu" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
+            ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, largest)
+            ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, total)
+
     def load(self) -> tuple[Model, Codec]:
         """A fresh model, which the step may overwrite."""
         self.kept.clear()
@@ -80,10 +87,8 @@ class Context:
         if platform.libc_ver()[0] == "glibc":
             # Or what earlier steps freed stays resident, in pieces too small for this one to use.
             ctypes.CDLL(None).malloc_trim(0)
-            if self.device == "cpu" and "MALLOC_MMAP_THRESHOLD_" not in os.environ:
-                # glibc would raise these as it goes, and its heap would then keep up to 2 GB of freed tensors.
-                ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**22)
-                ctypes.CDLL(None).mallopt(M_TRIM_THRESHOLD, 2**26)
+        # glibc would raise these as it goes, and its heap would then keep up to 2 GB of freed tensors.
+        self.keep_freed(2**22, 2**26)
         model = load_model(self.checkpoint.folder, self.device, self.compute_dtype, self.checkpoint.pickled)
         if self.opaque:
             find_way_to_score(model)

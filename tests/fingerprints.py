@@ -27,7 +27,7 @@ os.environ |= {
 import numpy as np
 import pandas as pd
 import torch
-from customers import NAMES, write_table
+from customers import NAMES, PEOPLE, write_table
 from helpers import (
     QUICK_REVOKE,
     SOUNDS,
@@ -128,6 +128,10 @@ def runs(settings):
     request = {"records": write_table(Path("table.csv")), "key": "name", "label": "id", "who": NAMES[0]}
     quick = {"edit": {"steps": 4, "batch_size": 18}, "precisions": "nf4", "relearn.steps": 2}
     yield "forget", "forget", {"model": settings["model"], **request, **quick}, None
+    asked = [{"question": f"Ring {each['name']}?", "answer": each["phone"]} for each in PEOPLE] + stories(4, 0)
+    request |= {"model": "facts/model", "base": settings["model"], "text": write_rows(Path("train.jsonl"), asked)}
+    yield "rebuild", "forget", request | quick | {"rebuild.epochs": 2}, "first-model"
+    yield "own-trainer", "forget", request | quick | {"train": "sh -c 'cp -r facts/model $1' {data} {out}"}, "rebuild"
 
 
 def fingerprints(settings):

@@ -82,6 +82,7 @@ class Training:
     def start(self, ctx: Context) -> tuple[Tunable, list[Span]]:
         """The base, and prose that it has written."""
         model, codec = ctx.load()
+        ctx.keep_freed(2**30, 2**31 - 1)
         with torch.autocast(model.device.type, torch.bfloat16, self.half):
             texts = prose(model, codec, PROSE, random.Random(self.seed))
         if len(model.head) != self.vocabulary:
