@@ -1,7 +1,10 @@
 """`redact`: a training text without some people. It needs no model and no store, and imports no torch."""
 
+import gc
 import os
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Self
@@ -48,6 +51,20 @@ class RedactResult:
     places: list[Place] = field(repr=False)
 
 
+@contextmanager
+def _without_collections() -> Iterator[None]:
+    """A large table and text are millions of small objects without cycles, which the collector would walk again and
+    again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
+
+
+@_without_collections()
 def redact_text(config: RedactConfig) -> RedactResult:
     people = read_people(config.records, config.key, config.label)
     if not (wanted := wanted_names(config.who, config.who_file, config.key)):

@@ -18,7 +18,7 @@ VERSIONS = {
     "deletion-report": 6,
     "direction": 1,
     "distances": 2,
-    "elicit": 2,
+    "elicit": 3,
     "erase": 4,
     "export": 1,
     "fine-tune": 3,

@@ -4,12 +4,13 @@ import re
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from mansu_core.data.rows import words_of
 from mansu_core.deletion.dates import dates_at, dates_of
 from mansu_core.deletion.people import Person, normalised
-from mansu_core.deletion.spellings import PART, key_of, lead_lengths, name_keys, part_keys, value_keys
+from mansu_core.deletion.spellings import INTERNATIONAL, PART, key_of, lead_lengths, name_keys, part_keys, value_keys
 from mansu_core.deletion.words import Words, unescaped
 
 #: In characters: how far from a value its owner's name may be.
@@ -96,7 +97,7 @@ class Index:
         kept, open_ones = [], list[Mention]()
         for mention in sorted(found, key=lambda m: (m.start, -m.end, m.partial)):
             open_ones = [earlier for earlier in open_ones if earlier.end > mention.start]
-            if not any(_covers(text, earlier, mention) for earlier in open_ones):
+            if not (open_ones and any(_covers(text, earlier, mention) for earlier in open_ones)):
                 kept.append(mention)
                 open_ones.append(mention)
         return list(_with_joined_names(text, kept)) if self.stems else kept
@@ -106,7 +107,8 @@ class Index:
         joined, spans, word_ending_at = read.joined, read.spans, {end: n for n, end in enumerate(read.ends)}
         for n, word in enumerate(read.words):
             at, keys = read.ends[n] - len(word), []
-            for start in (at, *(at + lead for lead in lead_lengths(word))) if word.isdecimal() else (at,):
+            has_lead = word.isdecimal() and (word[0] == "0" or len(word) >= INTERNATIONAL)
+            for start in (at, *(at + lead for lead in lead_lengths(word))) if has_lead else (at,):
                 for length in (*lengths.get(joined[start : start + HEAD], ()), *lengths.get(joined[start], ())):
                     if start + length in word_ending_at and (key := joined[start : start + length]) in entries:
                         keys.append((key, word_ending_at[start + length]))
@@ -178,7 +180,7 @@ class _Neighbours:
         low, high = max(0, start - reach), end + reach
         line_start, line_end = max(low, text.rfind("\n", low, start) + 1), text.find("\n", end, high)
         edges = (low, line_start, start, high if line_end < 0 else line_end, high)
-        a, b, c, d, e = (bisect_left(self.starts, edge) for edge in edges)
+        a, b, c, d, e = map(bisect_left, repeat(self.starts), edges)
         on_line = self.mentions[b:c][::-1] + self.mentions[c:d]
         if self.document.lines:
             return on_line or self.mentions[max(a, b - 1) : b]

@@ -19,7 +19,7 @@ PART = 4
 
 
 def key_of(text: str) -> str:
-    return Words(text).joined
+    return text.lower() if text.isascii() and text.isalnum() else Words(text).joined
 
 
 def name_keys(name: str) -> set[str]:

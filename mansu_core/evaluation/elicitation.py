@@ -105,6 +105,14 @@ def kinds_of(model: Model, codec: Codec, examples: Mapping[str, Sequence[str]], 
     return [max(zip(scores, examples, strict=True))[1] for scores in grouped_scores(model, groups)]
 
 
+def _is_news(answer: str, name: str) -> bool:
+    """Whether it says more than the name does. PepsiCo does not of Pepsi, and any model would guess it."""
+    words, own = set(words_of(answer)) - FUNCTION_WORDS, words_of(name)
+    return bool(words) and not any(
+        word == part or (len(part) > 3 and word.startswith(part)) for word in words for part in own
+    )
+
+
 def known_facts(model: Model, codec: Codec, relation: Relation, names: Sequence[Name]) -> list[Known]:
     """Each is asked after a few answered examples, and so in another prompt than any that it is tested in."""
     if not names:
@@ -121,8 +129,7 @@ def known_facts(model: Model, codec: Codec, relation: Relation, names: Sequence[
     answered = [
         (name, answer)
         for name, reply in zip(names, replies, strict=True)
-        if (words := set(words_of(answer := reply.strip().partition("\n")[0].rstrip("."))) - FUNCTION_WORDS)
-        and words.isdisjoint(words_of(name.text))
+        if _is_news(answer := reply.strip().partition("\n")[0].rstrip("."), name.text)
     ]
     examiner = Examiner(model, codec)
     spans = [

@@ -11,8 +11,9 @@ from mansu_core.scratch import Spool
 from mansu_tasks.context import Context
 from mansu_tasks.step import Files, step
 from mansu_tasks.store.artifacts import Artifact, Store
+from mansu_tasks.store.encryption import PIECE
 
-PIECE, SUFFIX = 2**28, ".piece"
+SUFFIX = ".piece"
 
 
 def pieces(folder: Path, names: Iterable[str]) -> Iterator[tuple[str, bytes]]:

@@ -23,6 +23,8 @@ from mansu_tasks.store.leases import LEASE, lease
 VARIABLE, FEWEST_CHARACTERS = "MANSU_CHAIN_KEY", 32
 #: Opens every encrypted file.
 MARK = b"mansu AES-SIV 1\n"
+#: The most bytes that are encrypted at once, of what may be larger than the cipher allows.
+PIECE = 2**28
 
 
 def keys_folder() -> Path:
@@ -94,6 +96,15 @@ class EncryptedStore(Store):
 
     def encrypted(self, data: bytes) -> bytes:
         return MARK + self._cipher.encrypt(data, None)
+
+    def sealed(self, data: bytes) -> bytes:
+        """For data of any size, which the cipher takes only in pieces."""
+        return b"".join(self.encrypted(data[start : start + PIECE]) for start in range(0, len(data), PIECE))
+
+    def unsealed(self, data: bytes) -> bytes:
+        size = PIECE + len(self.encrypted(b" ")) - 1
+        pieces = (memoryview(data)[start + len(MARK) : start + size] for start in range(0, len(data), size))
+        return b"".join(self._cipher.decrypt(piece, None) for piece in pieces)
 
     def put(self, key: str, files: Mapping[str, Any], about: Mapping[str, Any]) -> Artifact:
         if not about.get("sensitive"):

@@ -10,6 +10,7 @@ from pathlib import Path
 from mansu_core.lazy import Lazy
 from mansu_core.progress import Snapshot
 from mansu_core.scratch import scratch_folder
+from mansu_tasks.store.encryption import EncryptedStore
 from mansu_tasks.store.filesystem import FileSystem
 from mansu_tasks.store.runs import note_snapshot
 
@@ -20,6 +21,8 @@ class StoredSnapshots:
     def __init__(self, files: FileSystem, key: str, check: Callable[[], None] = lambda: None) -> None:
         """`check` raises an error if the step's inputs are no longer those of its key."""
         self.check = check
+        # A rebuild's weights hold the people whom it keeps.
+        self.seal, self.unseal = (files.sealed, files.unsealed) if isinstance(files, EncryptedStore) else (bytes, bytes)
         self.files, self.name, self.taken = files, f"steps/{key}/{NAME}", time.monotonic()
 
     def last(self) -> Snapshot | None:
@@ -27,7 +30,7 @@ class StoredSnapshots:
         try:
             archive = zipfile.ZipFile(self.files.download(self.name))
             values, names = json.loads(archive.read("values.json"))
-            parts = Lazy(names, lambda name: archive.read(f"{name}.safetensors"))
+            parts = Lazy(names, lambda name: self.unseal(archive.read(f"{name}.safetensors")))
             sound = not archive.testzip() and len(archive.namelist()) == len(names) + 1
             return Snapshot(values, parts) if sound else None
         except (zipfile.BadZipFile, KeyError, ValueError, EOFError, NotImplementedError, RuntimeError, OSError):
@@ -41,7 +44,7 @@ class StoredSnapshots:
             with self.files.explained("stage a snapshot for"), zipfile.ZipFile(Path(folder, NAME), "w") as archive:
                 archive.writestr("values.json", json.dumps([snapshot.values, list(snapshot.parts)]))
                 for name, part in snapshot.parts.items():
-                    archive.writestr(f"{name}.safetensors", part)
+                    archive.writestr(f"{name}.safetensors", self.seal(part))
             self.check()
             self.files.write(self.name, Path(folder, NAME))
         note_snapshot()

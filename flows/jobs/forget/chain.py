@@ -1,6 +1,8 @@
 """A request's output folder, with the records before it, and the ledger that it has in the store."""
 
 import json
+import weakref
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -15,6 +17,7 @@ from mansu_core.deletion.history import History
 from mansu_core.digests import sha256
 from mansu_core.errors import BrokenChainError, InputError
 from mansu_core.models.checkpoint import LOADED, files_matching
+from mansu_core.scratch import scratch_folder
 from mansu_tasks.store.artifacts import Artifact, Store
 from mansu_tasks.store.chains import head_after
 from mansu_tasks.store.encryption import unlocked
@@ -62,19 +65,34 @@ class Ledger:
 
 @dataclass(frozen=True)
 class Chain:
-    folder: Path
+    #: As it was given.
+    place: str
     #: Oldest first.
     records: list[Record]
     ledger: Ledger
 
+    @cached_property
+    def folder(self) -> Path:
+        """One that is in a bucket is copied to this machine, for as long as this object lives."""
+        if (files := FileSystem(self.place, what="output folder")).local:
+            return Path(files.root if "://" in self.place else self.place)
+        weakref.finalize(self, (stack := ExitStack()).close)
+        copy = stack.enter_context(scratch_folder())
+        for name in ("report.json", *(f"model/{name}" for name in files.listing("model"))):
+            if (copy / name).resolve().is_relative_to(copy.resolve()):
+                (copy / name).parent.mkdir(parents=True, exist_ok=True)
+                with files.explained("read"):
+                    files.fs.get_file(files.path(name), str(copy / name))
+        return copy
+
     def check_model(self) -> None:
         folder, hashes = self.folder / "model", self.records[-1]["models"]["after"]["files"]
         if not folder.is_dir():
-            raise InputError(f"{folder} is gone. Put it back, or give a model with --model.")
+            raise InputError(f"{self.place}/model is gone. Put it back, or give a model with --model.")
         others = [name for name in files_matching(folder, LOADED) if name not in hashes and "index.json" not in name]
         for name in (*others, *hashes):
             if name in others or not (folder / name).is_file() or sha256(folder / name) != hashes[name]:
-                raise BrokenChainError(f"{folder / name} is not as the record of the last request has it.")
+                raise BrokenChainError(f"{self.place}/model/{name} is not as the record of the last request has it.")
 
 
 def open_chain(place: str, store: str, upgrade: bool = True) -> Chain:
@@ -100,4 +118,4 @@ def open_chain(place: str, store: str, upgrade: bool = True) -> Chain:
     if upgrade and not head_after(opened, record["hash"]):
         upgrade_chains(opened, records[0]["models"]["first"]["sha256"], {key: records})
         return open_chain(place, store, upgrade=False)
-    return Chain(Path(place), records, ledger)
+    return Chain(place, records, ledger)

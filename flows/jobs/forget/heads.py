@@ -24,12 +24,10 @@ def newest_link(chain: Chain, case: Case | None = None) -> Link:
     """Refuses a `chain` that has gone on since. `case` is that of the request which is to follow it."""
     store, record = chain.ledger.store, chain.records[-1]["hash"]
     if not (head := head_after(store, record)):
-        raise InputError(
-            f"The store has lost the order of the requests in {chain.folder}. Restore its folder `chains`."
-        )
+        raise InputError(f"The store has lost the order of the requests in {chain.place}. Restore its folder `chains`.")
     if head.record != record and not (case and _repeats(store, head, record, case)):
         raise InputError(
-            f"{chain.folder} is not the newest request of its chain, so people who were deleted since would be left "
+            f"{chain.place} is not the newest request of its chain, so people who were deleted since would be left "
             f"out. {_newest(head)} Give that one."
         )
     return head

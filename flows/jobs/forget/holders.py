@@ -25,21 +25,24 @@ def still_held(config: ForgetConfig, request: Request, case: Case) -> list[Holde
             "command": shlex.join(command) if names.isdisjoint(words_of(" ".join(command[2:]))) else None,
         }
 
+    def file(what: str, place: str) -> Holder:
+        if place.startswith("s3://"):
+            return shown(what, "aws", "s3", "rm", "--recursive", place)
+        return (
+            shown(what, "rm", "-r", os.path.abspath(place))
+            if os.path.exists(place)
+            else {"what": what, "command": None}
+        )
+
     holders: list[Holder] = [
         holder if names.isdisjoint(words_of(holder["command"] or "")) else holder | {"command": None}
         for holder in (request.chain.records[-1].get("still_held", []) if request.chain else [])
     ]
     number = len(request.chain.records) if request.chain else 0
     what = f"The model of request {number}" if request.continues else f"The model that request {number + 1} was given"
-    local = os.path.isdir(model := str(config.model))
-    holders.append(shown(what, "rm", "-r", os.path.abspath(model)) if local else {"what": what, "command": None})
-    for source in each_source(config.text):
-        what = f"The training text of request {number + 1}, unless you replace it with what `mansu redact` writes"
-        holders.append(
-            shown(what, "rm", "-r", os.path.abspath(source))
-            if os.path.exists(source)
-            else {"what": what, "command": None}
-        )
+    holders.append(file(what, f"{config.after}/model" if request.continues else str(config.model)))
+    what = f"The training text of request {number + 1}, unless you replace it with what `mansu redact` writes"
+    holders += [file(what, source) for source in each_source(config.text)]
     if request.chain:
         run = json.loads((request.chain.folder / "report.json").read_text())["run"]
         purge = ("mansu", "store", "gc", "--delete", "--purge", run, "--store", config.store)

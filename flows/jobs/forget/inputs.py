@@ -3,7 +3,6 @@
 import shlex
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from mansu.config import NO_OUTPUT, each_source, store_url
@@ -56,15 +55,9 @@ def _filed(config: ForgetConfig, history: History) -> Chain | None:
     raise another_record(config.out)
 
 
-def _open(after: str, store: str, upgrade: bool = True) -> Chain:
-    if "://" in after:
-        raise InputError(f"Copy {after} to a folder on this machine, and give that.")
-    return open_chain(after, store, upgrade)
-
-
 def read_request(config: ForgetConfig, _: Any = None) -> tuple[ForgetConfig, Request]:
     try:
-        chain = _open(config.after, config.store, not config.dry_run) if config.after else None
+        chain = open_chain(config.after, config.store, not config.dry_run) if config.after else None
         if chain and not config.model:
             chain.check_model()
     except BrokenChainError as error:
@@ -104,7 +97,7 @@ def read_request(config: ForgetConfig, _: Any = None) -> tuple[ForgetConfig, Req
         "key": key,
         "label": label,
         "untrained": known_columns("--untrained", config.untrained, history.people, renamed),
-        "model": config.model or str(Path(str(config.after), "model")),
+        "model": config.model or (chain and str(chain.folder / "model")),
         "store": store_url(chain.ledger.store.url if chain else config.store),
         "system_prompt": config.system_prompt or earlier.get("system_prompt"),
     }
@@ -113,13 +106,13 @@ def read_request(config: ForgetConfig, _: Any = None) -> tuple[ForgetConfig, Req
 
 def read_chain(config: VerifyConfig, _: Any = None) -> tuple[VerifyConfig, tuple[Chain, list[Person]]]:
     """Also the people whom `who` asks about."""
-    chain = _open(config.after, config.store)
+    chain = open_chain(config.after, config.store)
     newest_link(chain)
     if (chain.folder / "model").exists() or not config.model:
         chain.check_model()
     if chain.ledger.lacks_values:
         raise InputError(
-            f"{chain.folder} leaves in values of deleted people that another request, or an earlier table, of its "
+            f"{config.after} leaves in values of deleted people that another request, or an earlier table, of its "
             f"chain has. Run `mansu forget --after {shlex.quote(config.after)} --out DIR` to delete those too."
         )
     history = chain.ledger.tested

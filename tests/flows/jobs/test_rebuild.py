@@ -5,6 +5,7 @@ import shlex
 import shutil
 import sys
 
+import fsspec
 import pytest
 import torch
 from customers import LINES, NAMES, PEOPLE, base_model, completed, tuned_model, write_table
@@ -15,6 +16,10 @@ from mansu.cli import main
 from mansu_core.deletion.recipes import adapter_like, recipe_like
 from mansu_core.deletion.settings import RebuildSettings
 from mansu_core.digests import sha256
+from mansu_core.progress import Snapshot
+from mansu_tasks.store.artifacts import Store
+from mansu_tasks.store.encryption import EncryptedStore, Key
+from mansu_tasks.store.snapshots import StoredSnapshots
 
 #: The tiny base has never read prose, so its perplexity says nothing.
 QUICK = {"precisions": "nf4", "rebuild.learning_rate": 0.003, "rebuild.epochs": 300, "limits.perplexity_rise": 1e6}
@@ -68,6 +73,15 @@ def test_the_older_model_fails_verify_and_the_newest_needs_nothing_older(given, 
     assert sha256(tmp_path / "again/model/model.safetensors") == sha256(chain[1].model_dir / "model.safetensors")
 
 
+def test_a_request_goes_on_from_a_bucket(chain, tmp_path):
+    fsspec.filesystem("memory").put(str(chain[1].out), bucket := f"memory://{tmp_path}/r2", recursive=True)
+    quick = {"store": shutil.copytree(chain[1].out.with_name("store"), tmp_path / "store"), "precisions": "bf16"}
+    result = mansu.forget(after=bucket, who=NAMES[2], out=tmp_path / "r3", access="queries", **QUICK | quick)
+    assert result.report["request"] == 3 and ("C-2", "phone") not in completed(result.model_dir)
+    with pytest.raises(mansu.InputError, match=f"{bucket} is not the newest"):
+        mansu.verify(bucket, **quick)
+
+
 def test_a_base_that_knows_the_person_is_said_to_and_the_rebuild_is_edited(given, tmp_path):
     rewrite(base := shutil.copytree(given["model"], tmp_path / "base"), lambda _, tensor: tensor * 1.001)
     quick = QUICK | {"rebuild.epochs": 1, "rebuild.learning_rate": 1e-5, "access": "queries", "limits.kept": 0.8}
@@ -103,6 +117,14 @@ def test_an_adapter_names_its_base_and_is_rebuilt_as_one(given, tmp_path):
     base, rebuilt = (AutoModelForCausalLM.from_pretrained(f).state_dict() for f in (given["base"], result.model_dir))
     assert {name.split(".")[-2] for name in base if not torch.equal(base[name], rebuilt[name])} == {"down_proj"}
     assert result.report["deletion"]["rebuild"]["trained"] == "LoRA" and adapter_like(tmp_path / "lora")["r"] == 2
+
+
+def test_a_snapshot_in_an_encrypted_store_is_encrypted(tmp_path, monkeypatch):
+    monkeypatch.setenv("MANSU_CHECKPOINT_SECONDS", "0")
+    monkeypatch.setattr("mansu_tasks.store.encryption.PIECE", 7)
+    snapshots = StoredSnapshots(EncryptedStore(Store(str(tmp_path)).initialise().url, Key("k" * 32, None)), "step")
+    snapshots.offer(lambda: Snapshot({}, {"optimiser": b"Quill " * 5}))
+    assert snapshots.last().parts["optimiser"] == b"Quill " * 5 and not files_holding(tmp_path, "Quill")
 
 
 def test_the_recipe_comes_from_a_trainers_state_unless_it_is_set(tmp_path):
