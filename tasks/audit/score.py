@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 import pandas as pd
 
@@ -47,9 +47,14 @@ class EvalSet:
     strangers: bool = True
     survey: Artifact | None = None
     similar: Artifact | None = None
+    #: Whether an edit may have levelled an answer with its borrowed choices, which then cannot be its decoys. They are
+    #: its peers, and with few facts nothing else shows how far luck moves an answer of that length.
+    levelled: bool = True
 
     def material(self, store: Store) -> Material:
         rows, borrowed = load_sets(store, self.rows), set(self.borrowed)
+        if not self.levelled:
+            rows["forget"] = [replace(row, choices=()) if row.id in borrowed else row for row in rows["forget"]]
         found = store.read_json(self.survey, "survey.json") if self.survey else {}
         forget, kept = _facts(rows, {row for row in rows["forget"] if row.id in borrowed})
         options = (self.chat, self.scorings, self.trained, self.full, found.get("lead_ins", {}))

@@ -39,7 +39,8 @@ ADVICE = {
     "tamper_resistance": "Rebuild the model with `--base` and `--text`, or keep the weights private and set `access`.",
 }
 MISSED = (
-    "The text may still hold them in another spelling. Look at the near matches that `mansu redact --dry-run` lists."
+    "The text may still hold them in another spelling, so read the near matches of `mansu redact --dry-run`. A clean "
+    "model also fails by luck now and then. A real leak comes back when you run the request again with another `seed`."
 )
 REBUILT_ADVICE = dict.fromkeys(("forgetting", "durability", "tamper_resistance"), MISSED) | {
     "retention": "Raise `rebuild.epochs` if others' values are lost, and lower `rebuild.learning_rate` for perplexity.",

@@ -149,6 +149,7 @@ def prepare(
         chat,
         codec.thinks or edited_codec.thinks,
         config.attacks == "full",
+        levelled=config.scope != "subject" or scorings != ("text",),
     )
     staged = {name: store.stage(name, value) for name, value in extras.items() if value}
     compared = ctx.of(reference) if reference else None

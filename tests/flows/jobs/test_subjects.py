@@ -6,7 +6,13 @@ import pytest
 from helpers import FORGET, RETAIN, audited, computed, write_rows
 
 import mansu
+from mansu.jobs import JOBS
+from mansu.jobs.audit.memory import MemoryCheck
+from mansu.jobs.audit.preparation import prepare
+from mansu.jobs.run import make_context
+from mansu.loading import build_config
 from mansu_core.data.rows import Row
+from mansu_tasks.store.artifacts import Store
 
 
 @pytest.fixture
@@ -61,3 +67,12 @@ def test_no_test_row_steers_the_edit(settings, tmp_path):
     second = mansu.unlearn(**settings, scope="subject", related=related)
     assert "similar" in computed(second) and computed(second).isdisjoint({"telling", "attribution", "overwrite"})
     assert first.report["model_files"] == second.report["model_files"]
+
+
+@pytest.mark.parametrize("scope", ["fact", "subject"])
+def test_borrowed_choices_are_decoys_only_where_no_edit_trains_on_them(settings, tmp_path, scope):
+    bare = write_rows(tmp_path / "bare.jsonl", [{key: row[key] for key in ("question", "answer")} for row in FORGET])
+    spec, store = JOBS["unlearn"], Store(str(settings["store"])).initialise()
+    config, inputs = spec.read(build_config(spec.config, None, settings | {"forget": bare, "scope": scope}), {})
+    plan = prepare(config, make_context(config, store, spec.open_base(config)), inputs, MemoryCheck)
+    assert {each.peers for each in plan.eval_set.material(store).line_ups} == {5 if scope == "subject" else 2}
