@@ -83,7 +83,10 @@ def books() -> None:
 
 
 def characters() -> None:
-    figures("The demo's characters", [run(f"characters-{seed}", **demo_settings(), seed=seed) for seed in SEEDS])
+    figures(
+        "The demo's characters",
+        [run(f"characters-{seed}", **demo_settings() | {"access": "weights"}, seed=seed) for seed in SEEDS],
+    )
 
 
 def other_subjects() -> None:

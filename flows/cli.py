@@ -55,6 +55,7 @@ def demo_settings() -> dict[str, str]:
         "model": DEMO_MODEL,
         "subjects": str(Path(__file__).with_name("demo_subjects.txt")),
         "evaluation.replies": "4",
+        "access": "fine-tuning",
     }
 
 

@@ -55,17 +55,19 @@ class TextFile(NamedTuple):
         try:
             if self.suffix in PLAIN:
                 new = change_prose(text)
+            elif self.suffix in JSON:
+                new = "".join(_json(text, change, wraps=self.suffix == ".json" and _is_wrapper(text)))
             else:
-                new = "".join((_json if self.suffix in JSON else _delimited)(text, change))
+                new = "".join(_delimited(text, change))
         except (ValueError, csv.Error) as error:
             raise InputError(f"{self.source} cannot be read: {error}.") from None
         return self._replace(data=(BOM * self.data.startswith(BOM.encode()) + new).encode(errors="backslashreplace"))
 
 
-def _json(text: str, change: Change) -> Iterator[str]:
+def _json(text: str, change: Change, wraps: bool) -> Iterator[str]:
     """JSON Lines, or an array or object of records."""
     lines = io.StringIO(text, newline="").readlines()
-    if not re.match(r"\s*\{.*\}\s*(\n|$)", text) or _is_wrapper(text):
+    if wraps or not re.match(r"\s*\{.*\}\s*(\n|$)", text):
         whole = parse_json(text, as_typed=True) if text.strip() else []
         yield text if (new := _records(whole, change)) == whole else f"{_indented(new)}\n"
         return
@@ -82,7 +84,7 @@ def _json(text: str, change: Change) -> Iterator[str]:
 
 def _is_wrapper(text: str) -> bool:
     """Whether a file of one line holds a list of records, and not one conversation."""
-    if "\n" in text.strip() or not isinstance(whole := parse_json(text), dict):
+    if "\n" in text.strip() or not isinstance(whole := parse_json(text.strip() or "[]"), dict):
         return False
     firsts = (value[0] for value in whole.values() if value and isinstance(value, list))
     return any(isinstance(first, dict) and not first.keys() & {"role", "from", "type"} for first in firsts)
@@ -93,6 +95,8 @@ def _records(whole: Any, change: Change) -> Any:
         return [new for n, record in enumerate(whole, start=1) if (new := change(f"row {n}", record)) is not None]
     if not isinstance(whole, dict):
         raise ValueError("it holds no list of records")
+    if not any(isinstance(value, list | dict) for value in whole.values()):
+        return change("row 1", whole) or []
     entries = (
         {name: _records(value, change)} if isinstance(value, list) else change(f"row {n}", {name: value}) or {}
         for n, (name, value) in enumerate(whole.items(), start=1)

@@ -22,7 +22,8 @@ class StoredSnapshots:
         """`check` raises an error if the step's inputs are no longer those of its key."""
         self.check = check
         # A rebuild's weights hold the people whom it keeps.
-        self.seal, self.unseal = (files.sealed, files.unsealed) if isinstance(files, EncryptedStore) else (bytes, bytes)
+        self.seal: Callable[[bytes], bytes] = files.sealed if isinstance(files, EncryptedStore) else bytes
+        self.unseal: Callable[[bytes], bytes] = files.unsealed if isinstance(files, EncryptedStore) else bytes
         self.files, self.name, self.taken = files, f"steps/{key}/{NAME}", time.monotonic()
 
     def last(self) -> Snapshot | None:

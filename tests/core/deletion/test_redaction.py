@@ -106,6 +106,12 @@ def test_a_tool_calls_arguments_stay_json():
     assert json.loads(redacted(json.dumps(record("Ada Quill", 2079460958)), ".jsonl")[0]) == record("[name]", "[phone]")
 
 
+def test_a_file_of_one_record_is_not_taken_for_a_list_of_them():
+    record = {"name": "Ada Quill", "city": "Leeds"}
+    assert redacted(json.dumps(record | {"orders": [{"item": "kite"}]}), ".jsonl")[0] == ""
+    assert json.loads(redacted(json.dumps(record, indent=1), ".json")[0]) == []
+
+
 def as_csv(rows):
     csv.writer(file := io.StringIO(), delimiter=";").writerows([["Notes"], ["Text", "N"], *(r.values() for r in rows)])
     return f"\ufeff{file.getvalue()}".encode()
