@@ -80,8 +80,8 @@ def make_record(
 
 
 def says_the_same(record: Record, other: Record) -> bool:
-    """But for when it was made."""
-    return sealed(record | {"dates": other["dates"]})["hash"] == other["hash"]
+    """But for when it was made, and where the files were."""
+    return sealed(record | {key: other.get(key) for key in ("dates", "still_held")})["hash"] == other["hash"]
 
 
 def write_record(folder: Path, record: Record, earlier: Sequence[Record], report: Report) -> None:

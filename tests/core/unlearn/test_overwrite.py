@@ -143,7 +143,7 @@ def test_overwritten_tokens_are_exported_as_they_were_validated_and_counted_apar
     assert certify(original, exported, names, ["nf4"], "cpu")["outside_tensors_changed"]
 
 
-def searched(model, steps, frozen=None, candidates=2):
+def searched(model, steps, frozen=None, candidates=3):
     rng, rows = random.Random(0), {"forget": ROWS[:4], "retain": ROWS[4:]}
     # A row that says the names spares their tokens, and so leaves all the work to the MLPs.
     spares = Row("all", "What does pig see?", " ".join(ANIMALS), subject="pig")
