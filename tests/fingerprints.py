@@ -143,6 +143,8 @@ def fingerprints(settings):
             manifest = store.manifest(done["key"])
             if manifest["name"] == "ledger":
                 found[f"{name}: ledger"] = "ledger of-a-record with-a-date"
+            elif manifest["name"] == "rebuild-command":
+                found[f"{name}: {done['name']}"] = "rebuild-command of-a-base at-a-path"
             elif not done["cached"]:
                 found[f"{name}: {done['name']}"] = f"{manifest['name']} {done['key'][:16]} {manifest['digest'][:16]}"
             if done["name"] == last:
