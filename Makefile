@@ -60,6 +60,6 @@ results: install
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/revoke.py
-	$(BIN)/python benchmarks/deletion.py rebuilt sentences records
+	$(BIN)/python benchmarks/deletion.py rebuilt sentences records redaction
 	$(BIN)/python benchmarks/sweeps.py
 	$(BIN)/python benchmarks/dashboard.py

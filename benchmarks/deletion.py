@@ -1,4 +1,4 @@
-"""The `forget` figures in docs/results.md: `deletion.py [rebuilt] [sentences] [records] [shipped]`.
+"""The `forget` figures in docs/results.md: `deletion.py [rebuilt] [sentences] [records] [shipped] [redaction]`.
 
 Each of the first three fine-tunes a model on 40 made-up people, runs requests in a row, and then checks the last model
 with transformers alone. `shipped` needs llm-compressor, in the Python that LLMCOMPRESSOR names.
@@ -137,6 +137,7 @@ def requests(
     table(f"{name}, on {torch.get_num_threads()} threads", header, *rows)
     first, last = folder / "tuned", OUT / f"{name}-{len(sizes)}" / "model"
     models = {"Before": (first, "bf16"), "After, BF16": (last, "bf16"), "After, NF4": (last, "nf4")}
+    models["The base, which saw nobody"] = (base, "bf16")
     table(
         "Checked with transformers alone",
         [
@@ -161,6 +162,20 @@ def requests(
 
 def rebuilt() -> None:
     requests("rebuilt", "distilbert/distilgpt2", customers.SENTENCES, customers.customers, 20, [1] * 5, rebuild=True)
+
+
+def redaction() -> None:
+    rows = []
+    for count in (25_000, 100_000):
+        customers.save_table(people := customers.customers(count, 0), records := OUT / "redaction" / "customers.csv")
+        text = records.with_name("train.txt")
+        text.write_text("".join(f"{line.format(**person)}\n" for person in people for line in customers.SENTENCES))
+        flags = [f"--records={records}", "--key=name", f"--text={text}", f"--who={people[5]['name']}"]
+        command = [sys.executable, "-m", "mansu", "redact", *flags, f"--out={text.with_name('redacted.txt')}"]
+        _, status, used = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
+        assert not status
+        rows.append([f"{count:,}", f"{used.ru_utime + used.ru_stime:.1f} s", f"{used.ru_maxrss / 1e6:.1f} GB"])
+    table("`mansu redact`, with four lines for each person", ["People", "Processor time", "Memory"], *rows)
 
 
 def sentences() -> None:
@@ -198,6 +213,6 @@ def shipped() -> None:
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (rebuilt, sentences, records, shipped)}
+    sections = {section.__name__: section for section in (rebuilt, sentences, records, shipped, redaction)}
     for chosen in sys.argv[1:] or sections:
         sections[chosen]()

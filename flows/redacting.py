@@ -20,6 +20,7 @@ from mansu_core.deletion.redaction import Place, Redactor
 from mansu_core.deletion.text_files import TextFile
 from mansu_core.errors import InputError
 from mansu_core.settings import Settings, Several
+from mansu_tasks.store.filesystem import open_privately
 
 
 class RedactConfig(Settings):
@@ -79,16 +80,12 @@ def redact_text(config: RedactConfig) -> RedactResult:
     if out:
         out.parent.mkdir(parents=True, exist_ok=True)
         # Only its owner may read it, and a file that is cut short never has the name.
-        with open(partial := out.with_name(f".{out.name}.partial"), "wb", opener=_privately) as file:
+        with open(partial := out.with_name(f".{out.name}.partial"), "wb", opener=open_privately) as file:
             file.write(redacted.data)
         partial.replace(out)
     asked = ["name"] * (not fields) + sorted({name for columns in deleted.values() for name in columns})
     counts = Counter(place.field for place in redactor.places if place.action != "near")
     return RedactResult(out, dict.fromkeys(asked, 0) | counts, redactor.places)
-
-
-def _privately(path: str, flags: int) -> int:
-    return os.open(path, flags, 0o600)
 
 
 def _check_output(out: Path, text: TextFile, config: RedactConfig) -> None:

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock
@@ -24,6 +24,12 @@ def scratch_folder() -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix="mansu-scratch-") as name, FileLock(Path(name, LOCK)):
         (files := Path(name, "files")).mkdir()
         yield files
+
+
+def scratch_folder_of(owner: object) -> Path:
+    """One that lasts for as long as its `owner` does."""
+    weakref.finalize(owner, (stack := ExitStack()).close)
+    return stack.enter_context(scratch_folder())
 
 
 class Spool(Mapping[str, bytes]):

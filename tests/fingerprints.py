@@ -144,7 +144,9 @@ def fingerprints(settings):
             if manifest["name"] == "ledger":
                 found[f"{name}: ledger"] = "ledger of-a-record with-a-date"
             elif manifest["name"] == "rebuild-command":
-                found[f"{name}: {done['name']}"] = "rebuild-command of-a-base at-a-path"
+                # Its key holds the base's path, which is a temporary one here.
+                key = f"version-{manifest['version']}"
+                found[f"{name}: {done['name']}"] = f"rebuild-command {key} {manifest['digest'][:16]}"
             elif not done["cached"]:
                 found[f"{name}: {done['name']}"] = f"{manifest['name']} {done['key'][:16]} {manifest['digest'][:16]}"
             if done["name"] == last:

@@ -1,5 +1,6 @@
 """`mansu data check`: what a source of rows was read as. It loads no model, and imports no torch."""
 
+from mansu.commands.printing import printable
 from mansu.loading import assignments, build_config
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.reading.layout import Columns
@@ -46,6 +47,4 @@ def check_data(source: str, set: list[str]) -> int:
 
 
 def _quoted(text: object) -> str:
-    """A row's control characters are spelled out, and not sent to the terminal."""
-    shown = "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in str(text))
-    return "\n".join(f"    {line}" for line in shown.split("\n"))
+    return "\n".join(f"    {printable(line)}" for line in str(text).split("\n"))

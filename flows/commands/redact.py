@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from mansu.commands.printing import printable
 from mansu.loading import assignments, build_config
 from mansu.redacting import RedactConfig, redact_text
 from mansu_core.deletion.redaction import Place
@@ -12,11 +13,11 @@ def redact(set: list[str], **flags: Any) -> int:
     settings = {name: value for name, value in flags.items() if value is not None} | assignments(set)
     result = redact_text(build_config(RedactConfig, None, settings))
     for place in () if result.out else result.places:
-        print(f"{place.where:<12} {place.action:<9} {_printable(place.field)}: {_quoted(place)}")
+        print(f"{place.where:<12} {place.action:<9} {printable(place.field)}: {_quoted(place)}")
     width = max(map(len, result.found))
     print("\n" * (not result.out) + "Places found:")
     for name, count in result.found.items():
-        print(f"  {_printable(name):<{width}}  {count}")
+        print(f"  {printable(name):<{width}}  {count}")
     dropped, replaced, near = (
         [*dict.fromkeys(place.where for place in result.places if place.action == action)]
         for action in ("dropped", "replaced", "near")
@@ -24,7 +25,7 @@ def redact(set: list[str], **flags: Any) -> int:
     print(f"Records dropped: {len(dropped)}. Records changed: {len(replaced)}.")
     count = sum(place.action == "near" for place in result.places)
     print(f"Near matches left in: {count}" + f", at {listed(near, 10)}. --dry-run shows them" * bool(near) + ".")
-    if missing := [_printable(name) for name, count in result.found.items() if not count]:
+    if missing := [printable(name) for name, count in result.found.items() if not count]:
         print(
             f"Warning: the text has no {listed(missing, 10)} of theirs, unless it is spelled in a way that was missed."
         )
@@ -33,10 +34,5 @@ def redact(set: list[str], **flags: Any) -> int:
 
 
 def _quoted(place: Place) -> str:
-    before, match, after = map(_printable, place.context)
+    before, match, after = map(printable, place.context)
     return f"{before}>>{match}<<{after}"
-
-
-def _printable(text: str) -> str:
-    """Control characters are spelled out, and not sent to the terminal."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

@@ -6,7 +6,6 @@ The first model sets only that goal. Nothing is distilled from it, since a teach
 import math
 import random
 from collections.abc import Iterator, Sequence
-from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -65,10 +64,6 @@ def examples_of(codec: Codec, document: Document, context: int) -> list[Span]:
 def loss_on(model: Model, examples: Sequence[Span]) -> float:
     sample = random.Random(0).sample(examples, min(MEASURED, len(examples)))
     return -sum(log_probs(model, sample)) / max(1, sum(len(span.target) for span in sample))
-
-
-def mean_score(model: Model, spans: Sequence[Span]) -> float:
-    return fmean(log_probs(model, spans)) if spans else -1e9
 
 
 def train_to(

@@ -6,7 +6,7 @@ from typing import Any
 
 from safetensors.torch import save
 
-from mansu_core.finetune.tunable import Adapter, Theta, make_tunable
+from mansu_core.finetune.tunable import Adapter, Theta, Tunable, make_tunable
 from mansu_core.models.checkpoint import ADAPTER, ADAPTER_BASE, ADAPTER_SAFE, Checkpoint
 from mansu_core.models.model import load_model
 from mansu_core.models.weights import copy_companions, named_tensors, writing_weights
@@ -24,9 +24,14 @@ def write_model(folder: Path, theta: Theta, adapter: Adapter, base: Checkpoint, 
     """Merged in float32, and then `rounded` to the base's dtype."""
     tunable = make_tunable(load_model(base.folder, "cpu", "float32", base.pickled), adapter)
     tunable.assign(theta)
+    save_like(tunable, base, folder, rounded)
+
+
+@writing_weights()
+def save_like(tunable: Tunable, like: Checkpoint, folder: Path, rounded: bool = True) -> None:
+    """Merged, with the tokenizer of the model that it is `like` and, if `rounded`, in its dtype."""
     model = tunable.merged()
     if rounded:
-        model = model.to(named_tensors(base)[tunable.model.layout.down_weights([0])[0]].dtype)
-    with writing_weights():
-        model.save_pretrained(folder)
-        copy_companions(base, folder, set(base.companions) - {"config.json"})
+        model = model.to(named_tensors(like)[tunable.model.layout.down_weights([0])[0]].dtype)
+    model.save_pretrained(folder)
+    copy_companions(like, folder, set(like.companions) - {"config.json"})

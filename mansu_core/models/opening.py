@@ -1,9 +1,7 @@
 """A model as users keep it, opened as a plain checkpoint: an adapter is merged, a quantized model is dequantized, and a
 tokenizer from elsewhere is put beside the weights. What has to be written goes into a private temporary folder."""
 
-import weakref
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -29,13 +27,12 @@ from mansu_core.models.checkpoint import (
     read_json,
 )
 from mansu_core.models.hub import hub_adapter, hub_folder
-from mansu_core.scratch import scratch_folder
+from mansu_core.scratch import scratch_folder_of
 
 
 class _Holder:
     def __init__(self) -> None:
-        weakref.finalize(self, (stack := ExitStack()).close)
-        self.folder = stack.enter_context(scratch_folder())
+        self.folder = scratch_folder_of(self)
 
 
 def open_model(

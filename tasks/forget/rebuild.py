@@ -9,21 +9,23 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
+from statistics import fmean
 
 import torch
 from safetensors.torch import load_file, save_file
 
 from mansu_core.data.prompts import Span
-from mansu_core.deletion.rebuilding import Goal, loss_on, mean_score, train_to
+from mansu_core.deletion.rebuilding import Goal, loss_on, train_to
 from mansu_core.deletion.text_files import TextFile
 from mansu_core.digests import to_json
 from mansu_core.errors import MansuError
 from mansu_core.finetune.settings import Recipe
 from mansu_core.finetune.tunable import Adapter, Tunable, make_tunable
+from mansu_core.finetune.writing import save_like
 from mansu_core.models.checkpoint import Checkpoint, open_checkpoint
-from mansu_core.models.model import Model
 from mansu_core.models.opening import open_model
-from mansu_core.models.weights import copy_companions, layout_in, named_tensors, writing_weights
+from mansu_core.models.scoring import log_probs
+from mansu_core.models.weights import writing_weights
 from mansu_core.revoke.answers import scores_and_greedy
 from mansu_core.scratch import Spool, scratch_folder
 from mansu_core.unlearn.overwrite.general_text import prose
@@ -56,7 +58,8 @@ def _spans(store: Store, staged: File) -> list[Span]:
 def score_styles(ctx: Context, values: Mapping[str, File]) -> Files:
     """By style, the mean log-probability of some values after their prefixes."""
     model, _ = load_in(ctx, "bf16")
-    return {SUMMARY: to_json({style: mean_score(model, _spans(ctx.store, own)) for style, own in values.items()})}
+    scores = {style: fmean(log_probs(model, _spans(ctx.store, own))) for style, own in values.items()}
+    return {SUMMARY: to_json(scores)}
 
 
 @step("goal", sensitive=True)
@@ -124,14 +127,8 @@ def train_private(
     if own:
         summary = train_to(goal, tunable, own, rehearsed, training.recipe, training.seed, training.half)
     with scratch_folder() as folder, writing_weights():
-        _save(Model(tunable.merged()), like, folder)
+        save_like(tunable, like, folder)
         return Spool(chain([(SUMMARY, to_json(summary))], model_pieces(open_checkpoint(str(folder)))))
-
-
-def _save(model: Model, like: Checkpoint, folder: Path) -> None:
-    dtype = named_tensors(like)[layout_in(like).down_weights([0])[0]].dtype
-    model.hf.to(dtype).save_pretrained(folder)
-    copy_companions(like, folder, set(like.companions) - {"config.json"})
 
 
 @step("rebuild-command", sensitive=True)

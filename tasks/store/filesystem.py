@@ -60,7 +60,7 @@ def make_private_folder(folder: Path) -> None:
         folder.mkdir(0o700, exist_ok=True)
 
 
-def _open_privately(path: str, flags: int) -> int:
+def open_privately(path: str, flags: int) -> int:
     return os.open(path, flags, 0o600)
 
 
@@ -180,7 +180,7 @@ class FileSystem:
             for wait in CONFLICT_WAITS:
                 time.sleep(wait)
                 try:
-                    with open(path, "xb", opener=_open_privately) if self.local else self.fs.open(path, "xb") as file:
+                    with open(path, "xb", opener=open_privately) if self.local else self.fs.open(path, "xb") as file:
                         file.write(data)
                     return True
                 except FileExistsError:

@@ -1,8 +1,6 @@
 """A request's output folder, with the records before it, and the ledger that it has in the store."""
 
 import json
-import weakref
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +15,7 @@ from mansu_core.deletion.history import History
 from mansu_core.digests import sha256
 from mansu_core.errors import BrokenChainError, InputError
 from mansu_core.models.checkpoint import LOADED, files_matching
-from mansu_core.scratch import scratch_folder
+from mansu_core.scratch import scratch_folder_of
 from mansu_tasks.store.artifacts import Artifact, Store
 from mansu_tasks.store.chains import head_after
 from mansu_tasks.store.encryption import unlocked
@@ -76,8 +74,7 @@ class Chain:
         """One that is in a bucket is copied to this machine, for as long as this object lives."""
         if (files := FileSystem(self.place, what="output folder")).local:
             return Path(files.root if "://" in self.place else self.place)
-        weakref.finalize(self, (stack := ExitStack()).close)
-        copy = stack.enter_context(scratch_folder())
+        copy = scratch_folder_of(self)
         for name in ("report.json", *(f"model/{name}" for name in files.listing("model"))):
             if (copy / name).resolve().is_relative_to(copy.resolve()):
                 (copy / name).parent.mkdir(parents=True, exist_ok=True)

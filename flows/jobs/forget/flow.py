@@ -102,7 +102,7 @@ class Forgetting:
             original, made, certificate, cost = ask_original(first, tables, table, config, full), first, None, 0
             if rebuild:
                 exact = not known_to_base(first.of(rebuild.base), table, original, history.case, full)
-                rebuilt = rebuild.run(first, history, documents, tables["kept"])
+                rebuilt = rebuild.run(first, documents, tables["kept"])
                 written = write_pieces(store, rebuilt, Path(folder if exact else scratch, "model"))
                 made, kept = (
                     first.of(open_checkpoint(written), rebuilt),

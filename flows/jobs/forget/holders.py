@@ -15,36 +15,28 @@ from mansu_core.deletion.case import Case
 Holder = dict[str, str | None]
 
 
+def _file(what: str, place: str) -> Holder:
+    if place.startswith("s3://"):
+        return {"what": what, "command": shlex.join(["aws", "s3", "rm", "--recursive", place])}
+    return {
+        "what": what,
+        "command": shlex.join(["rm", "-r", os.path.abspath(place)]) if os.path.exists(place) else None,
+    }
+
+
 def still_held(config: ForgetConfig, request: Request, case: Case) -> list[Holder]:
-    """The last record's list comes first. A path that has a word of a deleted person's name is not shown."""
-    names = {word for entry in case.requested for name in entry.person.names for word in words_of(name)}
-
-    def shown(what: str, *command: str) -> Holder:
-        return {
-            "what": what,
-            "command": shlex.join(command) if names.isdisjoint(words_of(" ".join(command[2:]))) else None,
-        }
-
-    def file(what: str, place: str) -> Holder:
-        if place.startswith("s3://"):
-            return shown(what, "aws", "s3", "rm", "--recursive", place)
-        return (
-            shown(what, "rm", "-r", os.path.abspath(place))
-            if os.path.exists(place)
-            else {"what": what, "command": None}
-        )
-
-    holders: list[Holder] = [
-        holder if names.isdisjoint(words_of(holder["command"] or "")) else holder | {"command": None}
-        for holder in (request.chain.records[-1].get("still_held", []) if request.chain else [])
-    ]
-    number = len(request.chain.records) if request.chain else 0
-    what = f"The model of request {number}" if request.continues else f"The model that request {number + 1} was given"
-    holders.append(file(what, f"{config.after}/model" if request.continues else str(config.model)))
+    """The last record's list comes first. A command that has a word of a deleted person's name is not shown."""
+    chain, number = request.chain, len(request.chain.records) if request.chain else 0
+    holders: list[Holder] = list(chain.records[-1].get("still_held", [])) if chain else []
+    if request.continues:
+        holders.append(_file(f"The model of request {number}", f"{config.after}/model"))
+    else:
+        holders.append(_file(f"The model that request {number + 1} was given", str(config.model)))
     what = f"The training text of request {number + 1}, unless you replace it with what `mansu redact` writes"
-    holders += [file(what, source) for source in each_source(config.text)]
-    if request.chain:
-        run = json.loads((request.chain.folder / "report.json").read_text())["run"]
-        purge = ("mansu", "store", "gc", "--delete", "--purge", run, "--store", config.store)
-        holders.append(shown(f"The store's results of request {number}", *purge))
-    return holders
+    holders += [_file(what, source) for source in each_source(config.text)]
+    if chain:
+        run = json.loads((chain.folder / "report.json").read_text())["run"]
+        purge = shlex.join(["mansu", "store", "gc", "--delete", "--purge", run, "--store", config.store])
+        holders.append({"what": f"The store's results of request {number}", "command": purge})
+    names = {word for entry in case.requested for name in entry.person.names for word in words_of(name)}
+    return [h if names.isdisjoint(words_of(h["command"] or "")) else h | {"command": None} for h in holders]

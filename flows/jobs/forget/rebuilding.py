@@ -10,6 +10,7 @@ from typing import Any
 from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.forget.inputs import Request
 from mansu_core.data.prompts import Codec, Prompt, Span
+from mansu_core.data.reading.content import Content
 from mansu_core.data.reading.layout import Columns
 from mansu_core.deletion.history import History
 from mansu_core.deletion.mentions import Document, Index, attribute
@@ -51,29 +52,29 @@ class Rebuild:
     about: dict[str, Any]
     #: Without everyone who has asked so far.
     texts: list[TextFile]
+    contents: list[Content]
+    index: Index
     #: How many places were removed, and how many near matches are left in.
     places: int
     near: int
 
     def documents(self, codec: Codec, style: str) -> list[Document]:
-        columns = Columns(**self.about["columns"])
-        contents = [content for text in self.texts if (content := text.content(columns))]
-        return documents_by_style(contents, columns, codec)[style]
+        return documents_by_style(self.contents, Columns(**self.about["columns"]), codec)[style]
 
     def with_kept_contexts(self, history: History, documents: Sequence[Document]) -> History:
         """A kept value is asked for as the new model has seen it, and so never after a deleted person's name."""
-        deleted, found = history.case.deleted, find_occurrences(Index(history.people), documents)
+        deleted, found = history.case.deleted, find_occurrences(self.index, documents)
         gone = [each for each in history.occurrences if each.field in deleted.get(each.person, ())]
         return replace(history, occurrences=gone + [e for e in found if e.field not in deleted.get(e.person, ())])
 
-    def run(self, first: Context, history: History, documents: Sequence[Document], kept: File) -> Artifact:
+    def run(self, first: Context, documents: Sequence[Document], kept: File) -> Artifact:
         store, codec, base = first.store, first.codec(), first.of(self.base)
         if command := self.config.train:
             scripts = [sha256(Path(word)) for word in shlex.split(command) if Path(word).is_file()]
             given = (command, scripts, stage_texts(store, self.texts), self.about["base"], first.checkpoint)
             return run_trainer.run("rebuild", base, *given)
         shape = first.checkpoint.config.get_text_config()
-        spans = _by_stage(history, documents, codec, shape.max_position_embeddings)
+        spans = _by_stage(self.index, documents, codec, shape.max_position_embeddings)
         examples = {name: File.staged(store, "spans", own) for name, own in spans.items()}
         values = [codec.spans(Prompt(probe.prompt.text), probe.candidates[:1])[0] for probe in kept.probes(store)]
         goal = measure_goal.run("goal", first.for_tests(), examples, File.staged(store, "spans", values))
@@ -96,10 +97,10 @@ class Rebuild:
         return {"trained": trained, **summary, "places_removed": self.places, "near_matches": self.near}
 
 
-def _by_stage(history: History, documents: Sequence[Document], codec: Codec, context: int) -> dict[str, list[Span]]:
+def _by_stage(index: Index, documents: Sequence[Document], codec: Codec, context: int) -> dict[str, list[Span]]:
     """A record is `public` if it has nothing of anyone's, so that no later request can change it. Masking the values in
     the others would not do, since the rest of such a record is about its person too."""
-    index, spans = Index(history.people), dict[str, list[Span]](public=[], private=[])
+    spans = dict[str, list[Span]](public=[], private=[])
     for record in records_of(documents):
         private = any(each.people for each in attribute(record, index.mentions(record.text)))
         spans["private" if private else "public"] += examples_of(codec, record, context)
@@ -154,10 +155,10 @@ def plan_rebuild(config: ForgetConfig, ctx: Context, request: Request, history: 
     }
     redactor = Redactor(history.people, history.case.deleted, history.whole)
     texts = list(map(redactor.redacted, files))
-    if not any(text.content(Columns(**about["columns"])) for text in texts):
+    if not (contents := [content for text in texts if (content := text.content(Columns(**about["columns"])))]):
         raise InputError("Without these people nothing is left of the training text, so use the base model itself.")
     near = sum(place.action == "near" for place in redactor.places)
-    return Rebuild(config, base, about, texts, len(redactor.places) - near, near)
+    return Rebuild(config, base, about, texts, contents, Index(history.people), len(redactor.places) - near, near)
 
 
 def _open_base(config: ForgetConfig, ctx: Context, name: str, revision: str | None) -> Checkpoint:

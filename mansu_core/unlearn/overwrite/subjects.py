@@ -79,10 +79,7 @@ def subject_overwrites(codec: Codec, targets: Sequence[Target], rng: random.Rand
     count, (opening, *others) = min(MOST, max(FEWEST, MENTIONS // len(targets))), lead_ins(codec)
     for target in targets:
         for form, common in target.forms(codec):
-            for lead_in in [
-                *rng.sample(others, count * (1 + common)),
-                *[opening] * (1 + 3 * common),
-            ]:
+            for lead_in in [*rng.sample(others, count * (1 + common)), *[opening] * (1 + 3 * common)]:
                 yield from target.overwrites(codec, lead_in, form)
 
 
