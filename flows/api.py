@@ -178,6 +178,12 @@ def start_job(
     from mansu.jobs.output import Output
     from mansu_tasks.store.artifacts import Store
 
+    if isinstance(config, ForgetConfig) and config.queue:
+        from mansu.jobs.forget.queue import next_request
+
+        config, answered = next_request(config)
+        if answered:
+            return newest if "://" in (newest := str(config.after)) else Path(newest), answered
     dry_run = getattr(config, "dry_run", False)
     models = {key: attrgetter(key)(config) for key in spec.models}
     output = None if dry_run or config.out == NO_OUTPUT else Output(config.out, spec.name, config.store, models)

@@ -55,7 +55,6 @@ def demo_settings() -> dict[str, str]:
         "model": DEMO_MODEL,
         "subjects": str(Path(__file__).with_name("demo_subjects.txt")),
         "evaluation.replies": "4",
-        "access": "fine-tuning",
     }
 
 
@@ -103,10 +102,11 @@ def add_redact(group: Any) -> None:
 
 
 def add_estimate(group: Any) -> None:
-    purpose = "Estimate the peak memory of `unlearn` from a model's config, and say which settings would fit."
+    purpose = "Estimate the peak memory of a job from a model's config, and say which settings would fit."
     parser = add_command(
         group, "estimate", "estimate:print_estimate", purpose, "exits with 2 if it does not fit", False
     )
+    parser.add_argument("--job", choices=("unlearn", "forget"), default="unlearn", help="default: %(default)s")
     parser.add_argument("--model", metavar="ID_OR_FOLDER", help="only its config.json is read")
     parser.add_argument("--config", metavar="FILE", help="the run's YAML settings")
     parser.add_argument("--tokens", type=int, default=24, metavar="N", help="in a row (default: %(default)s)")
@@ -153,6 +153,7 @@ def add_sweeps(group: Any) -> None:
     deploy.add_argument("--type", dest="kind", choices=("process", "docker", "kubernetes"), default="process")
     deploy.add_argument("--template", metavar="FILE", help="the pool's base job template")
     deploy.add_argument("--schedule", metavar="FILE", help="a sweep to run on a schedule")
+    deploy.add_argument("--requests", metavar="FILE", help="a config of `forget`, to run as a queue on a schedule")
     deploy.add_argument("--cron", default="0 2 * * *", help="when, in UTC (default: %(default)s)")
 
 

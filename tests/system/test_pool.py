@@ -6,6 +6,7 @@ import signal
 from collections import Counter
 from contextlib import ExitStack, chdir
 
+import customers
 import pandas as pd
 import psutil
 import pytest
@@ -139,6 +140,28 @@ def test_a_schedule_fires_and_runs_only_what_changed(run, project, pool, start_w
     assert states(bucket) == ["done"] and len(flow_runs(prefect, pool)) == 1
     write_rows(tmp_path / "forget.jsonl", FORGET[1:])
     wait_for(lambda: len(flow_runs(prefect, pool)) == 2)
+
+
+def test_a_schedule_answers_a_queue_of_requests_and_shows_prefect_no_name(run, pool, start_worker, prefect, tmp_path):
+    (tmp_path / "train.txt").write_text("\n".join(customers.LINES), encoding="utf-8")
+    (tmp_path / "waiting.txt").write_text(customers.NAMES[1], encoding="utf-8")
+    customers.tuned_model(tmp_path / "tuned")
+    customers.write_table(tmp_path / "table.csv")
+    settings = {"model": "tuned", "records": "table.csv", "key": "name", "text": "train.txt", "who_file": "waiting.txt"}
+    settings |= {"out": "queue", "access": "queries", "precisions": "nf4"}
+    (tmp_path / "requests.yaml").write_text(json.dumps(settings))
+    run("deploy", "--pool", pool, "--requests", "requests.yaml", "--cron", "* * * * *")
+    start_worker(f"{pool}-requests")
+
+    def answered():
+        return [each for each in flow_runs(prefect, f"{pool}-requests") if "Verdict" in str(each["state"]["message"])]
+
+    wait_for(lambda: len(answered()) >= 2, 600)
+    verdict = json.loads((tmp_path / "queue/1/report.json").read_text())["verdict"]
+    assert {each["state_type"] for each in answered()} == {"COMPLETED" if verdict == "pass" else "FAILED"}
+    assert [path.name for path in (tmp_path / "queue").iterdir()] == ["1"]
+    seen = [ask(f"{prefect}/{kind}/filter", {}) for kind in ("flow_runs", "task_runs", "logs", "deployments")]
+    assert customers.NAMES[1].split()[1] not in json.dumps(seen)
 
 
 def training(url):

@@ -11,6 +11,7 @@ import torch
 from transformers import AutoConfig
 
 from mansu.jobs.audit.config import AssessedConfig
+from mansu.jobs.forget.config import ForgetConfig
 from mansu.loading import build_config
 from mansu_core.data.prompts import Codec, Scoring
 from mansu_core.data.rows import Row
@@ -21,6 +22,7 @@ from mansu_core.models.tracing import skeleton
 from mansu_core.unlearn.memory_estimate import MemoryEstimate
 
 SAMPLE_ROWS = 100
+Config = AssessedConfig | ForgetConfig
 
 
 def row_lengths(codec: Codec, rows: Sequence[Row], scoring: Scoring) -> tuple[int, int]:
@@ -42,11 +44,11 @@ class MemoryCheck:
         config = AutoConfig.from_pretrained(self.folder)
         self.stored, self.model = (config.dtype or torch.float32).itemsize, Model(skeleton(config))
 
-    def estimate(self, config: AssessedConfig) -> MemoryEstimate:
+    def estimate(self, config: Config) -> MemoryEstimate:
         compute = 2 if config.compute_dtype == "bfloat16" or (config.compute_dtype == "auto" and self.on_gpu) else 4
         return MemoryEstimate(self.model, self.on_gpu, compute, self.stored, config.resources, *self.lengths)
 
-    def phases(self, config: AssessedConfig) -> dict[str, float]:
+    def phases(self, config: Config) -> dict[str, float]:
         """In GB."""
         return {name: size / 1e9 for name, size in self.estimates(config, self.estimate(config)).items()}
 
@@ -59,10 +61,10 @@ class MemoryCheck:
         yield "resources.micro_batch", min(256, config.resources.micro_batch or 256)
         yield "compute_dtype", "bfloat16"
 
-    def peak(self, config: AssessedConfig, changes: dict[str, Any]) -> float:
+    def peak(self, config: Config, changes: dict[str, Any]) -> float:
         return max(self.phases(build_config(type(config), config, changes)).values())
 
-    def check(self, config: AssessedConfig, memory: float) -> None:
+    def check(self, config: Config, memory: float) -> None:
         phase, size = max(self.phases(config).items(), key=lambda entry: entry[1])
         if size <= memory:
             return
@@ -79,7 +81,7 @@ class MemoryCheck:
             f"{memory:.1f} GB. {advice} To try it as it is, raise `resources.memory_gb`."
         )
 
-    def _remedy(self, config: AssessedConfig, memory: float) -> dict[str, Any]:
+    def _remedy(self, config: Config, memory: float) -> dict[str, Any]:
         """The mildest changes that fit, without any that turn out not to be needed. Or all of them, if none do."""
         changes: dict[str, Any] = {}
         for key, value in self.savings(config):

@@ -60,6 +60,7 @@ class ForgetConfig(DeletionConfig):
     ticket: Annotated[str, Field(max_length=200, coerce_numbers_to_str=True)] | None = None
     received: date | None = None
     dry_run: bool = False
+    queue: bool = False
     attacks: Literal["quick", "full"] = "quick"
     base: Location | None = None
     base_revision: str | None = None
@@ -77,7 +78,7 @@ class ForgetConfig(DeletionConfig):
 
     @model_validator(mode="after")
     def _is_complete(self) -> Self:
-        if not self.after and not (self.model and self.records and self.key):
+        if not (self.after or self.queue) and not (self.model and self.records and self.key):
             raise ValueError("give --model, --records and --key, or the last request's output folder with --after")
         if not self.exact and (self.base or self.train):
             raise ValueError("`exact=false` asks for an edit, so it cannot go with --base or --train")

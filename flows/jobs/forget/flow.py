@@ -12,6 +12,7 @@ from mansu.jobs.forget.config import ForgetConfig
 from mansu.jobs.forget.heads import first_link, newest_link
 from mansu.jobs.forget.holders import still_held
 from mansu.jobs.forget.inputs import Request, another_record
+from mansu.jobs.forget.memory import DeletionMemoryCheck, record_length, way_of
 from mansu.jobs.forget.preparation import Reading, check_formats, first_model, read_texts, stage_tables, with_recital
 from mansu.jobs.forget.rebuilding import Rebuild, plan_rebuild
 from mansu.jobs.forget.record import Record, described, make_record, says_the_same, write_record
@@ -49,6 +50,12 @@ def forget_work(config: ForgetConfig, ctx: Context, request: Request) -> Work:
     check_formats(config)
     reading, chain = read_texts(config, request, ctx.codec()), request.chain
     history, rebuild = reading.history, plan_rebuild(config, ctx, request, reading.history)
+    if available := ctx.resources.memory_gb:
+        way = way_of(config, bool(rebuild), bool(rebuild and rebuild.about["adapter"]))
+        length = record_length(ctx.codec(), history.case)
+        DeletionMemoryCheck(ctx.checkpoint.folder, ctx.device != "cpu", (length, length), way=way).check(
+            config, available
+        )
     if chain:
         head, store = newest_link(chain, history.case), chain.ledger.store
     else:

@@ -24,6 +24,7 @@ FORGET = JobSpec(
         "untrained": UNTRAINED,
         "access": ACCESS,
         "after": ("DIR", "the last request's output folder, in place of the model, the table and the text"),
+        "queue": ("", "keep each request in a numbered folder of --out, and answer only what is new"),
         "label": ("COLUMN", "the column by which the record shows people (default: a keyed hash)"),
         "ticket": ("ID", "your own id of the request, for the record"),
         "received": ("YYYY-MM-DD", "when the request came, for the record"),

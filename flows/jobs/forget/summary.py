@@ -9,6 +9,8 @@ from mansu_tasks.reports.deletion import how_it_leaks
 def print_summary(report: Report) -> None:
     if report["job"] == "verify":
         print(f"\nThe chain is intact up to request {report['request']}, whose record has the hash {report['record']}.")
+    if report.get("nothing_new"):
+        print(f"\nRequest {report['request']} covers everyone who is named, so nothing was run. These are its results.")
     lines = [each for each in report["people"] if each["person"] in (report.get("asked") or [each["person"]])]
     widths = [max(len(each[key]) for each in lines) for key in ("person", "field")]
     print()

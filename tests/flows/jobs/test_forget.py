@@ -323,3 +323,35 @@ def test_bad_requests_are_refused_without_a_name_or_value(chain, tmp_path, chang
 def test_a_request_cannot_be_swept(tmp_path):
     with pytest.raises(mansu.InputError, match="one of unlearn, audit, revoke"):
         mansu.sweep(write_sweep(tmp_path / "s.yaml", {"who": "a"}, job="forget"))
+
+
+def test_a_queue_answers_only_what_is_new(chain, tmp_path, capsys):
+    (waiting := tmp_path / "waiting.txt").write_text(f"{NAMES[0]}\n", encoding="utf-8")
+    given = {"model": chain / "moved/tuned", "records": chain / "moved/table.csv", "text": chain / "moved/train.txt"}
+    given |= QUICK | {"key": "Name", "label": "id", "who_file": waiting, "access": "queries", "queue": True}
+    given |= {"out": tmp_path / "queue", "store": tmp_path / "store"}
+    first = mansu.forget(**given)
+    assert first.out == tmp_path / "queue/1"
+
+    steps, flags = [], [f"--set={key}={value}" for key, value in given.items()]
+    assert mansu.forget(**given, on_step=steps.append).report["record"] == first.report["record"] and not steps
+    waiting.write_text("")
+    assert main(["forget", *flags]) == first.exit_code and "nothing was run" in capsys.readouterr().out
+
+    # A run that was cut short leaves a folder without a record, and the names that were answered may be gone.
+    (tmp_path / "queue/2").mkdir()
+    waiting.write_text(f"{NAMES[1]}\n", encoding="utf-8")
+    second = mansu.forget(**given)
+    assert second.out == tmp_path / "queue/2" and read(second.record)["previous"] == first.report["record"]
+    assert set(second.people["person"]) == {"C-0", "C-1"}
+    assert not {person for person, _ in completed(second.model_dir)} & {"C-0", "C-1"}
+    with pytest.raises(mansu.InputError, match="holds one request"):
+        mansu.forget(**given | {"out": second.out})
+
+
+def test_a_request_that_cannot_fit_is_refused_before_any_step(chain, tmp_path):
+    given, steps = {"model": chain / "moved/tuned", "records": chain / "moved/table.csv", "key": "Name"}, []
+    given |= {"who": NAMES[0], "out": tmp_path / "out", "store": tmp_path / "store", "resources.memory_gb": 0.5}
+    with pytest.raises(mansu.InputError, match="would need about"):
+        mansu.forget(**given, on_step=steps.append)
+    assert not steps

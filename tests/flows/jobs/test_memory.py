@@ -77,3 +77,12 @@ def test_an_edit_in_many_shards_gives_the_same_model(settings, first_run, monkey
     monkeypatch.setenv("MANSU_CHECKPOINT_SECONDS", "0")
     assert mansu.unlearn(**settings).report["model_files"] == first_run.report["model_files"]
     assert {"edit.1.safetensors", "4.index.json"} <= {path.name for path in settings["store"].glob("steps/*/*/*")}
+
+
+def test_a_rebuild_of_full_weights_needs_more_than_an_edit(tmp_path, capsys):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B))
+    command = ["estimate", "--job=forget", f"--model={tmp_path}", "--set=device=cuda", "--set=resources.memory_gb=80"]
+    assert main(command) == 0
+    assert main([*command, "--set=base=other"]) == 2
+    needed = float(capsys.readouterr().out.partition("fine-tuning")[2].split()[0])
+    assert 8.03 * 16 < needed < 8.03 * 16 + 8, "a weight, its gradient and two moments, of four bytes each"
