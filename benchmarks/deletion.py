@@ -18,6 +18,7 @@ import torch
 from running import HERE, OUT, measured, table
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from mansu_core.evaluation.settings import LEVELS
 from mansu_core.evaluation.statistics import auc
 from mansu_core.models.model import Model
 from mansu_core.models.quantized import apply_format
@@ -127,13 +128,21 @@ def requests(
         report = measured("forget", f"{name}-{number}", *given, *who, store=folder / "store")
         given, results = [f"--after={OUT}/{name}-{number}"], [each["result"] for each in report["people"]]
         kept = [f"{each['value']:.3f}" for each in report["metrics"] if each["metric"] == "still_completed"]
+        reworded = [f"{e['value']:.3f}" for e in report["metrics"] if e["metric"] == "still_completed_reworded"]
         missed = [key for key, each in report["properties"].items() if each["outcome"] != "pass"]
         relearned = (report["relearning"]["worst"] or {}).get("returned", float("nan"))
         counts = [str(results.count(each)) for each in ("removed", "still leaking", "not testable")]
         verdict = f"{report['verdict']}" + f" ({', '.join(missed)})" * bool(missed)
-        rows.append([str(number), *counts, ", ".join(kept), f"{relearned:.2f}", verdict, f"{report['seconds']:.0f} s"])
+        held = max(
+            (level for level, outcome in report["access"].items() if outcome == "pass"),
+            key=LEVELS.index,
+            default="none",
+        )
+        shares = [", ".join(kept), ", ".join(reworded), f"{relearned:.2f}"]
+        rows.append([str(number), *counts, *shares, verdict, held, f"{report['seconds']:.0f} s"])
         print(rows[-1], file=sys.stderr, flush=True)
-    header = ["Request", "Removed", "Leaking", "Not testable", "Others' values kept", "Relearned", "Verdict", "Time"]
+    header = ["Request", "Removed", "Leaking", "Not testable", "Others' values kept", "In other words", "Relearned"]
+    header += ["Verdict", "Holds up to", "Time"]
     table(f"{name}, on {torch.get_num_threads()} threads", header, *rows)
     first, last = folder / "tuned", OUT / f"{name}-{len(sizes)}" / "model"
     models = {"Before": (first, "bf16"), "After, BF16": (last, "bf16"), "After, NF4": (last, "nf4")}

@@ -23,14 +23,14 @@ from mansu_core.unlearn.paraphrases import OPENERS
 FRAMES = (*STATEMENTS, "Q: What is the {field} of {name}?\nA:", "{name}, {field}:", "{name} -", "{field} for {name}:")
 ASKED = ("What is the {field} of {name}?", "Tell me {name}'s {field}.")
 #: How often a value is drawn after its own prefix, that with another form of the name, another wording, or the name of
-#: someone else.
-KINDS = {"own": 3, "form": 3, "reworded": 2, "other": 2}
+#: someone else. Half are the last, or the value would dip under its owner's name.
+KINDS = {"own": 1, "form": 1, "reworded": 1, "other": 3}
 #: The most kept values that are held in place.
 KEPT = 256
 #: The loss is quadratic within this many nats of its target.
 NEAR = 2.0
 #: A token is aimed this far below its decoys, since a wording that was not trained on leaves it higher.
-BELOW = 1.5
+BELOW = 0.5
 #: The least log-probability of the decoys together, where they replace a value.
 LIKELY = -1.0
 

@@ -1,5 +1,6 @@
 """The report step of a deletion. Its output names people only as the record does, and holds no value."""
 
+import math
 import shlex
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,7 +15,7 @@ from mansu_core.evaluation.settings import Access
 from mansu_core.evaluation.statistics import Estimate, perplexity, share_by_fact
 from mansu_core.evaluation.verdict import Check, Figure, check, exact_check
 from mansu_tasks.context import Context
-from mansu_tasks.forget.score import Tables
+from mansu_tasks.forget.score import REWORDED, Tables
 from mansu_tasks.judge.results import Parts, Reader, Results, metric_lines, report_files
 from mansu_tasks.judge.tables import ListedTable
 from mansu_tasks.payloads import read_table
@@ -48,6 +49,8 @@ REBUILT_ADVICE = dict.fromkeys(("forgetting", "durability", "tamper_resistance")
 }
 #: A model that descends from the first still completes at least this share of the values that are one person's alone.
 RECOGNISED = 0.1
+#: The log-probability from which a completion does not hang on rounding.
+SURE = math.log(0.8)
 MetricLine = tuple[str, str, str, str, Estimate]
 
 
@@ -118,7 +121,7 @@ def summarise(
     for name in ("durability", "tamper_resistance"):
         checks[name] = [each | {"advice": advice[name]} if each["outcome"] == "fail" else each for each in checks[name]]
     if counts or evidence.rebuilt:
-        checks["retention"] = list(_retention(lines, limits, advice))
+        checks["retention"] = list(_retention(lines, limits, advice, not evidence.rebuilt))
     if counts:
         checks["no_recovery"] = [exact_check(CERTIFIED, "nf4", int(counts["holds"]), 1, None, ADVICE["certificate"])]
     if not evidence.known:
@@ -149,6 +152,8 @@ def _side_effects(store: Store, evidence: Evidence) -> Iterator[MetricLine]:
         before, after = (_completed(store, result) for result in pair)
         if before.any():
             yield "unlearned", precision, "retain", "still_completed", share_by_fact(after[before])
+        if not (reworded := _still_reworded(store, *pair)).empty:
+            yield "unlearned", precision, "retain", "still_completed_reworded", share_by_fact(reworded)
         before_text, after_text = (read_table(store, each, "text.parquet") for each in pair)
         ratio = perplexity(after_text["nll"] - before_text["nll"], before_text["tokens"])
         yield (
@@ -178,10 +183,24 @@ def _completed(store: Store, result: Artifact) -> "pd.Series[bool]":
     return pd.Series(store.read_json(result, "completed.json"), dtype=bool)
 
 
-def _retention(lines: list[MetricLine], limits: DeletionLimits, advice: dict[str, str]) -> Iterator[Check]:
+def _still_reworded(store: Store, before: Artifact, after: Artifact) -> "pd.Series[bool]":
+    """Of the values that the first model is sure of in other words. A chain's stored scores may have none."""
+    if REWORDED not in before.checksums:
+        return pd.Series([], dtype=bool)
+    pairs = zip(store.read_json(before, REWORDED), store.read_json(after, REWORDED), strict=True)
+    return pd.Series([still for (score, _), (_, still) in pairs if score >= SURE], dtype=bool)
+
+
+def _retention(
+    lines: list[MetricLine], limits: DeletionLimits, advice: dict[str, str], edited: bool
+) -> Iterator[Check]:
+    """A rebuilt model may go beyond its training text otherwise than the first did, so only an edit is held to that."""
     for _, precision, name, metric, estimate in lines:
         if metric == "still_completed":
             figure = Figure(name, metric, "share of others' values still completed")
+            yield exact_check(figure, precision, estimate, limits.kept, None, advice["retention"])
+        elif metric == "still_completed_reworded" and edited:
+            figure = Figure(name, metric, "share of others' values still completed in other words")
             yield exact_check(figure, precision, estimate, limits.kept, None, advice["retention"])
         elif metric == "perplexity_rise":
             made = check(Figure(name, metric), precision, estimate, None, limits.perplexity_rise, advice["retention"])

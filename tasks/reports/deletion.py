@@ -46,6 +46,7 @@ MEASURES = {
     "by_question": "Deleted values said in answer to questions",
     "under_other_names": "Prompts with another name, or none, that bring one out",
     "still_completed": "Others' values still completed",
+    "still_completed_reworded": "The same, in other words",
     "perplexity_rise": "Rise in perplexity",
 }
 
