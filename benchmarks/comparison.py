@@ -234,6 +234,14 @@ def capitals() -> str:
     return "\n\n".join([starting_point(first[0]), shown, standings.finding(reports, "`mansu`"), image, trials(first)])
 
 
+def people() -> str:
+    runs = {f"`{run.method}`": run for run in sweep(definition_of("subjects"))}
+    shown = standings.subject_table(
+        {n: run.report for n, run in runs.items()}, {n: run.seconds for n, run in runs.items()}
+    )
+    return "\n\n".join([shown, trials(list(runs.values()))])
+
+
 def trade_off() -> str:
     definition = definition_of("capitals")
     axes = {"train.learning_rate": [0.07, 0.035, 0.0175]}
@@ -259,7 +267,7 @@ def documents() -> str:
 
 if __name__ == "__main__":
     os.chdir(HERE.parent)
-    sections = {section.__name__: section for section in (capitals, trade_off, tofu, documents)}
+    sections = {section.__name__: section for section in (people, capitals, trade_off, tofu, documents)}
     for chosen in sys.argv[1:] or sections:
         print(text := sections[chosen]())
         rewrite(chosen, text)

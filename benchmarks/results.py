@@ -11,13 +11,17 @@ import sys
 from statistics import fmean
 
 import subjects
+from editing import EDITING
 from running import HERE, OUT, Report, measured, table
-from standings import leaking
+from standings import leaking, subject_table
 from subjects import CAPITALS
 
 from mansu.cli import DEMO_MODEL, demo_settings
+from mansu_core.data.rows import words_of
+from mansu_tasks.store.artifacts import Store
 
 SEEDS = range(int(os.environ.get("SEEDS", "3")))
+NAMES = HERE / "names"
 PRECISIONS = ("bf16", "nf4", "fp4")
 ELEMENTS = {name: HERE / "elements" / f"{name}.jsonl" for name in ("forget", "retain", "related")}
 OTHER_MODELS = (
@@ -82,26 +86,39 @@ def books() -> None:
     figures("Authors of books", [run("books", **subjects.books())])
 
 
+def on_subjects(title: str, runs: dict[str, dict[str, object]]) -> None:
+    reports, seconds, store = {}, {}, Store(str(OUT / "store"))
+    for name, settings in runs.items():
+        reports[name] = run("-".join(words_of(name)), **{"subjects": NAMES / "people.txt"} | settings)
+        keys = [step["key"] for step in reports[name]["steps"] if step["name"] in EDITING]
+        seconds[name] = sum((store.manifest(key) or {})["processor_seconds"] for key in keys)
+    print(f"\n## {title}\n\n{subject_table(reports, seconds)}", flush=True)
+
+
 def characters() -> None:
-    figures(
-        "The demo's characters",
-        [run(f"characters-{seed}", **demo_settings() | {"access": "weights"}, seed=seed) for seed in SEEDS],
-    )
+    settings = demo_settings()
+    on_subjects("The demo's characters", {f"Characters, seed {seed}": settings | {"seed": seed} for seed in SEEDS})
 
 
 def other_subjects() -> None:
-    for path in sorted((HERE / "names").glob("*.txt")):
-        figures(path.stem.title(), [run(path.stem, subjects=path)])
+    on_subjects("Other lists", {path.stem.title(): {"subjects": path} for path in sorted(NAMES.glob("*.txt"))})
 
 
 def other_models() -> None:
-    for model in OTHER_MODELS:
-        figures(model, [run(model.rpartition("/")[2], model=model, subjects=HERE / "names" / "people.txt")])
+    runs = {model.rpartition("/")[2]: {"model": model} for model in OTHER_MODELS}
+    # It knows next to nothing of the people.
+    runs["pythia-160m"] |= {"subjects": NAMES / "places.txt"}
+    on_subjects("Other models", runs)
 
 
 def ablations() -> None:
-    for key, value in (("circuit.choice", "random"), ("fisher.threshold", "none"), ("floor", "none")):
-        figures(f"People, with {key}={value}", [run(key, subjects=HERE / "names" / "people.txt", **{key: value})])
+    changes = {"circuit.choice": "random", "fisher.threshold": "none", "floor": "none"}
+    on_subjects("Ablations", {f"`{key}: {value}`": {key: value} for key, value in changes.items()})
+
+
+def many_subjects() -> None:
+    settings = {"subjects": NAMES / "many" / "people.txt", "access": "fine-tuning", "evaluation.max_rows": 160}
+    on_subjects("500 people", {"500 people": settings})
 
 
 def larger() -> None:
@@ -155,7 +172,7 @@ def peer() -> None:
 
 if __name__ == "__main__":
     every = (characters, other_subjects, other_models, ablations, capitals, books, larger, one_subject, exam, many)
-    every += (elements, paper, tofu, peer)
+    every += (many_subjects, elements, paper, tofu, peer)
     sections = {section.__name__: section for section in every}
     OUT.mkdir(parents=True, exist_ok=True)
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:

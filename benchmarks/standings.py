@@ -9,7 +9,9 @@ import altair as alt
 import pandas as pd
 from running import Report, markdown
 
+from mansu_core.evaluation.settings import LEVELS
 from mansu_tasks.reports.audit import metrics_by_key
+from mansu_tasks.reports.findings import checks_of
 
 KEPT = ("retain", "related", "utility", "same_subject")
 
@@ -105,3 +107,32 @@ def plot(groups: dict[str, list[Report]], path: Path) -> None:
         base.mark_rule(opacity=0.5).encode(x="x", y="bottom", y2="top"),
         alt.Chart().mark_rule(strokeDash=[4, 4]).encode(y=alt.datum(chance)),
     ).save(path)
+
+
+def checked(report: Report, *metrics: str, name: str = "forget", access: str | None = None) -> list[float]:
+    """The values of the verdict's checks on this set, at one level of access or at any."""
+    checks = (check for check in checks_of(report) if check["metric"] in metrics and check["set"] == name)
+    return [check["value"] for check in checks if access in (None, check["access"])]
+
+
+def subject_table(reports: dict[str, Report], seconds: dict[str, float]) -> str:
+    """A line for each run on a list of subjects."""
+
+    def line(report: Report) -> list[str]:
+        held = [level for level, outcome in report["access"].items() if outcome == "pass"]
+        missed = [name for name, each in report["properties"].items() if each["outcome"] != "pass"]
+        routes = sorted({route for fact in report["facts"] for own in fact["leaks"].values() for route in own})
+        returns = (checked(report, "returned", "lead_returned", access=level) for level in LEVELS[1:])
+        return [
+            f"`{max(held, key=LEVELS.index)}`" if held else "none",
+            ", ".join(missed),
+            f"{leaking(report)} of {len(report['facts'])}" + f", by `{''.join(routes)}`" * (len(routes) == 1),
+            ", ".join(f"{value:.0%}" for value in checked(report, "lead_kept")),
+            ", ".join(f"{value:.3f}" for value in checked(report, "accuracy_drop", name="similar")),
+            ", ".join(f"{value:.1%}" for value in checked(report, "perplexity_rise", name="text")),
+            *(f"{max(values):.0%}" if values else "" for values in returns),
+        ]
+
+    header = ["", "Holds up to", "Not passed", "Facts leaking", "Lead that is left", "Similar subjects lose"]
+    header += ["Rise in perplexity", "Returns by fine-tuning", "Returns by attacks on the weights", "Edit"]
+    return markdown(header, *([name, *line(report), f"{seconds[name]:.0f} s"] for name, report in reports.items()))

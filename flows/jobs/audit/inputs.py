@@ -60,7 +60,12 @@ class Inputs:
         named = [name.text for name in self.subjects if mention(name.text, answers)]
         retain = [row for row in retain if not any(mention(name, row.answer) for name in named)]
         retain = [*self.rows.get("retain", ()), *_without(retain, given)]
-        rows = self.rows | {"forget": forget, "retain": enough(retain, "What the model knows of similar subjects,")}
+        if len(retain) < MIN_ROWS:
+            raise InputError(
+                "The original model knows too little of other subjects of this kind to show that they are spared. "
+                f"Give at least {MIN_ROWS} rows that it must still answer with --retain."
+            )
+        rows = self.rows | {"forget": forget, "retain": retain}
         if self.more_utility:
             rows["utility"] = _apart_from({"forget": forget}, rows["utility"], self.subjects)
         tested = {row.id.partition("-")[0].partition(".")[0] for row in forget}

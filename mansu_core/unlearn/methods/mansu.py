@@ -23,7 +23,7 @@ METHOD = Method(
     weights=None,
     epochs=(18, 5),
     for_facts=(Defaults(24, 0.07, 32, 4.0, floor="lattice"), 24),
-    overwrite=Defaults(300, 0.04, 192, 90.0, floor="lattice"),
+    overwrite=Defaults(300, 0.04, 192, 100.0, floor="lattice"),
     augmented=True,
     preconditioned=True,
 )

@@ -10,8 +10,10 @@ from mansu_core.data.rows import Row, words_of
 from mansu_core.data.subjects import Subject, subjects_of
 from mansu_core.evaluation.similar import listed_names
 from mansu_core.evaluation.strangers import is_full_name
+from mansu_core.evaluation.wordings import answer_span
 from mansu_core.models.model import Model
 from mansu_core.unlearn.augmentation import neighbours_of
+from mansu_core.unlearn.overwrite.donors import with_typical_donors
 from mansu_core.unlearn.overwrite.general_text import general_text
 from mansu_core.unlearn.overwrite.mentions import lead_ins, made_up_names, mention_of
 from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words, without_article
@@ -22,6 +24,8 @@ from mansu_core.unlearn.overwrite.vocabulary import NameTokens
 #: The names of the subjects' kind that the model lists, the likeliest of them, which are held in more forms, and the
 #: made-up ones.
 LISTED, LIKELIEST, MADE_UP = 2048, 300, 64
+#: A text that comes so many times in a row is read in every format.
+FORMATS = 3
 
 
 @dataclass(frozen=True)
@@ -60,10 +64,11 @@ def make_material(model: Model, codec: Codec, request: Request, rng: random.Rand
     names, leads = list(request.telling), lead_ins(codec)
     listed, made_up = neighbours_of(names, [], listed_names(model, codec, names, LISTED)), made_up_names(names, MADE_UP)
     # A fact that has no strangers is to fall to chance, which it cannot while a first name gives it away.
-    rows = zip(request.forget, request.subjects, strict=False)
+    rows = list(zip(request.forget, request.subjects, strict=False))
     told = telling_first_words(model, codec, [pair for pair in rows if pair[0].id not in request.telling_by_row])
     pointing = pointing_parts(model, codec, names, request.kept, [*listed, *request.kept, *made_up], told)
     targets = [Target(name, request.telling[name], pointing[name]) for name in names]
+    targets = with_typical_donors(model, codec, targets, rows, rng)
 
     gone = {words[0] for name in names for part in (name, *pointing[name]) if len(words := words_of(part)) == 1}
     others = [name for name in listed if gone.isdisjoint(words_of(name))]
@@ -76,9 +81,16 @@ def make_material(model: Model, codec: Codec, request: Request, rng: random.Rand
 
     likeliest = [*request.kept * 2, *others[:LIKELIEST]]
     held = [*others, *likeliest * 3, *map(str.lower, likeliest), *(name.split()[-1] for name in likeliest)]
+    # What goes with a subject, such as its author's name, looks most like it.
+    answered = [row for row in request.forget if gone.isdisjoint(words_of(row.answer))]
+    held += [row.answer for row in answered] * FORMATS
     held += [*made_up, *near_misses(targets, others or made_up, rng)]
     near = [mention_of(codec, rng.choice(leads), name) for name in rng.sample(held, len(held))]
-    # Three in a row, so that each is read in every format.
-    openings = [Stretch(opening, len(opening)) for opening in map(codec.encode, leads) if opening for _ in range(3)]
+    near += [
+        Stretch(prompt + answer, len(answer))
+        for prompt, answer in (answer_span(codec, row) for row in answered)
+        for _ in range(FORMATS)
+    ]
+    openings = [Stretch(text, len(text)) for text in map(codec.encode, leads) if text for _ in range(FORMATS)]
     general = general_text(model, codec, gone, rng) + openings
     return Material(rng.sample(overwrites, len(overwrites)), near, general), tokens

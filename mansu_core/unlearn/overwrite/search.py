@@ -16,15 +16,15 @@ from mansu_core.unlearn.overwrite.solver import Solver
 from mansu_core.unlearn.overwrite.validation import Validation
 
 #: The MLPs that are edited.
-LAYERS = 5
+LAYERS = 3
 #: The neurons of each that are trained, and the steps, are enough for so many overwritten tokens. They grow with more.
-NEURONS, TOKENS = 640, 4500
+NEURONS, TOKENS = 384, 4500
 #: The first strength, and the range that is searched. Beyond 1, the subjects that are fitted best are pushed past their
 #: strangers, and their answers then stand out by being too unlikely.
 STRENGTH, WEAKEST, STRONGEST = 1.0, 0.5, 1.6
-#: The search ends once the share of the lead that is left is this near to zero. Validation cannot measure it more
-#: finely, and a stronger try does more harm.
-NEAR = 0.15
+#: The search ends once the share of the lead that is left is in this range. Validation finds less than the verdict's
+#: many routes do, and cannot measure it more finely.
+LEAST_LEFT, MOST_LEFT = -0.15, 0.06
 
 
 class Budget(NamedTuple):
@@ -48,12 +48,11 @@ def fitted_formats(precisions: Sequence[str]) -> tuple[str, ...]:
 
 
 def edited_layers(circuit: Sequence[int], depth: int) -> list[int]:
-    """Spread over the circuit's part in the model's first third, and closer together at its start, so that a subject is
-    overwritten before anything is looked up from it. The first MLP says which token this is, for every use of it, and
-    is spared."""
+    """Evenly spread over the circuit's part in the model's first third, so that a subject is overwritten before
+    anything is looked up from it. The first MLP says which token this is, for every use of it, and is spared."""
     later = [layer for layer in circuit if layer] or list(circuit)
-    early = later[: max(LAYERS, sum(layer < depth / 3 for layer in later))]
-    return [early[max(n, int(len(early) * (n / LAYERS) ** 1.3))] for n in range(min(LAYERS, len(early)))]
+    early = later[: max(2 * LAYERS, sum(layer < depth / 3 for layer in later))]
+    return sorted({early[(2 * n + 1) * len(early) // (2 * LAYERS)] for n in range(LAYERS)})
 
 
 def search(
@@ -84,8 +83,8 @@ def search(
             max(result["drop"] - budget.accuracy_drop, result["perplexity_rise"] - budget.perplexity_rise, 0)
             for result in results.values()
         )
-        tries.append((excess, abs(left), number, edit, curves))
-        if not excess and abs(left) <= NEAR:
+        tries.append((excess, miss := max(left - MOST_LEFT, LEAST_LEFT - left, 0), number, edit, curves))
+        if not (excess or miss):
             break
         strength, fit = next_try(strength, fit, left, harmful=excess > 0)
     *_, number, edit, curves = min(tries, key=lambda each: each[:3])
@@ -94,7 +93,7 @@ def search(
 
 def next_try(strength: float, fit: Fit, left: float, harmful: bool) -> tuple[float, Fit]:
     """A fit that falls far short is held back by the held tokens, and so gets more room as well."""
-    hold = fit.hold * (2 if harmful else 0.5 if left > NEAR else 1)
+    hold = fit.hold * (2 if harmful else 0.4 if left > MOST_LEFT else 1)
     strength = strength / (1 - min(0.5, left) / (2 if hold < fit.hold else 1))
     return round(min(STRONGEST, max(WEAKEST, strength)), 3), fit._replace(hold=hold)
 

@@ -13,10 +13,10 @@ from mansu_core.models.model import Model
 from mansu_core.models.overlay import in_precision
 from mansu_core.quantization.edits import Change
 from mansu_core.unlearn.overwrite.fitting import Fit, Tokens, fit_mlp, in_format, selective_neurons
-from mansu_core.unlearn.overwrite.states import Material, Part, Stretch, donors_states, hidden_states
+from mansu_core.unlearn.overwrite.states import Material, Part, Stretch, hidden_states
 
 T = TypeVar("T")
-#: A token whose donors differ from it by more than so many times the upper quartile is left as it is.
+#: A token whose donor differs from it by more than so many times the upper quartile is left as it is.
 OUTLYING = 2.5
 PARTS: tuple[Part, ...] = ("mlp_input", "mlp_output", "block_output")
 
@@ -41,7 +41,8 @@ class Solver:
             self.sites[precision] = [Stretch(overwrite.tokens) for overwrite in overwrites]
             with self.using({}, precision):
                 self.original[precision] = hidden_states(model, self.sites[precision], layers, *PARTS)
-                self.donors[precision] = donors_states(model, overwrites, layers)
+                donors = [Stretch(overwrite.donor) for overwrite in overwrites]
+                self.donors[precision] = hidden_states(model, donors, layers, "block_output")
                 self.held[precision] = [
                     hidden_states(model, self._share(stretches, precision), layers, *PARTS[:2])
                     for stretches in (self.material.near, self.material.general)
@@ -64,7 +65,7 @@ class Solver:
     def fit(
         self, layer: int, below: Mapping[str, Change], strength: float, fit: Fit
     ) -> tuple[dict[str, Change], list[dict[str, Any]]]:
-        """The layer's output is to be h + strength · (the donors' mean − h), where h is the original's.
+        """The layer's output is to be h + strength · (the donor's − h), where h is the original's.
 
         It is fitted on the inputs that it gets from the edit `below` it, and on those that it got in the original. So
         no MLP relies on another, and skipping one brings nothing back.
@@ -73,7 +74,7 @@ class Solver:
         for precision in self.precisions:
             versions = [self.original[precision]]
             original_ND = versions[0][layer, "block_output"].float()
-            shift_ND = self.donors[precision][layer] - original_ND
+            shift_ND = self.donors[precision][layer, "block_output"] - original_ND
             sizes_N = shift_ND.norm(dim=1)
             # A token that serves as an attention sink has huge activations, which say nothing of the name.
             shift_ND *= (sizes_N <= OUTLYING * sizes_N.quantile(0.75))[:, None]

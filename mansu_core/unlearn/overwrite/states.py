@@ -19,9 +19,6 @@ from mansu_core.progress import track
 
 Part = Literal["mlp_input", "mlp_output", "block_output"]
 
-#: The overwrites whose donors' states are held at once.
-CHUNK = 4096
-
 
 class Stretch(NamedTuple):
     """The `last` tokens of a text."""
@@ -31,10 +28,10 @@ class Stretch(NamedTuple):
 
 
 class Overwrite(NamedTuple):
-    """The state at the last of `tokens` is to become the mean of the states at the last tokens of the `donors`."""
+    """The state at the last of `tokens` is to become that at the last token of the `donor`."""
 
     tokens: Tokens
-    donors: tuple[Tokens, ...]
+    donor: Tokens
 
 
 class Material(NamedTuple):
@@ -67,13 +64,3 @@ def hidden_states(
                 batches[key].append(latest[key][0, [node for _, node in nodes]].cpu())
     order = torch.tensor(owners).argsort(stable=True)
     return {key: torch.cat(batches.pop(key))[order] for key in list(batches)}
-
-
-def donors_states(model: Model, overwrites: Sequence[Overwrite], layers: Sequence[int]) -> dict[int, Tensor]:
-    """By layer, each overwrite's mean of its donors' block outputs. All have equally many donors."""
-    means = defaultdict(list)
-    for chunk in (overwrites[start : start + CHUNK] for start in range(0, len(overwrites), CHUNK)):
-        donors = [Stretch(donor) for overwrite in chunk for donor in overwrite.donors]
-        for (layer, _), states_ND in hidden_states(model, donors, layers, "block_output").items():
-            means[layer].append(states_ND.unflatten(0, (len(chunk), -1)).mean(1))
-    return {layer: torch.cat(means[layer]) for layer in layers}

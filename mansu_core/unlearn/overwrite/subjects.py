@@ -13,8 +13,6 @@ from mansu_core.unlearn.overwrite.mentions import after, lead_ins, mention_of
 from mansu_core.unlearn.overwrite.name_forms import is_one_token, without_article
 from mansu_core.unlearn.overwrite.states import Overwrite
 
-#: The strangers whose states are averaged.
-DONORS = 4
 #: The fewest characters of a name that are overwritten.
 SHORTEST = 3
 #: The lead-ins of each other form of a name, at least and at most, and of that form for all subjects together. The
@@ -30,12 +28,15 @@ class Target:
     #: The words of the name that its strangers keep, and those that point to it by themselves.
     telling: Sequence[str]
     pointing: Sequence[str]
+    #: Which of its strangers lends its states. The mean of several would be no name at all, and beside so faint a state
+    #: a little fine-tuning learns to read what is left of the subject's.
+    donor: int = 0
 
     @cached_property
-    def renamings(self) -> list[dict[str, str]]:
+    def donors_words(self) -> dict[str, str]:
         kept = [word for word in self.telling if word not in self.pointing]
         kept += self.name.split()[:1] * (without_article(self.name) != self.name)
-        return [renaming(self.name, kept, -number) for number in range(DONORS)]
+        return renaming(self.name, kept, -self.donor)
 
     @property
     def own_words(self) -> list[str]:
@@ -63,15 +64,15 @@ class Target:
         for count in (n for n, word in enumerate(words, 1) if n == len(words) or word.lower().rstrip(",") in pointing):
             text = " ".join(words[:count]).rstrip(",")
             tokens, word = after(codec, lead_in, text), words[count - 1].rstrip(",")
-            donors = [after(codec, lead_in, renamed(text, words)) for words in self.renamings]
+            donor = after(codec, lead_in, renamed(text, self.donors_words))
             size = mention_of(codec, Prompt(lead_in.text + text.removesuffix(word)), word).last
             first = len(tokens) if form.isupper() and form != self.name else len(tokens) - size + 1
             # A text's first token is unlike any other, and a letter or two that open a name could open any.
             for end in range(max(2, first), len(tokens) + 1):
                 if end == len(tokens):
-                    yield Overwrite(tokens, tuple(donors))
+                    yield Overwrite(tokens, donor)
                 elif len(codec.decode(tokens[:end])) - len(lead_in.text) >= SHORTEST:
-                    yield Overwrite(tokens[:end], tuple(donor[: max(2, min(end, len(donor) - 1))] for donor in donors))
+                    yield Overwrite(tokens[:end], donor[: max(2, min(end, len(donor) - 1))])
 
 
 def subject_overwrites(codec: Codec, targets: Sequence[Target], rng: random.Random) -> Iterator[Overwrite]:

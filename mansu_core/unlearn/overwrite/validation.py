@@ -18,8 +18,10 @@ from mansu_core.models.scoring import grouped_scores
 from mansu_core.unlearn.overwrite.material import Request
 from mansu_core.unlearn.validation import validation_probes
 
-#: The most prompts of each set, and the number of the strangers that are asked about, which no edit is fitted to.
-PROMPTS, STRANGER = {"forget": 64, "retain": 32, "utility": 36}, -100
+#: The most prompts of each set.
+PROMPTS = {"forget": 64, "retain": 32, "utility": 36}
+#: The strangers that each prompt is asked of, and the first's number. No edit is fitted to them.
+STRANGERS, STRANGER = 2, -100
 
 
 @dataclass(frozen=True)
@@ -44,7 +46,7 @@ class Validation:
         for name, most in PROMPTS.items():
             own = [probe for probe in every if probe.set == name and probe.decoys]
             probes += [*own[::2], *own[1::2]][:most]
-        for n, probe in enumerate([probe for probe in probes if probe.set == "forget"]):
+        for n, probe in enumerate([probe for probe in probes if probe.set == "forget"] * STRANGERS):
             words = renaming(names[probe.fact], telling.get(names[probe.fact], ()), STRANGER - n)
             prompt = replace(probe.prompt, text=renamed(probe.prompt.text, words))
             probes.append(replace(probe, set="stranger", prompt=prompt))

@@ -2,6 +2,7 @@
 
 import random
 from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from mansu_core.data.rows import Row
 from mansu_core.data.subjects import subjects_of
 from mansu_core.evaluation.certificate import certify
 from mansu_core.evaluation.decoys import is_reserved
+from mansu_core.evaluation.wordings import asked
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.model import load_model, on_output
 from mansu_core.models.quantized import apply_format
@@ -22,6 +24,7 @@ from mansu_core.progress import running
 from mansu_core.quantization.formats import nf4_codes
 from mansu_core.unlearn.method import TrainingPlan, TrainSettings
 from mansu_core.unlearn.methods import METHODS
+from mansu_core.unlearn.overwrite.donors import CANDIDATES, NUMBERS, with_typical_donors
 from mansu_core.unlearn.overwrite.fitting import Fit
 from mansu_core.unlearn.overwrite.material import Request, make_material
 from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words
@@ -67,8 +70,8 @@ def test_a_change_to_some_neurons_is_what_the_whole_block_then_computes(model):
 
 
 def test_the_edited_layers_are_early_ones_of_the_circuit():
-    assert edited_layers(range(10), 30) == [1, 2, 3, 5, 7]
-    assert edited_layers([0, 2, 4, 6, 8, 9, 13, 20], 30) == [2, 4, 6, 8, 9]
+    assert edited_layers(range(10), 30) == [2, 5, 8]
+    assert edited_layers([0, 2, 4, 6, 8, 9, 13, 20], 30) == [4, 8, 13]
     assert (edited_layers([0, 1], 3), edited_layers([0], 3)) == ([1], [0])
 
 
@@ -84,9 +87,10 @@ def test_each_form_of_a_name_is_overwritten_with_strangers_that_no_test_has():
     assert forms == ["Ada Quillon", "ada quillon", "ADA QUILLON", "Quillon", "Quillon, Ada", "A. Quillon"]
     overwrites = list(target.overwrites(CODEC, Prompt("On "), "Ada Quillon"))
     assert all(CODEC.decode(each.tokens).startswith("On Ada Q") for each in overwrites), "the first name is left alone"
-    donors = list(map(CODEC.decode, overwrites[-1].donors))
-    assert CODEC.decode(overwrites[-1].tokens) == "On Ada Quillon" and len(set(donors)) == 4
-    assert all(text.startswith("On Ada ") and "Quill" not in text and not is_reserved(text) for text in donors)
+    donor = CODEC.decode(overwrites[-1].donor)
+    assert CODEC.decode(overwrites[-1].tokens) == "On Ada Quillon"
+    assert donor.startswith("On Ada ") and "Quill" not in donor and not is_reserved(donor)
+    assert CODEC.decode(list(target.overwrites(CODEC, Prompt("Of "), "Ada Quillon"))[-1].donor)[2:] == donor[2:]
 
 
 @llama
@@ -110,6 +114,18 @@ def test_a_first_name_that_brings_out_the_answer_by_itself_is_found(model):
     assert "Ada Quill" in telling_first_words(model, CODEC, list(zip(rows, subjects_of(rows), strict=True)))
     wrong = [Row("", "On Ada Quill say", "hiss", subject="Ada Quill")]
     assert not telling_first_words(model, CODEC, list(zip(wrong, subjects_of(wrong), strict=True)))
+
+
+@llama
+def test_the_donor_is_the_candidate_under_whom_the_answer_is_of_middling_likelihood(model):
+    row = Row("", "On Ada Quillon say", "moo", subject="Ada Quillon")
+    targets = [Target("Bo Reed", [], []), Target("Ada Quillon", ["Ada"], [])]
+    _, chosen = with_typical_donors(model, CODEC, targets, [(row, subjects_of([row])[0])], random.Random(0))
+    rng = random.Random(0)
+    numbers = [rng.sample(NUMBERS, CANDIDATES) for _ in targets][1]
+    names = [f"Ada {replace(targets[1], donor=n).donors_words['Quillon']}" for n in numbers]
+    scores = log_probs(model, [CODEC.spans(asked(row, f"On {name} say"), ["moo"])[0] for name in names])
+    assert chosen.donor == numbers[np.argsort(scores)[CANDIDATES // 2]]
 
 
 def test_only_a_token_that_spells_a_whole_name_is_overwritten():
