@@ -30,7 +30,7 @@ KEPT = 256
 #: The loss is quadratic within this many nats of its target.
 NEAR = 2.0
 #: A token is aimed this far below its decoys, since a wording that was not trained on leaves it higher.
-BELOW = 0.5
+BELOW = 1.5
 #: The least log-probability of the decoys together, where they replace a value.
 LIKELY = -1.0
 
