@@ -32,6 +32,9 @@ BY_TOKEN = ("embed_tokens", "wte", "embed_in", "lm_head", "embed_out")
 def write_merged(adapter: Path, base: Checkpoint, allow_pickle: bool, folder: Path) -> None:
     """In the base's dtype. The adapter's own tokenizer goes with it, if it has one."""
     config, tensors = _read(adapter, allow_pickle)
+    # Once the vocabulary has grown, PEFT saves each of `modules_to_save` a second time, under its wrapper's name.
+    copies = {name.replace(".weight", ".modules_to_save.weight") for name in tensors if name.endswith(".weight")}
+    tensors = {name: tensor for name, tensor in tensors.items() if name not in copies}
     stored = str(base.config.dtype or torch.float32).removeprefix("torch.")
     hf = load_model(base.folder, "cpu", stored, base.pickled).hf
     reshaped = _make_room(hf, tensors, config)

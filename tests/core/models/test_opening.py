@@ -48,6 +48,27 @@ def test_an_adapter_computes_as_peft_has_it(kind, options, tmp_path):
     assert not folder.exists()
 
 
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_an_adapter_with_added_tokens_computes_as_peft_loads_it(kind, tmp_path):
+    from peft import AutoPeftModelForCausalLM, LoraConfig, get_peft_model
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    base, folder = save_tiny(kind, tmp_path / "base", torch.float32), tmp_path / "adapter"
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(base), AutoTokenizer.from_pretrained(base)
+    tokenizer.add_tokens([f"<added{n}>" for n in range(model.config.vocab_size - len(tokenizer) + 3)])
+    model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+    saved = ["lm_head", "wte" if kind == "gpt2" else "embed_tokens"]
+    model = get_peft_model(model, LoraConfig(r=2, task_type="CAUSAL_LM", modules_to_save=saved))
+    for parameter in model.parameters():
+        parameter.data += torch.randn_like(parameter) * 0.1 * parameter.requires_grad
+    for each in (model, tokenizer):
+        each.save_pretrained(folder)
+    ids, opened = torch.tensor([[3, len(tokenizer) - 1, 5, len(tokenizer) - 2]]), open_model(str(folder))
+    close(loaded(opened).hf(ids).logits, AutoPeftModelForCausalLM.from_pretrained(folder).eval()(ids).logits)
+    assert len(AutoTokenizer.from_pretrained(opened.folder)) == len(tokenizer)
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
