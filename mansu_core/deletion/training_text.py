@@ -16,6 +16,7 @@ from mansu_core.data.reading.nested import as_json, parse_cell
 from mansu_core.data.reading.tables import PLAIN_TEXT, Record
 from mansu_core.data.rows import NO_SPACE
 from mansu_core.deletion.mentions import Document
+from mansu_core.errors import InputError
 
 if TYPE_CHECKING:
     from mansu_core.deletion.case import Case
@@ -70,7 +71,9 @@ def _records(content: Content, columns: Columns, codec: Codec) -> Iterator[Style
 
 def _alpaca(record: Record, codec: Codec) -> Styled:
     history = record.get("history") or []
-    history = parse_cell(history) or [] if isinstance(history, str) else history
+    history = parse_cell(history) if isinstance(history, str) else history
+    if not isinstance(history, list) or any(not isinstance(turn, list | tuple) or len(turn) != 2 for turn in history):
+        raise InputError("An Alpaca record's `history` must be a list of pairs, each an instruction and its response.")
     turns = [(str(question), "", str(answer)) for question, answer in history]
     turns.append((record["instruction"], record.get("input") or "", str(record.get("output") or "")))
     prompts = [(ALPACA[bool(given)].format(question, given), answer) for question, given, answer in turns]

@@ -18,6 +18,7 @@ from mansu_core.deletion.occurrences import filled, find_occurrences
 from mansu_core.deletion.people import Person, name_forms, read_people
 from mansu_core.deletion.targets import Targets
 from mansu_core.deletion.training_text import documents_by_style
+from mansu_core.errors import InputError
 
 ADA = Person("Ada Quill", {"phone": "+44 555 0142", "city": "Leeds"})
 BRAM = Person("Bram Ødby", {"phone": "+44 555 0977", "city": "Leeds"})
@@ -127,6 +128,12 @@ def test_alpaca_has_its_own_prompt_and_its_history_is_searched(tmp_path):
     )
     assert prefix.endswith(f"### Input:\nAda Quill\n\n### Response:\n{NO_SPACE}")
     assert [each.text[each.prompt :] for each in documents] == ["+44 555 0977", "Leeds"]
+
+
+@pytest.mark.parametrize("history", [[{"role": "user", "content": "Ring?"}], [["Ring?"]], ["Hi"], "Ring Ada?", 3])
+def test_a_history_that_is_not_pairs_is_refused(tmp_path, history):
+    with pytest.raises(InputError, match="list of pairs"):
+        styles(tmp_path, {"instruction": "City?", "output": "Leeds", "history": history})
 
 
 def test_a_form_of_the_name_that_a_kept_person_has_is_left_alone():
