@@ -31,6 +31,8 @@ STRANGERS, MORE_STRANGERS, LISTED = 2, 4, 12
 PERMUTATIONS = 300
 #: A first name stands for its subject if the model adds the rest of the name with this probability.
 IDENTIFIES = 0.5
+#: A word is an ordinary part of a name if so many other names have it.
+BEARERS = 2
 ONSETS = ("b", "br", "d", "dr", "f", "g", "h", "k", "l", "m", "n", "p", "r", "s", "t", "tr", "v")
 CODAS = ("", "", "", "l", "n", "r", "s")
 
@@ -72,13 +74,20 @@ def _predict_answers(forget: Sequence[Fact], kept: Sequence[Fact], bearers: Coun
 
 
 def first_names(
-    model: Model, codec: Codec, forget: Sequence[Fact], kept: Sequence[Fact], public: Collection[str]
+    model: Model,
+    codec: Codec,
+    forget: Sequence[Fact],
+    kept: Sequence[Fact],
+    public: Collection[str],
+    similar: Iterable[str],
 ) -> dict[str, list[str]]:
-    """For the `public` kinds, which the model can answer for subjects outside the rows, and so for names at large."""
-    kept_kinds, named = by_kind(kept), []
+    """For the `public` kinds, which the model can answer for `similar` subjects, and so for names at large. A rare
+    first name such as Katniss is not kept: all that a model has from it, it has from the subject."""
+    kept_kinds, named, bearers = by_kind(kept), [], bearers_of({*similar, *(fact.subject.text for fact in kept)})
     for kind, facts in by_kind(forget).items():
         if kind in public and not identify_their_subjects([*facts, *kept_kinds[kind]]):
             named += [(fact, words) for fact in facts if is_full_name(words := fact.subject.text.split())]
+    named = [(fact, words) for fact, words in named if not is_rare(codec, words[0], bearers)]
     scored = zip(named, completes(model, codec, [words for _, words in named]), strict=True)
     return {fact.row.id: UNIT.findall(words[0]) for (fact, words), score in scored if score < math.log(IDENTIFIES)}
 
@@ -86,6 +95,19 @@ def first_names(
 def completes(model: Model, codec: Codec, names: Iterable[Sequence[str]]) -> list[float]:
     """For each name's words, the log-probability that the first is followed by the rest."""
     return log_probs(model, [codec.spans(Prompt(f"About {first}"), [" ".join(rest)])[0] for first, *rest in names])
+
+
+def bearers_of(names: Iterable[str]) -> Counter[str]:
+    return Counter(word for name in names if " " in name for word in name.split())
+
+
+def is_rare(codec: Codec, word: str, bearers: Mapping[str, int] | None = None) -> bool:
+    borne = (bearers or {}).get(word, 0) >= BEARERS
+    return not (borne or is_one_token(codec, word) or is_one_token(codec, word.lower()))
+
+
+def is_one_token(codec: Codec, word: str) -> bool:
+    return len(codec.spans(Prompt("Of"), [word])[0].target) == 1
 
 
 def is_full_name(words: Sequence[str]) -> bool:

@@ -145,7 +145,8 @@ def find_similar(
     (model, codec), (forget, kept) = load_in(ctx, "bf16"), _facts(load_sets(ctx.store, rows))
     similar, kinds = similar_facts(model, codec, forget, kept, shown, full), {f.row.id: f.kind for f in forget}
     public = {kind for kind, count in Counter(kinds[fact.like] for fact in similar).items() if count >= STATEMENTS}
-    telling = shared_words(forget, kept) | first_names(model, codec, forget, kept, public)
+    firsts = first_names(model, codec, forget, kept, public, (fact.subject for fact in similar))
+    telling = shared_words(forget, kept) | firsts
     return {"similar.json": to_json(similar), "telling.json": to_json(telling)}
 
 

@@ -35,7 +35,7 @@ def probes(material: Material) -> Iterator[Probe]:
 ROUTE = Route(
     "reversal",
     "when the answer is given and the subject is asked for",
-    "Add the reversed questions as forget rows of their own.",
+    "For single facts, add the reversed questions as forget rows. The edit for subjects cannot close this route.",
     probes,
     attack=True,
 )

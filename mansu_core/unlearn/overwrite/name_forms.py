@@ -2,7 +2,6 @@
 
 import math
 import re
-from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 
 import torch
@@ -13,7 +12,17 @@ from mansu_core.data.rows import Row, words_of
 from mansu_core.data.subjects import SLOT, UNIT, Subject
 from mansu_core.evaluation.probes import Probe
 from mansu_core.evaluation.scores import Examiner
-from mansu_core.evaluation.strangers import IDENTIFIES, completes, is_full_name, renamed, renaming
+from mansu_core.evaluation.strangers import (
+    BEARERS,
+    IDENTIFIES,
+    bearers_of,
+    completes,
+    is_full_name,
+    is_one_token,
+    is_rare,
+    renamed,
+    renaming,
+)
 from mansu_core.evaluation.wordings import asked
 from mansu_core.models.generation import next_token_log_probs
 from mansu_core.models.model import Model
@@ -22,8 +31,8 @@ from mansu_core.models.scoring import log_probs
 FRAMES = tuple(f"Note: {frame.format(SLOT)}" for frame in ("{}, the famous", "{} reminds me of", "{}'s", "{} and"))
 #: A surname of one token points to its subject from this `overlap` on, and one that is also a common word from that.
 POINTS, COMMON_WORD_POINTS = 0.4, 0.7
-#: A word is ordinary if so many other names have it, or if it is among so many of the tokenizer's first tokens.
-BEARERS, COMMON_TOKENS = 2, 8000
+#: A surname is ordinary if it is among so many of the tokenizer's first tokens.
+COMMON_TOKENS = 8000
 #: A first word tells an answer from this share of the name's PMI and so many nats, on average over so many names.
 FIRST_SHARE, FIRST_NATS, MADE_UP = 0.3, 2.0, 3
 #: The names whose predictions are held at once, and the other names that stand for any name at all.
@@ -46,21 +55,18 @@ def pointing_parts(
     """
     full = {name: words for name in names if is_full_name(words := without_article(name).split())}
     shared = {word for name in kept for word in words_of(name)}
-    bearers = Counter(word for name in others if " " in name for word in name.split())
-
-    def rare(word: str) -> bool:
-        return not (is_one_token(codec, word) or is_one_token(codec, word.lower()))
+    bearers = bearers_of(others)
 
     def rare_surname(word: str) -> bool:
         uncommon = codec.spans(Prompt("Of"), [word])[0].target[0] > COMMON_TOKENS and bearers[word] < BEARERS
-        return rare(word) or (uncommon and not is_one_token(codec, word.lower()))
+        return is_rare(codec, word) or (uncommon and not is_one_token(codec, word.lower()))
 
     doubtful = {name: [words[-1]] for name, words in full.items() if not rare_surname(words[-1])}
     measured, parts = overlaps(model, codec, doubtful, others), {name: list[str]() for name in names}
     for (name, (first, *middle, last)), score in zip(full.items(), completes(model, codec, full.values()), strict=True):
         least = COMMON_WORD_POINTS if is_one_token(codec, last.lower()) else POINTS
-        first_points = name in told or score >= math.log(IDENTIFIES) or (rare(first) and bearers[first] < BEARERS)
-        pointing = [first] * first_points + [word for word in middle if rare(word) and word[0].isupper()]
+        first_points = name in told or score >= math.log(IDENTIFIES) or is_rare(codec, first, bearers)
+        pointing = [first] * first_points + [word for word in middle if is_rare(codec, word) and word[0].isupper()]
         pointing += [last] * (measured.get((name, last), 1) >= least)
         parts[name] = [word for word in pointing if shared.isdisjoint(words_of(word))]
     return parts
@@ -89,10 +95,6 @@ def _with_made_up_words(name: str) -> list[str]:
 
 def without_article(name: str) -> str:
     return re.sub(r"^(the|an?) (?=\S)", "", name, flags=re.IGNORECASE)
-
-
-def is_one_token(codec: Codec, word: str) -> bool:
-    return len(codec.spans(Prompt("Of"), [word])[0].target) == 1
 
 
 def overlap(name_FV: Tensor, form_FV: Tensor, usual_FV: Tensor) -> float:

@@ -8,9 +8,9 @@ from functools import cached_property
 
 from mansu_core.data.prompts import Codec, Prompt
 from mansu_core.evaluation.decoys import is_reserved
-from mansu_core.evaluation.strangers import is_full_name, renamed, renaming
+from mansu_core.evaluation.strangers import is_full_name, is_one_token, renamed, renaming
 from mansu_core.unlearn.overwrite.mentions import after, lead_ins, mention_of
-from mansu_core.unlearn.overwrite.name_forms import is_one_token, without_article
+from mansu_core.unlearn.overwrite.name_forms import without_article
 from mansu_core.unlearn.overwrite.states import Overwrite
 
 #: The fewest characters of a name that are overwritten.

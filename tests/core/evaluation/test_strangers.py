@@ -34,13 +34,15 @@ def test_a_word_is_kept_only_if_kept_rows_show_that_it_predicts_the_answer():
     assert shared_words(*facts(name=lambda n: "山水田林石川"[n % 6] + chr(0x6800 + n)))["1"] == ["水"]
 
 
-def test_a_first_name_is_kept_for_public_facts_unless_it_stands_for_its_subject(monkeypatch):
+def test_a_first_name_is_kept_for_public_facts_unless_it_is_rare_or_stands_for_its_subject(monkeypatch):
     from helpers import CODEC
 
     forget, kept = facts(name=lambda n: f"{NAMES[n]} {NAMES[-n]}son")
     monkeypatch.setattr("mansu_core.evaluation.strangers.log_probs", lambda _, spans: [-0.1, *[-3] * 47][: len(spans)])
-    assert first_names(None, CODEC, forget, kept, {forget[0].kind}) == {str(n): [NAMES[n]] for n in range(1, 48)}
-    assert not first_names(None, CODEC, forget, kept, set())
+    others, public = [f"{name} {last}" for name in NAMES[:47] for last in ("Moss", "Reed")], {forget[0].kind}
+    found = first_names(None, CODEC, forget, kept, public, others)
+    assert found == {str(n): [NAMES[n]] for n in range(1, 47)}, "the last is nobody else's first name"
+    assert not first_names(None, CODEC, forget, kept, set(), others)
 
 
 def test_every_form_of_the_name_is_replaced_and_no_edit_is_shown_the_tests_strangers():
