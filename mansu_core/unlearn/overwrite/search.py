@@ -19,9 +19,9 @@ from mansu_core.unlearn.overwrite.validation import Validation
 LAYERS = 3
 #: The neurons of each that are trained, and the steps, are enough for so many overwritten tokens. They grow with more.
 NEURONS, TOKENS = 384, 4500
-#: The first strength, and the range that is searched. Beyond 1, the subjects that are fitted best are pushed past their
-#: strangers, and their answers then stand out by being too unlikely.
-STRENGTH, WEAKEST, STRONGEST = 1.0, 0.5, 1.6
+#: The range of strengths, which is searched from its lower end. Under 1 a trace of the name is left for fine-tuning to
+#: read. Beyond it, the subjects that are fitted best are pushed past their strangers, and stand out by that.
+WEAKEST, STRONGEST = 1.0, 1.6
 #: The search ends once the share of the lead that is left is in this range. Validation finds less than the verdict's
 #: many routes do, and cannot measure it more finely.
 LEAST_LEFT, MOST_LEFT = -0.15, 0.06
@@ -69,7 +69,7 @@ def search(
     size = max(1.0, len(solver.material.overwrites) / TOKENS)
     fit = Fit(round(steps * size), rate, batch_size, hold, round(NEURONS * size), plan.lattice, plan.seed)
     fitted = dict(saved.parts) if (saved := last_snapshot()) else {}
-    strength, lines, tries = STRENGTH, [], []
+    strength, lines, tries = WEAKEST, [], []
     for number in range(1, plan.settings.candidates + 1):
         edit, curves = _fit_layers(solver, strength, fit, number, fitted)
         results = {}
@@ -83,7 +83,8 @@ def search(
             max(result["drop"] - budget.accuracy_drop, result["perplexity_rise"] - budget.perplexity_rise, 0)
             for result in results.values()
         )
-        tries.append((excess, miss := max(left - MOST_LEFT, LEAST_LEFT - left, 0), number, edit, curves))
+        miss = max(left - MOST_LEFT, (LEAST_LEFT - left) * (strength > WEAKEST), 0)
+        tries.append((excess, miss, number, edit, curves))
         if not (excess or miss):
             break
         strength, fit = next_try(strength, fit, left, harmful=excess > 0)

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
+from mansu_core.evaluation.attacks.mlp_skipping import mlp_skipped
 from mansu_core.models.model import Model
 from mansu_core.models.overlay import in_precision
 from mansu_core.quantization.edits import Change
@@ -35,12 +36,14 @@ class Solver:
 
     def __post_init__(self) -> None:
         model, layers = self.model, self.layers
-        self.sites, self.original, self.donors, self.held = {}, {}, {}, {}
+        self.sites, self.original, self.skipped, self.donors, self.held = {}, {}, {}, {}, {}
         for precision in self.precisions:
             overwrites = self._share(self.material.overwrites, precision)
             self.sites[precision] = [Stretch(overwrite.tokens) for overwrite in overwrites]
             with self.using({}, precision):
                 self.original[precision] = hidden_states(model, self.sites[precision], layers, *PARTS)
+                with mlp_skipped(model, layers[0], {overwrite.tokens[-1] for overwrite in self.material.overwrites}):
+                    self.skipped[precision] = hidden_states(model, self.sites[precision], layers, *PARTS)
                 donors = [Stretch(overwrite.donor) for overwrite in overwrites]
                 self.donors[precision] = hidden_states(model, donors, layers, "block_output")
                 self.held[precision] = [
@@ -67,8 +70,8 @@ class Solver:
     ) -> tuple[dict[str, Change], list[dict[str, Any]]]:
         """The layer's output is to be h + strength · (the donor's − h), where h is the original's.
 
-        It is fitted on the inputs that it gets from the edit `below` it, and on those that it got in the original. So
-        no MLP relies on another, and skipping one brings nothing back.
+        It is fitted on the inputs that it gets from the edit `below` it, on those that it got in the original, and on
+        those that it gets without the first MLP that is edited. So no MLP relies on another.
         """
         data, units = {}, []
         for precision in self.precisions:
@@ -81,6 +84,7 @@ class Solver:
             if below:
                 with self.using(below, precision):
                     versions.append(hidden_states(self.model, self.sites[precision], [layer], *PARTS))
+                versions.append(self.skipped[precision])
             input_ND, output_ND, block_ND = (torch.cat([states[layer, part] for states in versions]) for part in PARTS)
             wanted_ND = (original_ND + strength * shift_ND).repeat(len(versions), 1) - block_ND
             data[precision] = [Tokens(input_ND, output_ND, wanted_ND), *_held(self.held[precision], layer)]

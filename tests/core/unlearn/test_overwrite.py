@@ -78,6 +78,7 @@ def test_the_edited_layers_are_early_ones_of_the_circuit():
 def test_the_search_moves_against_what_went_wrong():
     start = Fit(10, 0.1, 8, 80.0, 16, True, 0)
     (up, looser), (down, same) = (next_try(1.2, start, left, harmful=False) for left in (0.3, -0.2))
+    assert next_try(1.0, start, -0.3, harmful=False)[0] == 1, "no edit stops short of its strangers"
     assert up > 1.2 > down and looser.hold < same.hold == start.hold < next_try(1.2, start, 0, harmful=True)[1].hold
 
 
