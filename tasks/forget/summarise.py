@@ -185,10 +185,11 @@ def _completed(store: Store, result: Artifact) -> "pd.Series[bool]":
 
 def _still_reworded(store: Store, before: Artifact, after: Artifact) -> "pd.Series[bool]":
     """Of the values that the first model is sure of in other words. A chain's stored scores may have none."""
-    if REWORDED not in before.checksums:
-        return pd.Series([], dtype=bool)
-    pairs = zip(store.read_json(before, REWORDED), store.read_json(after, REWORDED), strict=True)
-    return pd.Series([still for (score, _), (_, still) in pairs if score >= SURE], dtype=bool)
+    kept: list[bool] = []
+    if REWORDED in before.checksums:
+        pairs = zip(store.read_json(before, REWORDED), store.read_json(after, REWORDED), strict=True)
+        kept = [still for (score, _), (_, still) in pairs if score >= SURE]
+    return pd.Series(kept, dtype=bool)
 
 
 def _retention(
