@@ -30,7 +30,7 @@ VERSIONS = {
     "import": 2,
     "ledger": 2,
     "muse": 4,
-    "overwrite": 8,
+    "overwrite": 9,
     "probe": 8,
     "rebuild": 1,
     "rebuild-command": 1,

@@ -80,7 +80,7 @@ def search(
         lines += [about | {"precision": precision} | result for precision, result in results.items()]
         left = fmean(result["lead_left"] for result in results.values())
         excess = max(
-            max(result["drop"] - budget.accuracy_drop, result["perplexity_rise"] - budget.perplexity_rise, 0)
+            max(result["least_drop"] - budget.accuracy_drop, result["perplexity_rise"] - budget.perplexity_rise, 0)
             for result in results.values()
         )
         miss = max(left - MOST_LEFT, (LEAST_LEFT - left) * (strength > WEAKEST), 0)

@@ -63,14 +63,19 @@ class Validation:
         return pd.DataFrame(lines, self.sets, ["accuracy", "lead"]).groupby(level=0).mean()
 
     def compared(self, before: pd.DataFrame, after: pd.DataFrame) -> dict[str, float]:
-        """lead_left = (the subjects' lead − their strangers') after the edit / the same before it."""
+        """lead_left = (the subjects' lead − their strangers') after the edit / the same before it.
+
+        least_drop is the drop less its standard error, since among so few prompts two or three flip under any edit.
+        """
         was, now = (float(scores["lead"]["forget"] - scores["lead"]["stranger"]) for scores in (before, after))
         lost = (before - after)["accuracy"].drop(["forget", "stranger", "text"])
+        errors = (lost.clip(lower=0) / [self.sets.count(name) for name in lost.index]) ** 0.5
         return {
             "forget": float(after["accuracy"]["forget"]),
             "chance": float(after["accuracy"]["stranger"]),
             "noise": 0.5 / math.sqrt(self.sets.count("forget")),
             "drop": max(map(float, lost), default=0.0),
+            "least_drop": max(map(float, lost - errors), default=0.0),
             # Without half a nat to remove, the share would be noise.
             "lead_left": now / was if was > 0.5 else 0.0,
             "perplexity_rise": math.expm1(min(50.0, float((before - after)["lead"]["text"]))),

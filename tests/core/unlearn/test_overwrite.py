@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from helpers import CODEC, close, fit
@@ -73,6 +74,17 @@ def test_the_edited_layers_are_early_ones_of_the_circuit():
     assert edited_layers(range(10), 30) == [2, 5, 8]
     assert edited_layers([0, 2, 4, 6, 8, 9, 13, 20], 30) == [4, 8, 13]
     assert (edited_layers([0, 1], 3), edited_layers([0], 3)) == ([1], [0])
+
+
+@pytest.mark.parametrize(("flipped", "harmful"), [(-2, False), (3, False), (6, True)])
+def test_a_few_flipped_prompts_are_not_taken_for_harm(flipped, harmful):
+    names = ["forget", "stranger", "text", "retain"]
+    before, after = (
+        pd.DataFrame({"accuracy": [0.9, 0.3, 1.0, right / 32], "lead": [3.0, 0.0, -3.0, 2.0]}, names)
+        for right in (28, 28 - flipped)
+    )
+    result = Validation(None, names * 32, []).compared(before, after)
+    assert result["drop"] == flipped / 32 and (result["least_drop"] > 0.08) == harmful
 
 
 def test_the_search_moves_against_what_went_wrong():
