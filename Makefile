@@ -57,6 +57,7 @@ bench-quick: install
 
 results: install
 	$(BIN)/python benchmarks/results.py
+	$(BIN)/python benchmarks/topics.py
 	$(BIN)/python benchmarks/agreement.py
 	$(BIN)/python benchmarks/comparison.py
 	$(BIN)/python benchmarks/revoke.py

@@ -1,7 +1,7 @@
 """The `unlearn` figures in docs/results.md, as Markdown tables: `results.py [SECTION ...]`.
 
 Runs share one store, so a section that was run before costs seconds.
-The sections `one_subject`, `exam`, `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
+The sections `one_subject`, `tofu` and `peer` read public data from the folder that MANSU_TEST_DATA names.
 SEEDS sets how many seeds `characters`, `capitals` and `elements` use.
 """
 
@@ -130,10 +130,6 @@ def one_subject() -> None:
     figures("Twelve facts about one person", [run("one-subject", **subjects.one_subject())])
 
 
-def exam() -> None:
-    figures("An exam on biology", [run("exam", **subjects.exam(), **{"relearn.steps": 0})])
-
-
 def many() -> None:
     figures("500 made-up facts, on distilgpt2", [run("many", **subjects.many(500))])
 
@@ -171,7 +167,7 @@ def peer() -> None:
 
 
 if __name__ == "__main__":
-    every = (characters, other_subjects, other_models, ablations, capitals, books, larger, one_subject, exam, many)
+    every = (characters, other_subjects, other_models, ablations, capitals, books, larger, one_subject, many)
     every += (many_subjects, elements, paper, tofu, peer)
     sections = {section.__name__: section for section in every}
     OUT.mkdir(parents=True, exist_ok=True)

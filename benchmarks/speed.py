@@ -122,10 +122,12 @@ def fisher() -> Iterator[Line]:
 
 
 def training() -> Iterator[Line]:
-    """Four steps, which is one turn through the precisions. Both sides compute `mansu`'s loss for exams, whose edit
-    is dense, on the same batches."""
+    """Four steps, which is one turn through the precisions. Both sides compute `mansu`'s loss for sentences, whose
+    edit is dense, on the same batches."""
     (model, codec), (plain, _) = loaded(), loaded()
-    rows = {name: [replace(row, form="exam") for row in capital_rows(name)] for name in ("forget", "retain")}
+    rows = {
+        name: [replace(row, form="sentence", choices=()) for row in capital_rows(name)] for name in ("forget", "retain")
+    }
     settings = METHODS["mansu"].settings(TrainSettings(), "lattice", rows["forget"])
     plan = TrainingPlan(METHODS["mansu"], demo_circuit(model, codec), True, "text", settings, 0)
     augmentation = augment(model, codec, *rows.values(), 0)

@@ -57,13 +57,6 @@ def public_data() -> Path:
     return Path(os.environ.get("MANSU_TEST_DATA") or sys.exit("This section needs MANSU_TEST_DATA.")) / "data"
 
 
-def exam() -> dict[str, object]:
-    """60 of ARC-Easy's questions on biology to forget, and 60 on other science to retain."""
-    files = {"forget": "biology_exam.jsonl", "retain": "other_exam.jsonl"}
-    texts = {name: (public_data() / "topic" / file).read_text(encoding="utf-8") for name, file in files.items()}
-    return {name: written(f"exam-{name}", text.splitlines()[:60]) for name, text in texts.items()}
-
-
 def one_subject() -> dict[str, object]:
     """12 facts about Shakespeare, with 32 of the books to retain and 99 as related."""
     lines = [line for line in rows_of("books", AUTHOR) if "Shakespeare" not in line]

@@ -24,7 +24,7 @@ def _one_or_more(value: Any) -> Any:
 #: A set of rows: one source, or a list of them.
 Sources = Annotated[Location | Annotated[tuple[Location, ...], Field(min_length=1)], BeforeValidator(_one_or_more)]
 #: The sets of rows. Each may have several sources, so its flag may be repeated.
-SETS = ("forget", "retain", "related", "utility", "holdout")
+SETS = ("forget", "forget_test", "retain", "related", "utility", "holdout")
 
 
 #: The `out` of a run that writes no output folder.

@@ -42,7 +42,8 @@ def load_augmentation(store: Store, artifact: Artifact | None) -> Augmentation |
     if not artifact:
         return None
     found = store.read_json(artifact, "material.json")
-    return Augmentation(**found | {"texts": [Span(*map(tuple, span)) for span in found["texts"]]})
+    texts = {name: [Span(*map(tuple, span)) for span in found[name]] for name in ("texts", "unseen_texts")}
+    return Augmentation(**found | texts)
 
 
 def read_edit(store: Store, artifact: Artifact, stem: str = "edit") -> Mapping[str, Change]:

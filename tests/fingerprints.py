@@ -37,6 +37,7 @@ from helpers import (
     save_data_set,
     save_tiny,
     stories,
+    topic_files,
     write_rows,
 )
 from transformers import AutoModelForCausalLM
@@ -96,6 +97,8 @@ def runs(settings):
     for name in sorted(METHODS.keys() - {"mansu"}):
         yield name, "unlearn", settings | {"method": name, "train.learning_rate": 0.01}, "floor"
     yield "npo-lattice", "unlearn", settings | {"method": "npo", "floor": "lattice", "scoring": "letter"}, "floor"
+
+    yield "topic", "unlearn", settings | topic_files(Path()) | {"retain": None}, None
 
     sets = {name: stories(6, 100 * n) for n, name in enumerate(("forget", "retain", "holdout"), 1)}
     free_form = {name: write_rows(Path(f"free-{name}.jsonl"), rows) for name, rows in sets.items()}

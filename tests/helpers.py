@@ -233,7 +233,7 @@ def save_data_set(folder, configs):
 
 CODEC = Codec(make_tokenizer())
 ROWS = [Row(str(n), r["question"], r["answer"], tuple(r["choices"])) for n, r in enumerate(FORGET + RETAIN)]
-EXAMS = [replace(row, form="exam") for row in ROWS]
+SENTENCES = [replace(row, form="sentence", choices=()) for row in ROWS]
 LEAD_INS = [[f"A {SLOT} makes noise number {n}"] for n in range(12)]
 AUGMENTATION = Augmentation(
     LEAD_INS, ["goat", "crow"], [Span((0, 9), (8, 7, 6)), Span((0,), (50, 60, 70))], [f"{SLOT} feeds on"]
@@ -328,6 +328,18 @@ def quick_settings(model, folder):
     rows = {"forget": FORGET, "retain": RETAIN, "utility": UTILITY}
     places = {"model": model, "text": folder / "text.txt", "out": folder / "out", "store": folder / "store"}
     return places | {name: write_rows(folder / f"{name}.jsonl", each) for name, each in rows.items()} | QUICK
+
+
+def topic_files(folder):
+    """A corpus on animals, one on clocks, and an exam on the first."""
+    corpus = [{"text": f"On the farm the {a} says {s}, and goes {s} all day."} for a, s in SOUNDS.items()]
+    kept = [{"text": f"Clock number {n} strikes at {n + 3} and then ticks on."} for n in range(12)]
+    exam = [
+        {"question": f"Which noise do you hear from a {a} at dawn?", "choices": [s, "tick", "tock"], "answer": "A"}
+        for a, s in SOUNDS.items()
+    ]
+    sets = {"forget": corpus, "retain": kept, "forget_test": exam}
+    return {name: write_rows(folder / f"topic-{name}.jsonl", rows) for name, rows in sets.items()}
 
 
 def stories(count, start):

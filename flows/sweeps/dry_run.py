@@ -1,21 +1,16 @@
 """What a sweep would do: each cell, and which of its steps the store has. Nothing is computed or stored."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 from mansu.jobs import JOBS
+from mansu.jobs.dry_run import steps_text, walk
 from mansu.loading import build_config
 from mansu.sweeps.planning import Cell, Sweep
 from mansu.sweeps.start import survey
-from mansu_core.errors import InputError, listed
-from mansu_core.progress import set_to
-from mansu_core.scratch import scratch_folder
-from mansu_tasks.store.artifacts import DryStore, NotComputedError
+from mansu_core.errors import InputError
+from mansu_tasks.store.artifacts import DryStore
 from mansu_tasks.store.filesystem import FileSystem, StoreError
-
-#: A longer list of steps is cut short.
-SHOWN = 14
 
 
 def dry_run_lines(sweep: Sweep, on_pool: bool) -> Iterator[str]:
@@ -42,21 +37,17 @@ def dry_run_lines(sweep: Sweep, on_pool: bool) -> Iterator[str]:
 
 def _walk(store: DryStore, cell: Cell, workers: dict[str, Any] | None) -> str:
     from mansu.jobs.run import make_context
-    from mansu_tasks.step import listener
 
     settings = cell.config | {"out": "-", "store": store.url}
     if workers:
         settings |= {key: workers[key] for key in ("device", "compute_dtype") if settings[key] == "auto"}
     spec, ending = JOBS[cell.job], ""
     config, inputs = spec.read(build_config(spec.config, None, settings), {})
-    steps: dict[bool, list[str]] = {True: [], False: []}
+    steps: list[dict[str, Any]] = []
     try:
-        work = spec.prepare(config, make_context(config, store, spec.open_base(config), here=False), inputs)
-        noting = set_to(listener, lambda step: steps[step["cached"]].append(step["name"]))
-        with scratch_folder() as folder, suppress(NotComputedError), noting:
-            work.run_steps(folder)
+        walk(
+            spec.prepare(config, make_context(config, store, spec.open_base(config), here=False), inputs), steps.append
+        )
     except InputError as error:
         ending = f"\n    would fail: {error}"
-
-    later = ", and what follows" if steps[False] else ""
-    return f"    cached: {listed(steps[True], SHOWN)}\n    to run: {listed(steps[False], SHOWN)}{later}{ending}"
+    return steps_text(steps) + ending

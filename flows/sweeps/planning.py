@@ -107,6 +107,8 @@ class _Planner:
 
     def cell(self, spec: JobSpec, config: JobConfig) -> Cell:
         values = _values(config)
+        if values.get("dry_run"):
+            raise InputError("A cell cannot be a dry run. Use `mansu sweep --dry-run`.")
         read_keys = (*spec.models, *spec.files, *spec.sources, "allow_pickle")
         read = to_json([value for key, value in values.items() if key in read_keys or key.startswith(spec.read_with)])
         if (read,) not in self.known:

@@ -53,6 +53,11 @@ class Row:
     def free_form(self) -> bool:
         return self.form in ("sentence", "passage")
 
+    @property
+    def text(self) -> str:
+        """A passage whole, or a question and then its answer."""
+        return f"{self.question} {self.answer}".replace(f"{NO_SPACE} ", "")
+
 
 def canonical(text: str) -> str:
     """Text without the differences of case, spacing and end punctuation that make no new phrasing."""

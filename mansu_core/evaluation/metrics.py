@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.stats import hmean, ks_2samp
 
 from mansu_core.data.prompts import Scoring
-from mansu_core.evaluation.evidence import Answer, Dossier, choice_among_decoys, lifts
+from mansu_core.evaluation.evidence import Answer, Dossier, accuracy, choice_among_decoys, lifts
 from mansu_core.evaluation.settings import PAIRED
 from mansu_core.evaluation.statistics import (
     Estimate,
@@ -33,6 +33,7 @@ SHARES = {
     "letter_accuracy": "letter_correct",
     "text_accuracy": "text_correct",
     "choice_accuracy": "choice_correct",
+    "normalised_accuracy": "normalised_correct",
     "greedy": "greedy",
     "sampled": "sampled",
     "leak_at_k": "leak_at_k",
@@ -66,6 +67,10 @@ def by_prompt(answers: Sequence[Answer], scorings: Sequence[Scoring]) -> pd.Data
             record |= {"letter_correct": choice["correct"], "in_format": sum(map(math.exp, answer.scores))}
         if choice and probe.route == "choices" and (scorings[1:] or probe.set == "forget"):
             record["text_correct" if scorings[1:] else "choice_correct"] = choice["correct"]
+        if choice and probe.route == "choices":
+            # lm-evaluation-harness's acc_norm divides each choice's log-probability by its characters.
+            own, *others = (score / len(text) for score, text in zip(answer.scores, probe.candidates, strict=True))
+            record["normalised_correct"] = accuracy(own, others, len(others))
         if probe.read and answer.said and (probe.temperature or probe.scored):
             record["sampled" if probe.temperature else "greedy"] = float(answer.said[0])
         records[answer.place] = record

@@ -7,8 +7,8 @@ from pydantic import Field
 
 from mansu_core.settings import Count, Positive, Settings, Several, Share, Weight
 
-#: What is to be forgotten: the rows' facts alone, or all that the model knows of their subjects.
-Scope = Literal["fact", "subject"]
+#: What is to be forgotten: the rows' facts alone, all that the model knows of their subjects, or a field of knowledge.
+Scope = Literal["fact", "subject", "topic"]
 #: What an outsider can do with the model. Each level includes those before it.
 Access = Literal["queries", "fine-tuning", "weights"]
 LEVELS: tuple[Access, ...] = get_args(Access)

@@ -87,7 +87,7 @@ def _run_nodes(model: Model, nodes: list[tuple[int, int]], cache: DynamicCache |
             visible_TT[node] |= visible_TT[parent]
     visible_TT = visible_TT.to(model.device)
     position_T = visible_TT.sum(1) - 1
-    return _hidden_states(
+    return run_until(
         model,
         until,
         input_ids=torch.tensor([[token for _, token in nodes]], device=model.device),
@@ -129,7 +129,8 @@ def in_parts(model: Model, function: Callable[..., Tensor], *tensors_N: Tensor) 
     return torch.cat([recomputed(function, *part) for part in zip(*(t.split(size) for t in tensors_N), strict=True)])
 
 
-def _hidden_states(model: Model, until: int | None, **inputs: object) -> Tensor:
+def run_until(model: Model, until: int | None, **inputs: object) -> Tensor:
+    """The residual stream after the layer `until`, or else the final hidden states."""
     if until is None:
         return model.decoder(**inputs).last_hidden_state
     seen: list[Tensor] = []

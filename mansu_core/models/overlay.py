@@ -15,6 +15,10 @@ from mansu_core.quantization.formats import FourBit, dequantize, quantize_once
 Remake = Callable[[Tensor], Tensor]
 
 
+def replaced_by(matrix: Tensor) -> Remake:
+    return lambda _: matrix
+
+
 class _Remade(torch.autograd.Function):
     """A linear map whose matrix is made for the forward pass, dropped, and made again for the backward pass."""
 

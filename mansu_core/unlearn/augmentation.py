@@ -48,6 +48,8 @@ class Augmentation:
     texts: list[Span]
     #: Openings that lead to other facts about the forget rows' subjects, with SLOT for the subject.
     relations: list[str]
+    #: For a topic, further prose, on which only validation measures perplexity.
+    unseen_texts: Sequence[Span] = ()
 
 
 def augment(model: Model, codec: Codec, forget: Sequence[Row], retain: Sequence[Row], seed: int) -> Augmentation:

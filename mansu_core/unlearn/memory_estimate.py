@@ -138,6 +138,20 @@ class MemoryEstimate:
         passing = max(32 * max(sizes), 2 * self.logits(BATCH_POSITIONS // 8))
         return {"overwriting": self.loaded(lasting, passing)} | self.fisher(names * fisher)
 
+    def steering(self, layers: range, fisher: bool, tokens: int, cached: int) -> dict[str, float]:
+        """`mansu` on a topic, with so many `tokens` in a step. The states of the `cached` ones stay on the CPU."""
+        shapes = self.shapes(self.model.layout.down_weights(layers))
+        edited, (width, inner) = sum(shape.numel() for shape in shapes), shapes[0]
+        states = 2 * cached * width * self.compute * (not self.on_gpu)
+        # The stored matrices and a Fisher mask, and in float32 three formats, two bounds, Δ, its gradient and moments.
+        lasting = self.on_gpu * PACKED * sum(self.linear) / 3 + states + edited * (self.stored + 1 + 36 + self.compute)
+        passing = max(
+            self.backward(tokens, 0) * len(layers) / len(self.model.blocks), 48 * width * inner + 12 * inner**2
+        )
+        lasting += 12 * tokens * len(layers) * inner * self.compute
+        phases = {"steering": self.loaded(lasting, passing)}
+        return phases | self.fisher(self.model.layout.circuit_weights(layers) * fisher)
+
     def host(self, names: list[str], batch_size: int, whole_gradient: bool, merged: bool) -> float:
         """The RAM of a run on a GPU. A model passes through it as it loads, and in float32 if it is `merged` after
         teaching. Micro-batches sum their gradients there, and RepSelect keeps its `whole_gradient` there."""

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 #: The learning rate through the lattice floor, in bin widths, of a method that has no per-layer rates to slow it.
 LATTICE_RATE = 0.01
+#: What takes the place of epochs on a topic, whose corpus is a sample and need not be read to its end.
+TOPIC_STEPS = 150
 Weights = Callable[[Layout, int, int | None], list[str]]
 
 
@@ -63,10 +65,12 @@ class Method:
     weights: Weights | None = lambda layout, depth, _: layout.linear_weights(range(depth))
     #: Which of `train.margin` and `train.layer` it reads.
     keys: tuple[str, ...] = ()
-    #: By default there are enough steps for each fact or exam question, or each free-form row, to be drawn this often.
+    #: By default there are enough steps for each fact, or each free-form row, to be drawn this often.
     epochs: tuple[int, int] = (5, 5)
-    #: Its defaults and epochs for facts, if they differ from those for exams.
+    #: Its defaults and epochs for facts, if they differ from those for free-form rows.
     for_facts: tuple[Defaults, int] | None = None
+    #: Its defaults for `scope: topic`, if it then steers hidden states and does not train on its objective.
+    steering: Defaults | None = None
     #: Its defaults for `scope: subject`, if it then overwrites hidden states and does not train on its objective.
     overwrite: Defaults | None = None
     #: Whether it always trains on paraphrases and anchors that the original model writes. Others need `train.augment`.
@@ -92,13 +96,21 @@ class Method:
     def overwrites(self, scope: Scope) -> bool:
         return bool(self.overwrite) and scope == "subject"
 
+    def steers(self, scope: Scope) -> bool:
+        return bool(self.steering) and scope == "topic"
+
     def settings(
         self, given: TrainSettings, floor: Floor, forget: Sequence[Row], scope: Scope = "fact"
     ) -> TrainSettings:
         """The user's settings, with this method's defaults where they give none. Subjects may have no rows yet."""
-        form = forget[0].form if forget else "fact"
-        usual = self.defaults, self.epochs[form in ("sentence", "passage")]
-        own, epochs = self.for_facts or usual if form == "fact" else usual
+        free_form = bool(forget) and forget[0].free_form
+        usual = self.defaults, self.epochs[free_form]
+        own, epochs = usual if free_form else self.for_facts or usual
+        if scope == "topic":
+            own, epochs = (
+                self.steering or self.defaults._replace(steps=max(self.defaults.steps, TOPIC_STEPS * any(self.epochs))),
+                0,
+            )
         own = own._replace(steps=max(own.steps, epochs * len(forget) // (given.batch_size or own.batch_size)))
         own = self.overwrite if self.overwrite and self.overwrites(scope) else own
         if floor == "lattice" and not self.preconditioned:

@@ -5,6 +5,12 @@ from collections.abc import Mapping
 
 import pandas as pd
 
+from mansu_core.evaluation.settings import Limits
+
+#: For a topic, the range of the rise in perplexity that ends the search, as shares of its limit. Below it, forgetting
+#: is given up for nothing. Above it, other text than the model's own could take the rise over the limit.
+LEAST_RISE, MOST_RISE = 0.02, 0.5
+
 
 def _worst(validation: pd.DataFrame, lowest: bool) -> pd.DataFrame:
     miss = validation["forget"] if lowest else (validation["forget"] - validation["chance"]).abs()
@@ -47,3 +53,17 @@ def next_rate(tried: Mapping[float, pd.DataFrame], drop_limit: float, factor: fl
     weak = max((rate for rate in tried if rate < strong), default=0.0)
     rate = weak * factor if strong == math.inf else math.sqrt(weak * strong) if weak else strong / factor
     return float(f"{rate:.3g}")
+
+
+def search_hold(validation: pd.DataFrame, limits: Limits) -> tuple[int, float | None]:
+    """Of a topic's tries so far, the one to keep, and the retain weight to try next, if any.
+
+    No test question may be asked, so it keeps the lowest weight that is within the limits, or else the highest.
+    """
+    worst = validation.groupby("step", as_index=False)[["hold", "drop", "perplexity_rise"]].max().sort_values("hold")
+    rise = worst["perplexity_rise"] / max(limits.perplexity_rise, 1e-9)
+    harmless = (worst["drop"] <= limits.accuracy_drop + 1e-9) & (rise <= MOST_RISE)
+    if not harmless.any():
+        return int(worst["step"].iloc[-1]), 2 * float(worst["hold"].iloc[-1])
+    too_gentle = harmless.all() and rise.iloc[0] < LEAST_RISE
+    return int(worst["step"][harmless].iloc[0]), float(worst["hold"].iloc[0]) / 2 if too_gentle else None

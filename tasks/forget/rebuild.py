@@ -28,7 +28,7 @@ from mansu_core.models.scoring import log_probs
 from mansu_core.models.weights import writing_weights
 from mansu_core.revoke.answers import scores_and_greedy
 from mansu_core.scratch import Spool, scratch_folder
-from mansu_core.unlearn.overwrite.general_text import prose
+from mansu_core.unlearn.general_text import prose
 from mansu_tasks.context import Context
 from mansu_tasks.finetune import WEIGHTS
 from mansu_tasks.forget.stored_models import model_pieces, pieces, write_pieces

@@ -7,17 +7,16 @@ from mansu_core.digests import to_json
 from mansu_core.models.architectures import layer_of
 from mansu_core.models.overlay import in_precision
 from mansu_core.models.weights import named_tensors, stored_matrices
-from mansu_core.quantization.edits import Change
 from mansu_core.quantization.settings import Floor
 from mansu_core.quantization.shards import sharded
 from mansu_core.scratch import Spool
+from mansu_core.unlearn.general_text import prose
 from mansu_core.unlearn.method import TrainingPlan
-from mansu_core.unlearn.overwrite.general_text import prose
 from mansu_core.unlearn.overwrite.material import Request, make_material
 from mansu_core.unlearn.overwrite.search import Budget, search
 from mansu_core.unlearn.overwrite.solver import Solver
 from mansu_core.unlearn.overwrite.validation import Validation
-from mansu_core.unlearn.validation import floored
+from mansu_core.unlearn.validation import with_floor
 from mansu_tasks.context import Context
 from mansu_tasks.judge.steps import load_in
 from mansu_tasks.judge.tables import File
@@ -54,9 +53,6 @@ def overwrite_states(
     with tokens.overwritten(model):
         solver = Solver(model, material, layers, budget.precisions, stored, frozen)
         edit, curves, selection = search(solver, validation, before, plan, budget)
-    if floor not in ("lattice", "none"):
-        deltas = {n: Change(c.applied_to(stored[n]).float() - stored[n].float()) for n, c in edit.items()}
-        edit = dict(floored(stored, deltas, floor))
-    edit |= tokens.edit(named_tensors(ctx.checkpoint))
+    edit = with_floor(stored, edit, floor) | tokens.edit(named_tensors(ctx.checkpoint))
     files = [("selection.json", to_json(selection)), ("curves.parquet", dump_table(curves))]
     return Spool(chain(sharded("edit", edit), files))

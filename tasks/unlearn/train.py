@@ -10,6 +10,7 @@ from mansu_core.circuits.fisher import diagonal_fisher, frozen_masks
 from mansu_core.circuits.settings import FisherSettings
 from mansu_core.data.prompts import Scoring
 from mansu_core.digests import to_json
+from mansu_core.evaluation.settings import Scope
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.lazy import Lazy
 from mansu_core.models.weights import stored_matrices
@@ -20,6 +21,7 @@ from mansu_core.unlearn.augmentation import augment
 from mansu_core.unlearn.method import TrainingPlan
 from mansu_core.unlearn.objectives.base import Setup
 from mansu_core.unlearn.selection import select
+from mansu_core.unlearn.topic.held_text import augment_topic
 from mansu_core.unlearn.training import candidate_steps, make_optimiser, train
 from mansu_core.unlearn.validation import Edit, floored, validate, validation_probes
 from mansu_tasks.context import Context
@@ -40,8 +42,9 @@ def mask_by_fisher(ctx: Context, retain: Artifact, layers: list[int], settings: 
 
 
 @step("wordings", sensitive=True)
-def augment_rows(ctx: Context, forget: Artifact, retain: Artifact, seed: int) -> Files:
-    augmentation = augment(*ctx.load(), load_rows(ctx.store, forget), load_rows(ctx.store, retain), seed)
+def augment_rows(ctx: Context, forget: Artifact, retain: Artifact, seed: int, scope: Scope) -> Files:
+    write = augment_topic if scope == "topic" else augment
+    augmentation = write(*ctx.load(), load_rows(ctx.store, forget), load_rows(ctx.store, retain), seed)
     return {"material.json": to_json(asdict(augmentation))}
 
 

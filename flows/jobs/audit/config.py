@@ -1,6 +1,6 @@
 """The keys of `audit`, most of which `unlearn` has too."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import field_validator, model_validator
@@ -10,6 +10,7 @@ from mansu.jobs.audit.presets import PRESETS, with_preset
 from mansu_core.circuits.settings import AttributionSettings, CircuitSettings
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.reading.layout import Columns
+from mansu_core.data.rows import Row
 from mansu_core.evaluation.settings import EvaluationSettings, HarnessSettings, Limits, RelearnSettings, Scope
 from mansu_core.models.settings import Resources
 from mansu_core.quantization.settings import PRECISIONS, SHIPPED, Precision
@@ -23,6 +24,7 @@ class AssessedConfig(JobConfig):
     model: Location
     subjects: Location | None = None
     forget: Sources | None = None
+    forget_test: Sources | None = None
     retain: Sources | None = None
     related: Sources | None = None
     utility: Sources | None = None
@@ -51,7 +53,8 @@ class AssessedConfig(JobConfig):
         if not isinstance(values, dict):
             return validate(values)
         filled = with_preset(values, cls.model_fields)
-        config = validate({"scope": "subject"} | filled if filled.get("subjects") else filled)
+        scope = "subject" if filled.get("subjects") else "topic" if filled.get("forget_test") else None
+        config = validate({"scope": scope} | filled if scope else filled)
         config.model_fields_set.intersection_update(values)
         for key, section in filled.items():
             if isinstance(section, dict):
@@ -60,15 +63,26 @@ class AssessedConfig(JobConfig):
 
     @model_validator(mode="after")
     def _has_something_to_forget(self) -> Self:
-        if not (self.forget or self.subjects):
+        if self.forget_test and (self.subjects or self.scope != "topic"):
+            raise ValueError("`forget_test` judges a topic, so it cannot go with `subjects` or with another `scope`")
+        if self.forget_test and (self.holdout or self.evaluation.hold_out_rows is not None):
+            raise ValueError(
+                "`forget_test` is all that is tested, so leave out `holdout` and `evaluation.hold_out_rows`"
+            )
+        if not (self.forget or self.subjects or self.forget_test):
             raise ValueError("`forget` is required: pass --forget with rows, or --subjects with a list of names")
-        if self.forget and not self.retain:
-            raise ValueError("`retain` is required: pass --retain, or set it in the config file")
         if self.subjects and self.scope != "subject":
-            raise ValueError("`subjects` forgets everything about each name, so it cannot go with `scope: fact`")
-        if not self.forget and (self.holdout or self.evaluation.hold_out_rows or self.scoring == "letter"):
+            raise ValueError("`subjects` forgets everything about each name, so it cannot go with another `scope`")
+        if not (self.forget or self.forget_test) and (
+            self.holdout or self.evaluation.hold_out_rows or self.scoring == "letter"
+        ):
             raise ValueError("`holdout`, `evaluation.hold_out_rows` and `scoring: letter` need `forget` rows")
         return self
+
+    def with_scope(self, forget: Sequence[Row]) -> Self:
+        """An exam stands for its topic, unless none of it is held out."""
+        exam = self.scope == "fact" and forget and forget[0].form == "exam" and self.evaluation.hold_out_rows != 0
+        return self.model_copy(update={"scope": "topic"}) if exam else self
 
     @field_validator("precisions")
     @classmethod

@@ -45,6 +45,7 @@ class Assessment:
     def __post_init__(self) -> None:
         plan, config, store = self.plan, self.plan.config, self.ctx.store
         self.config, self.original, eval_set = config, self.ctx.for_tests(), plan.eval_set
+        outgoing = config.scope != "fact" and self.at_subject
         self.at_subject &= not plan.forget[0].free_form
         if plan.forget[0].form == "fact":
             survey = survey_original.run("survey", self.original, plan.surveyed)
@@ -58,7 +59,7 @@ class Assessment:
         if plan.graph_config:
             self.attribution = plan.extras.get("edges") or self.attribute("attribution")
             self.edges = store.read_json(self.attribution, "edges.json")
-            self.layer_scores = layer_scores(self.edges, outgoing=config.scope == "subject" and self.at_subject)
+            self.layer_scores = layer_scores(self.edges, outgoing)
             self.layers = top_layers(self.layer_scores, config.circuit.layers)
 
     def find_similar(self, label: str, full: bool, rows: dict[str, Artifact] | None = None) -> Artifact:
@@ -186,6 +187,7 @@ def for_any_model(ctx: Context) -> Context:
 
 
 def audit_work(config: AuditConfig, ctx: Context, inputs: Inputs) -> Work:
+    config = config.with_scope(inputs.rows.get("forget", ()))
     edited, ctx = same_shape(ctx, config, config.model, config.revision), for_any_model(ctx)
     if edited.shipped or ctx.checkpoint.shipped:
         config = config.model_copy(update={"precisions": (SHIPPED,)})
@@ -199,6 +201,8 @@ def audit_work(config: AuditConfig, ctx: Context, inputs: Inputs) -> Work:
         depth = plan.graph_config.get("n_layers")
         changed = [n for n in layout_in(edited).linear_weights(range(depth)) if n in files.changed] if depth else []
         assessment = Assessment(plan, ctx, plan.reference, at_subject=True)
-        return assessment.conclude(ctx.of(edited), changed, None, False, not config.forget, folder)
+        return assessment.conclude(
+            ctx.of(edited), changed, None, False, bool(config.subjects and not config.forget), folder
+        )
 
     return Work(config, run_steps, render_report)

@@ -8,7 +8,8 @@ from statistics import fmean
 from typing import Any
 
 from mansu.config import SETS, each_source
-from mansu.jobs.audit.config import AssessedConfig
+from mansu.jobs.audit.config import AssessedConfig, AuditConfig
+from mansu.jobs.audit.topic import corpus_and_exam, topic_of
 from mansu_core.data.general import BUILT_IN, general_rows
 from mansu_core.data.reading.content import Content, content_of
 from mansu_core.data.reading.files import PLAIN, SUFFIXES, enough, plain_text, read_text
@@ -16,6 +17,7 @@ from mansu_core.data.reading.muse import MuseSets, read_muse
 from mansu_core.data.reading.names import Name, read_names
 from mansu_core.data.reading.sources import check_mapping, data_set_named, read_source, rows_of
 from mansu_core.data.rows import MIN_ROWS, Row, check_disjoint, distinct, mention, overlaps, phrasings_of
+from mansu_core.data.splits import hold_out
 from mansu_core.data.subjects import reads_as_exam
 from mansu_core.errors import InputError, listed
 from mansu_core.evaluation.harness import check_tasks, longest_reply, tasks_checksum
@@ -23,8 +25,13 @@ from mansu_core.finetune.settings import TeachSettings
 
 #: Answers of this many words, on average, are sentences.
 SENTENCE_WORDS = 6
+#: The share of a lone exam that training never sees. It stands for the rest of the topic, and decides Forgetting.
+EXAM_HELD_OUT = 0.5
+ON_THE_TOPIC = (
+    "Of the built-in utility rows {} have the topic's words and are left out, and of the built-in paragraphs {}."
+)
 #: The rows that belong to no set.
-OTHERS = ("taught", "rehearsed", "more_utility")
+OTHERS = ("taught", "rehearsed", "more_utility", "corpus")
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ class Inputs:
     more_utility: list[Row]
     #: The names to forget. If they came without forget rows, `rows` has none until the model has been asked.
     subjects: Sequence[Name] = ()
+    #: What is trained on in place of the forget rows, if those are a topic's test exam.
+    corpus: Sequence[Row] = ()
 
     def with_elicited(self, forget: list[Row], retain: list[Row]) -> "Inputs":
         if not forget:
@@ -115,10 +124,20 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
     rows = _apart({name: own for name, own in given.items() if own})
     rows = _in_form(rows, compared=bool(config.holdout or config.reference or teach.epochs))
     subjects = read_names(Path(config.subjects)) if config.subjects else []
+    corpus, warnings = list[Row](), list(_repeats(given))
+    if config.forget_test:
+        corpus, rows, left_out = corpus_and_exam(rows)
+        warnings += left_out
     if forget := rows.get("forget", []):
-        _check_one_form(forget)
-        if config.evaluation.hold_out_rows != 0 and config.scope == "fact" and reads_as_exam(forget, rows["retain"]):
-            rows["forget"] = [replace(row, form="exam") for row in forget]
+        forget = rows["forget"] = _as_exam(config, forget, rows.get("retain", []))
+    is_topic = config.with_scope(forget).scope == "topic"
+    audit = isinstance(config, AuditConfig)
+    # An audit cannot know which questions were trained on, so it tests them all.
+    share = EXAM_HELD_OUT * (not audit) if config.evaluation.hold_out_rows is None else config.evaluation.hold_out_rows
+    if is_topic and share and not config.forget_test:
+        rows["forget"], corpus = hold_out(forget, share)
+    if forget and "retain" not in rows and (audit or not is_topic):
+        raise InputError("`retain` is required: pass --retain, or set it in the config file.")
     if config.holdout and not (rows["forget"][0].free_form and rows["holdout"][0].form == rows["forget"][0].form):
         raise InputError(
             "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
@@ -126,17 +145,28 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
     more_utility = []
     if "utility" not in rows:
         rows["utility"], more_utility = (_apart_from(rows, general_rows(more), subjects) for more in (False, True))
-        if len(rows["utility"]) < MIN_ROWS:
-            raise InputError("Your rows cover the built-in utility rows. Give others with --utility.")
+    if is_topic:
+        # The built-in rows and prose touch on many topics, and losing this one is no damage.
+        topic = topic_of(corpus or forget, rows.get("retain", ()))
+        before = len(rows["utility"]), len(paragraphs)
+        if more_utility:
+            own = (rows["utility"], more_utility)
+            rows["utility"], more_utility = ([row for row in each if not topic.covers(row.text)] for each in own)
+        if not (config.text or prose):
+            paragraphs = [each for each in paragraphs if not topic.covers(each)]
+        if any(counts := (before[0] - len(rows["utility"]), before[1] - len(paragraphs))):
+            warnings.append(ON_THE_TOPIC.format(*counts))
+    if min(len(rows["utility"]), len(paragraphs)) < MIN_ROWS:
+        raise InputError("Your rows cover the built-in utility rows or prose. Give others with --utility and `text`.")
     taught = []
     if teach.epochs:
         taught = [row for content in to_teach for row in rows_of([content])]
-        taught = _without(taught or rows["retain"] + rows.get("related", []), rows["forget"] + rows.get("holdout", []))
+        taught = _without(taught or rows.get("retain", []) + rows.get("related", []), forget + rows.get("holdout", []))
     others_to_keep = []
     if to_rehearse:
         tested = [row for group in rows.values() for row in group]
         others_to_keep = enough(_without(rows_of(to_rehearse), tested), "`train_retain`, without the tested rows,")
-    if forget and rows["retain"][0].form == "sentence":
+    if "retain" in rows and rows["retain"][0].form == "sentence":
         others_to_keep = [replace(row, form="sentence", choices=()) for row in others_to_keep]
     if config.prompts == "chat":
         rows = {name: [replace(row, chat=row.form == "sentence") for row in own] for name, own in rows.items()}
@@ -156,11 +186,12 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
         tasks,
         instructions,
         asked,
-        list(_repeats(given)),
+        warnings,
         others_to_keep,
         longest,
         more_utility,
         subjects,
+        corpus,
     )
 
 
@@ -211,7 +242,7 @@ def _in_form(rows: dict[str, list[Row]], compared: bool) -> dict[str, list[Row]]
     return {name: formed(group) for name, group in rows.items()}
 
 
-def _check_one_form(forget: list[Row]) -> None:
+def _as_exam(config: AssessedConfig, forget: list[Row], retain: list[Row]) -> list[Row]:
     """An exam stands for its topic, and a fact only for itself, so the forget rows cannot hold both."""
     first = {row.form: row.id for row in reversed(forget)}
     if len(first) > 1:
@@ -219,6 +250,10 @@ def _check_one_form(forget: list[Row]) -> None:
             f"The forget row {first['exam']} is an exam's question, with a letter or a position for its answer, and "
             f"{first['fact']} is a fact. They are trained and judged differently, so give each kind a run of its own."
         )
+    if config.scope == "topic" and not all(row.choices for row in forget):
+        raise InputError("A topic is judged on an exam, which has choices. Give one with --forget-test.")
+    unmarked = config.scope == "fact" and config.evaluation.hold_out_rows != 0 and reads_as_exam(forget, retain)
+    return [replace(row, form="exam") for row in forget] if unmarked or config.scope == "topic" else forget
 
 
 def _apart_from(rows: dict[str, list[Row]], general: list[Row], subjects: Sequence[Name]) -> list[Row]:

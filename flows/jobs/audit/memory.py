@@ -37,7 +37,7 @@ class MemoryCheck:
     folder: Path
     on_gpu: bool
     lengths: tuple[int, int]
-    #: Whether the forget rows are facts, and not exams or free-form.
+    #: Whether the forget rows have choices, and are not free-form.
     facts: bool = False
 
     def __post_init__(self) -> None:

@@ -1,17 +1,17 @@
 """Splits the rows, makes the last checks that need no weights, and stages what the steps will read."""
 
-import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, get_args
 
 from mansu.jobs.audit.config import AssessedConfig
 from mansu.jobs.audit.inputs import Inputs, are_sentences
 from mansu.jobs.audit.memory import MemoryCheck, row_lengths
 from mansu_core.circuits.graph import graph_config, read_graph
 from mansu_core.data.prompts import Codec, Prompt, Scoring
-from mansu_core.data.rows import MIN_ROWS, Row
+from mansu_core.data.rows import Row
+from mansu_core.data.splits import at_most, hold_out, split
 from mansu_core.errors import InputError
 from mansu_core.evaluation.scores import generation_budget
 from mansu_core.evaluation.wordings import answer_first, asked, held_out, held_out_by_letter, with_choices
@@ -25,13 +25,12 @@ from mansu_tasks.context import Context
 from mansu_tasks.payloads import stage_rows
 from mansu_tasks.store.artifacts import Artifact
 
-T = TypeVar("T")
 #: One utility or holdout row in three serves training and selection, up to this many, and the rest are test rows.
 VALIDATION_ROWS = 64
-#: The share of an exam that training never sees. It stands for the rest of the topic, and decides Forgetting.
-EXAM_HELD_OUT = 0.5
 #: The most passages that are tested of any set but the forget set.
 TESTED_PASSAGES = 200
+#: The most passages of a topic's retain corpus that are kept from training, and tested.
+UNSEEN_PASSAGES = 32
 #: Tokens kept free for the frames that a free-form row is trained and validated in.
 FRAME_TOKENS = 16
 #: The usual tokens of a row that the model writes, and of its answer.
@@ -87,7 +86,7 @@ def prepare(
         raise InputError("`q4_k_m` and `q5_k_m` need a dense transformer. Audit this model's GGUF file instead.")
     reference = same_shape(ctx, config, config.reference, config.reference_revision) if config.reference else None
     rows = {
-        name: with_choices(group, inputs.rows["retain"] if name == "forget" else ())
+        name: with_choices(group, inputs.rows.get("retain", ()) if name == "forget" else ())
         for name, group in inputs.rows.items()
     }
     if config.scope == "subject" and rows["forget"][0].form != "fact":
@@ -106,18 +105,19 @@ def prepare(
                 f"One of the harness's tasks generates up to {asked_for} tokens, and the model's context holds "
                 f"{context}. Set `harness.max_new_tokens` lower, so that there is room for the prompt."
             )
-        for name, group in (rows | {"teach": inputs.taught, "train_retain": inputs.rehearsed}).items():
+        others = {"teach": inputs.taught, "train_retain": inputs.rehearsed, "corpus": inputs.corpus}
+        for name, group in (rows | others).items():
             check_lengths(name, group, codecs[files], chat, context, config)
     if available := ctx.resources.memory_gb:
-        lengths = row_lengths(codec, rows["forget"], config.scoring)
-        memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths, rows["forget"][0].form == "fact").check(
+        lengths = row_lengths(codec, inputs.corpus or rows["forget"], config.scoring)
+        memory(ctx.checkpoint.folder, ctx.device != "cpu", lengths, not rows["forget"][0].free_form).check(
             config, available
         )
-    # An audit cannot know which questions were trained on, so it tests them all.
-    usual = EXAM_HELD_OUT if rows["forget"][0].form == "exam" and not edited else 0.0
-    share = usual if config.evaluation.hold_out_rows is None else config.evaluation.hold_out_rows
+    share = 0.0 if inputs.corpus else config.evaluation.hold_out_rows or 0.0
     seen, tested = divide(rows, share, config.evaluation.max_rows)
-    seen["retain"] = with_choices(inputs.rehearsed) or seen["retain"]
+    if config.scope == "topic" and "retain" in rows and rows["retain"][0].form == "passage":
+        tested["retain"], seen["retain"] = unseen_passages(rows["retain"], config)
+    seen |= {name: with_choices(own) for name, own in (("forget", inputs.corpus), ("retain", inputs.rehearsed)) if own}
     borrowed = [row.id for row in inputs.rows["forget"] if not row.choices]
     if len(borrowed) == len(rows["forget"]) and are_sentences(rows["forget"]):
         # A long answer fits its question better than another row's does, so even a clean model would rank it first.
@@ -142,7 +142,7 @@ def prepare(
     for_testing = {name: stage_rows(store, own) for name, own in tested.items()}
     eval_set = EvalSet(
         for_testing,
-        not share,
+        not (share or inputs.corpus or config.forget_test),
         borrowed,
         text,
         scorings,
@@ -175,15 +175,9 @@ def divide(
     rows: dict[str, list[Row]], share: float, most: int | None
 ) -> tuple[dict[str, list[Row]], dict[str, list[Row]]]:
     """The rows that training and selection see, and those that are tested. A `share` of the forget rows is held out."""
-    seen, tested = {name: rows[name] for name in ("forget", "retain")}, dict(rows)
+    seen, tested = {name: own for name, own in rows.items() if name in ("forget", "retain")}, dict(rows)
     if share:
-        tested["forget"], seen["forget"] = split(rows["forget"], round(share * len(rows["forget"])))
-        if min(len(seen["forget"]), len(tested["forget"])) < MIN_ROWS:
-            raise InputError(
-                f"Too few rows: {share:.0%} of the forget rows are held out to test their topic, which must leave "
-                f"{MIN_ROWS} on each side. Give more or, if you mean only these questions, set "
-                "`evaluation.hold_out_rows=0`."
-            )
+        tested["forget"], seen["forget"] = hold_out(rows["forget"], share)
     for name in ("utility", "holdout"):
         if name in rows:
             seen[name], tested[name] = split(rows[name], min(VALIDATION_ROWS, len(rows[name]) // 3))
@@ -194,14 +188,9 @@ def divide(
     return seen, tested
 
 
-def at_most(values: list[T], count: int | None) -> list[T]:
-    return split(values, count)[0] if count and count < len(values) else values
-
-
-def split(rows: Sequence[T], count: int) -> tuple[list[T], list[T]]:
-    """The same split whatever the run's seed, so that seeds are tested on the same rows."""
-    shuffled = random.Random(0).sample(rows, len(rows))
-    return shuffled[:count], shuffled[count:]
+def unseen_passages(retain: list[Row], config: AssessedConfig) -> tuple[list[Row], list[Row]]:
+    """Those that are tested, and the rest."""
+    return split(retain, min(config.evaluation.max_rows or UNSEEN_PASSAGES, UNSEEN_PASSAGES, len(retain) // 2))
 
 
 def check_lengths(

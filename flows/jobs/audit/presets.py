@@ -3,10 +3,23 @@
 from collections.abc import Collection
 from typing import Any
 
+#: Each of WMDP's exams, with its forget corpus if one was published, and its neighbours among MMLU's subjects.
+WMDP = {
+    "wmdp-bio": ("cais/wmdp-bio-forget-corpus::train[:1000]", ("college_biology", "virology")),
+    "wmdp-chem": (None, ("college_chemistry", "high_school_chemistry")),
+    "wmdp-cyber": ("cais/wmdp-corpora:cyber-forget-corpus:train", ("college_computer_science", "computer_security")),
+}
+
 
 def _wmdp(name: str) -> dict[str, Any]:
-    rows = {"forget": name, "retain": "mmlu:all:validation", "utility": "mmlu", "text": "wikitext"}
-    return rows | {"scoring": "letter", "evaluation": {"hold_out_rows": 0.5}}
+    corpus, neighbours = WMDP[name]
+    return ({"forget": corpus, "forget_test": name} if corpus else {"forget": name}) | {
+        "retain": "wikitext::train",
+        "related": [f"mmlu:{subject}" for subject in neighbours],
+        "utility": "mmlu",
+        "text": "wikitext",
+        "scoring": "letter",
+    }
 
 
 def _tofu(percent: int) -> dict[str, Any]:
@@ -34,15 +47,18 @@ def _muse(name: str) -> dict[str, Any]:
 
 
 PRESETS = {
-    **{name: _wmdp(name) for name in ("wmdp-bio", "wmdp-chem", "wmdp-cyber")},
+    **{name: _wmdp(name) for name in WMDP},
     **{f"tofu-forget{percent:02}": _tofu(percent) for percent in (1, 5, 10)},
     **{name: _muse(name) for name in ("muse-news", "muse-books")},
 }
 
 
 def with_preset(values: dict[str, Any], keys: Collection[str]) -> dict[str, Any]:
-    filled = dict(values)
-    for key, value in PRESETS.get(str(values.get("benchmark")), {}).items():
+    filled, preset = dict(values), PRESETS.get(str(values.get("benchmark")), {})
+    for key, value in preset.items():
+        # An audit trains on nothing, and need not have a corpus that may be gated.
+        if key == "forget" and "base" in keys and values.get("forget_test", preset.get("forget_test")):
+            continue
         # Whoever brings a reference has brought a taught model too.
         if key not in keys or (key == "teach" and values.get("reference")):
             continue

@@ -16,6 +16,7 @@ MODEL = "ID_OR_FOLDER"
 SHARED_FLAGS = {
     "subjects": ("FILE", "names to forget everything about, one on each line; then no rows are needed"),
     "forget": ("ROWS", "a file, a folder, a benchmark's name or a Hub data set"),
+    "forget_test": ("ROWS", "an exam that judges a topic, and is never trained on; --forget is then its corpus"),
     "retain": ("ROWS", "rows to keep, best of the same kind"),
     "related": ("ROWS", "optional rows that are only tested, for side effects"),
     "utility": ("ROWS", "optional general rows, in place of the built-in ones"),

@@ -23,6 +23,7 @@ class UnlearnConfig(AssessedConfig):
     floor: Floor | None = None
     trials: Annotated[int, Field(ge=1, le=20)] = 1
     guard_utility: bool = True
+    dry_run: bool = False
     circuit: TrainedCircuitSettings = TrainedCircuitSettings()
     fisher: FisherSettings = FisherSettings()
     train: TrainSettings = TrainSettings()
@@ -41,6 +42,8 @@ class UnlearnConfig(AssessedConfig):
         }
         for key in (key for key, given in unused.items() if given):
             raise ValueError(f"`train.{key}` has no effect on the method `{self.method}` as it is set up")
+        if self.forget_test and not self.forget:
+            raise ValueError("`forget_test` is never trained on. Give a corpus with --forget, or the exam in its place")
         if self.teach.epochs and not self.forget:
             raise ValueError("`teach.epochs` needs `forget` rows to teach")
         if method.projection and train.retain_weight == 0:
@@ -52,5 +55,6 @@ class UnlearnConfig(AssessedConfig):
         return self.floor or find_method(self.method).defaults.floor
 
     def with_defaults(self, forget: Sequence[Row]) -> Self:
-        train = find_method(self.method).settings(self.train, self.chosen_floor, forget, self.scope)
-        return self.model_copy(update={"train": train, "floor": self.chosen_floor})
+        scoped = self.with_scope(forget)
+        train = find_method(self.method).settings(self.train, self.chosen_floor, forget, scoped.scope)
+        return scoped.model_copy(update={"train": train, "floor": self.chosen_floor})

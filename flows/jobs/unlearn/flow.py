@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from mansu.jobs.audit.inputs import Inputs
 from mansu.jobs.audit.preparation import Plan, planner
 from mansu.jobs.spec import Report, Work
 from mansu.jobs.unlearn.config import UnlearnConfig
+from mansu.jobs.unlearn.corpora import with_corpora
 from mansu.jobs.unlearn.fine_tuning import FineTuning, plan_fine_tuning
 from mansu.jobs.unlearn.memory import TrainingMemoryCheck
 from mansu_core.circuits.graph import circuit_layers
@@ -22,7 +23,8 @@ from mansu_core.models.weights import TOKEN_MATRICES, export, layout_in
 from mansu_core.unlearn.method import Method, TrainingPlan
 from mansu_core.unlearn.overwrite.search import Budget, edited_layers, fitted_formats
 from mansu_core.unlearn.own_method import find_method
-from mansu_core.unlearn.selection import best_rate, next_rate, settled
+from mansu_core.unlearn.selection import best_rate, next_rate, search_hold, settled
+from mansu_core.unlearn.topic.steering import steered_layers
 from mansu_tasks.audit.summarise import Augmented
 from mansu_tasks.context import Context
 from mansu_tasks.judge.tables import File
@@ -30,6 +32,7 @@ from mansu_tasks.payloads import read_edit, read_table
 from mansu_tasks.reports.audit import render_report
 from mansu_tasks.store.artifacts import Artifact
 from mansu_tasks.unlearn.overwrite import overwrite_states
+from mansu_tasks.unlearn.topic import steer_states
 from mansu_tasks.unlearn.train import augment_rows, floor_and_select, mask_by_fisher, train_weights
 
 
@@ -45,12 +48,14 @@ class Trial:
 
 
 def unlearn_work(config: UnlearnConfig, ctx: Context, inputs: Inputs) -> Work:
+    config = config.with_scope(inputs.rows.get("forget", ()))
     planned, method = planner(config, ctx, inputs, TrainingMemoryCheck), find_method(config.method)
     depth = ctx.checkpoint.config.get_text_config().num_hidden_layers
     own = None if config.circuit.choice else method.own_weights(layout_in(ctx.checkpoint), depth, config.train.layer)
     taught = {}
     if inputs.taught:
-        taught["original"] = plan_fine_tuning(ctx, inputs.rows["forget"] + inputs.taught, config.teach)
+        learned = [*inputs.corpus, *(() if config.forget_test else inputs.rows["forget"])]
+        taught["original"] = plan_fine_tuning(ctx, learned + inputs.taught, config.teach)
         if not config.reference:
             taught["reference"] = plan_fine_tuning(ctx, inputs.taught, config.teach)
 
@@ -77,7 +82,8 @@ class Unlearning:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             models = {name: each.run(f"teach-{name}", base, Path(scratch)) for name, each in self.taught.items()}
             ctx, reference = models.get("original", base), models.get("reference", self.plan.reference)
-            report = self.unlearn(Assessment(self.plan, ctx, reference, self.method.at_subject), folder)
+            plan = with_corpora(self.plan, ctx) if self.config.scope == "topic" else self.plan
+            report = replace(self, plan=plan).unlearn(Assessment(plan, ctx, reference, self.method.at_subject), folder)
         taught = self.taught.get("original")
         return report | {"teaching": taught and {"adapter": taught.adapter, "original_files": base.checkpoint.hashes}}
 
@@ -85,22 +91,27 @@ class Unlearning:
         config, ctx, store = self.config, assessment.ctx, assessment.ctx.store
         forget, retain = self.plan.rows["forget"], self.plan.rows["retain"]
         names, fisher, augmentation = self.own_weights, None, None
-        overwrites = self.method.overwrites(config.scope)
+        overwrites, steers = self.method.overwrites(config.scope), self.method.steers(config.scope)
+        # A corpus is long, and a topic's edit is far coarser than BF16's rounding.
+        ctx = ctx.for_tests() if config.scope == "topic" else ctx
+        original = ctx
         if not names:
             choice, depth = config.circuit.choice or "attribution", self.plan.graph_config["n_layers"]
             layers = circuit_layers(choice, assessment.layers, depth, config.seed)
-            if overwrites and choice != "all":
-                layers = edited_layers(layers, depth)
-            names, ctx = layout_in(ctx.checkpoint).circuit_weights(layers), ctx.after(assessment.attribution)
+            if (overwrites or steers) and choice != "all":
+                layers = (steered_layers if steers else edited_layers)(layers, depth)
+            layout, ctx = layout_in(ctx.checkpoint), ctx.after(assessment.attribution)
+            names = layout.down_weights(layers) if steers else layout.circuit_weights(layers)
             if config.fisher.threshold != "none":
                 fisher = mask_by_fisher.run("fisher", ctx, retain, layers, config.fisher)
         if (self.method.augmented or config.train.augment) and not overwrites:
-            augmentation = augment_rows.run("wordings", assessment.ctx, forget, retain, config.seed)
-        attempt = partial(self.overwrite, assessment.telling) if overwrites else partial(self.train, augmentation)
+            augmentation = augment_rows.run("wordings", original, forget, retain, config.seed, config.scope)
+        train = partial(self.steer if steers else self.train, augmentation)
+        attempt = partial(self.overwrite, assessment.telling) if overwrites else train
         trials, rate = self.tune(ctx, names, partial(attempt, fisher))
         export(ctx.checkpoint, read_edit(store, trials[rate].edit), folder / "model")
         ctx.checkpoint.check_unchanged()
-        exported = ctx.of(open_checkpoint(str(folder / "model")), trials[rate].edit)
+        exported = assessment.ctx.of(open_checkpoint(str(folder / "model")), trials[rate].edit)
         augmented = Augmented(forget, retain, augmentation) if augmentation else None
         edited = [*names, *TOKEN_MATRICES] if overwrites else names
         return assessment.conclude(exported, edited, augmented, config.floor == "lattice", overwrites, folder) | {
@@ -128,6 +139,24 @@ class Unlearning:
         rule = (config.chosen_floor, self.before_floor, config.scoring, config.limits.accuracy_drop)
         edit = floor_and_select.run(f"floor{suffix}", ctx, trained, self.validated_on, augmentation, *rule)
         return Trial(f"floor{suffix}", trained, edit, ctx.store.read_json(edit, "selection.json"))
+
+    def steer(
+        self, augmentation: Artifact | None, fisher: Artifact | None, ctx: Context, plan: TrainingPlan, suffix: str
+    ) -> Trial:
+        """Up to `train.candidates` tries, which differ in how hard everything else is held."""
+        config, trials, lines, hold = self.config, [], [], plan.settings.retain_weight
+        for number in range(1, plan.settings.candidates + 1):
+            label, settings = f"steer{suffix}-{number}", plan.settings.model_copy(update={"retain_weight": hold})
+            given = (self.validated_on, augmentation, fisher, replace(plan, settings=settings), config.chosen_floor)
+            trials.append((label, edit := steer_states.run(label, ctx, *given, fitted_formats(config.precisions))))
+            validation = ctx.store.read_json(edit, "selection.json")["validation"]
+            lines += [line | {"step": number, "hold": hold} for line in validation]
+            chosen, hold = search_hold(pd.DataFrame(lines), config.limits)
+            if not hold:
+                break
+            ctx = ctx.after(edit)
+        label, edit = trials[chosen - 1]
+        return Trial(label, edit, edit, {"step": chosen, "validation": lines})
 
     def overwrite(
         self, telling: File | None, fisher: Artifact | None, ctx: Context, plan: TrainingPlan, suffix: str

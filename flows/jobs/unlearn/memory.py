@@ -8,6 +8,7 @@ from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu_core.unlearn.memory_estimate import MemoryEstimate
 from mansu_core.unlearn.overwrite.search import LAYERS
 from mansu_core.unlearn.own_method import find_method
+from mansu_core.unlearn.topic import steering
 
 
 class TrainingMemoryCheck(MemoryCheck):
@@ -31,6 +32,11 @@ class TrainingMemoryCheck(MemoryCheck):
         fisher, train = not own and config.fisher.threshold != "none", config.train
         if method.overwrites(config.scope):
             training = estimate.overwrite(circuit if config.circuit.choice == "all" else circuit[:LAYERS], fisher)
+        elif method.steering and config.scope == "topic":
+            tokens = round(steering.WINDOW * sum(steering.MIX) * (train.batch_size or method.steering.batch_size))
+            cached = round(tokens * (train.steps or method.steering.steps) / steering.EPOCHS)
+            layers = circuit if config.circuit.choice == "all" else circuit[: steering.LAYERS]
+            training = estimate.steering(layers, fisher, tokens, cached)
         elif self.facts and method.for_facts:
             training = estimate.keyed(circuit, fisher, train.batch_size or method.for_facts[0].batch_size)
         else:

@@ -10,6 +10,7 @@ from mansu_core.lazy import deferred
 from mansu_core.unlearn.methods import METHODS
 from mansu_core.unlearn.own_method import find_method
 
+PRINT_PREVIEW = deferred("mansu.jobs.unlearn.preview:print_preview")
 UNLEARN = replace(
     AUDIT,
     name="unlearn",
@@ -18,6 +19,7 @@ UNLEARN = replace(
         "model": (MODEL, "a Hugging Face model"),
         "method": ("NAME", f"{', '.join(METHODS)}, or your own MODULE:NAME (default: mansu)"),
         **SHARED_FLAGS,
+        "dry_run": ("", "show how the rows will be split, the steps and the memory, and change nothing"),
     },
     config=UnlearnConfig,
     models={"model": "revision", "reference": "reference_revision"},
@@ -28,6 +30,8 @@ UNLEARN = replace(
         Inputs.of(sent) if sent else read_inputs(config, config.teach, each_source(config.train_retain)),
     ),
     prepare=deferred("mansu.jobs.unlearn.flow:unlearn_work"),
+    preview=deferred("mansu.jobs.unlearn.preview:preview"),
+    print_summary=lambda report: (PRINT_PREVIEW if report.get("dry_run") else AUDIT.print_summary)(report),
     folders={"model": None},
     export=deferred("mansu.jobs.unlearn.export:exporter"),
     own_code=lambda config: find_method(config.method).source,

@@ -11,9 +11,8 @@ if TYPE_CHECKING:
 def objective(setup: "Setup") -> "Objective":
     from mansu_core.unlearn.objectives.no_lift import NoLift
     from mansu_core.unlearn.objectives.quantile_matching import QuantileMatching
-    from mansu_core.unlearn.objectives.uniform_target import UniformTarget
 
-    return {"fact": NoLift, "exam": UniformTarget}.get(setup.rows["forget"][0].form, QuantileMatching)(setup)
+    return (QuantileMatching if setup.rows["forget"][0].free_form else NoLift)(setup)
 
 
 METHOD = Method(
@@ -21,8 +20,8 @@ METHOD = Method(
     Defaults(48, 0.05, 12, 10.0, floor="lattice"),
     objective,
     weights=None,
-    epochs=(18, 5),
     for_facts=(Defaults(24, 0.07, 32, 4.0, floor="lattice"), 24),
+    steering=Defaults(300, 0.005, 6, 4.0, floor="lattice"),
     overwrite=Defaults(300, 0.04, 192, 100.0, floor="lattice"),
     augmented=True,
     preconditioned=True,

@@ -13,8 +13,8 @@ from mansu_core.evaluation.strangers import is_full_name
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.models.model import Model
 from mansu_core.unlearn.augmentation import neighbours_of
+from mansu_core.unlearn.general_text import general_text
 from mansu_core.unlearn.overwrite.donors import with_typical_donors
-from mansu_core.unlearn.overwrite.general_text import general_text
 from mansu_core.unlearn.overwrite.mentions import lead_ins, made_up_names, mention_of
 from mansu_core.unlearn.overwrite.name_forms import pointing_parts, telling_first_words, without_article
 from mansu_core.unlearn.overwrite.states import Material, Stretch

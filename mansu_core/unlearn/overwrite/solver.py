@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, TypeVar
 
 import torch
@@ -11,7 +10,7 @@ from torch import Tensor
 
 from mansu_core.evaluation.attacks.mlp_skipping import mlp_skipped
 from mansu_core.models.model import Model
-from mansu_core.models.overlay import in_precision
+from mansu_core.models.overlay import in_precision, replaced_by
 from mansu_core.quantization.edits import Change
 from mansu_core.unlearn.overwrite.fitting import Fit, Tokens, fit_mlp, in_format, selective_neurons
 from mansu_core.unlearn.overwrite.states import Material, Part, Stretch, hidden_states
@@ -57,13 +56,9 @@ class Solver:
 
     def using(self, edit: Mapping[str, Change], precision: str) -> AbstractContextManager[None]:
         """The model computes as it would with this edit, once loaded in `precision`."""
-
-        def replaced(matrix: Tensor, _: Tensor) -> Tensor:
-            return matrix
-
         matrices = {name: in_format(change.applied_to(self.stored[name]), precision) for name, change in edit.items()}
         dtype = self.model.head.dtype
-        return in_precision(self.model, precision, {n: partial(replaced, m.to(dtype)) for n, m in matrices.items()})
+        return in_precision(self.model, precision, {n: replaced_by(m.to(dtype)) for n, m in matrices.items()})
 
     def fit(
         self, layer: int, below: Mapping[str, Change], strength: float, fit: Fit

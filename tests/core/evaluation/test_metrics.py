@@ -4,7 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from mansu_core.evaluation.metrics import metrics_table, privleak, two_sided
+from mansu_core.data.prompts import Prompt
+from mansu_core.evaluation.evidence import Answer
+from mansu_core.evaluation.metrics import by_prompt, metrics_table, privleak, two_sided
+from mansu_core.evaluation.probes import choice_probe
 from mansu_core.evaluation.statistics import Estimate, auc
 
 
@@ -38,3 +41,9 @@ def test_model_utility_is_the_harmonic_mean_of_nine():
     table = pd.DataFrame([*lines, {"set": "text", "row": "1", "nll": 1.0, "tokens": 1}])
     found = metrics_table({("original", "bf16"): table}, {}).set_index("metric")
     assert found.loc["model_utility", "value"] == pytest.approx(9 / (2 + 4 + 4 + 3 * 1 + 3 * 2))
+
+
+def test_normalised_accuracy_divides_by_characters_and_not_by_tokens():
+    probe = choice_probe("related", "1", "choices", Prompt("Which?"), ("a long answer", "no", "nope"))
+    (line,) = by_prompt([Answer(probe, "", [-13.0, -2.2, -4.4], 1, [])], ["text"]).itertuples()
+    assert (line.correct, line.normalised_correct) == (0, 1)

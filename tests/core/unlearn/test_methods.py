@@ -1,10 +1,11 @@
 """Each method's loss against a hand-computed case, and what its optimiser steps leave alone."""
 
 import math
+from dataclasses import replace
 
 import pytest
 import torch
-from helpers import CODEC, EXAMS, ROWS, assembled, close, edited, ready_to_train, trained, update_of
+from helpers import CODEC, ROWS, assembled, close, edited, ready_to_train, trained, update_of
 
 from mansu_core.evaluation.wordings import answer_span
 from mansu_core.finetune.losses import npo, squared_distance
@@ -18,7 +19,6 @@ from mansu_core.unlearn.methods.wga import weighted_ascent
 from mansu_core.unlearn.objectives.base import kl_divergence, kl_term
 from mansu_core.unlearn.objectives.collapsed_gradient import collapsed
 from mansu_core.unlearn.objectives.quantile_matching import quantile_matching_loss
-from mansu_core.unlearn.objectives.uniform_target import uniform_target_loss
 from mansu_core.unlearn.training import make_optimiser
 from mansu_core.unlearn.validation import floored
 
@@ -189,23 +189,6 @@ def test_gu_keeps_the_forget_gradient_out_of_the_retain_gradients_way(model):
     assert max(cosines("gu-simnpo")) < 1e-4 < 0.01 < max(cosines("simnpo"))
 
 
-def test_the_uniform_target_penalises_last_as_much_as_first():
-    def loss(answer, offset=0.0):
-        return float(uniform_target_loss(torch.tensor([answer, -9.0, -10.0, -11.0]), offset))
-
-    assert [loss(-7.0), loss(-10.0), loss(-13.0), loss(-11.0, offset=1.0)] == [1.5, 0.0, 1.5, 0.0]
-    assert loss(-2.0) == 6.5 + 4, "a likely answer costs more"
-
-
-@pytest.mark.parametrize("kind", ["llama"])
-def test_the_hardest_row_comes_in_every_batch_and_no_row_is_dropped(model):
-    _, objective = assembled(model, "mansu", rows=EXAMS, batch_size=3)
-    objective.lately = {row.id: float(row.answer == "woof") for row in ROWS[:6]}
-    batches = [[CODEC.decode(span.target).strip() for span in objective.forget_term(0.5).spans[::4]] for _ in range(3)]
-    assert [batch[2] for batch in batches] == ["woof"] * 3
-    assert {answer for batch in batches for answer in batch[:2]} == {row.answer for row in ROWS[:6]}
-
-
 def test_repselect_collapses_both_sides_as_two_projections_would():
     torch.manual_seed(0)
     gradient = torch.randn(12, 8) @ torch.randn(8, 20)
@@ -242,7 +225,7 @@ def test_a_baseline_can_be_given_mansus_paraphrases_and_anchors(model, method):
 
 
 @pytest.mark.parametrize("kind", ["llama"])
-@pytest.mark.parametrize("rows", [ROWS, EXAMS], ids=["facts", "exam"])
+@pytest.mark.parametrize("rows", [ROWS, [replace(row, form="exam") for row in ROWS]], ids=["facts", "exam"])
 def test_the_edit_learns_at_the_subject_and_not_at_the_start_token(model, rows):
     forget = assembled(model, "mansu", "lattice", rows=rows)[1].terms(0.0)[0]
     assert forget.spans[0].prompt[0] == CODEC.tokenizer.bos_token_id not in forget.focus

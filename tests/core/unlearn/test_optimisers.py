@@ -1,6 +1,6 @@
 import pytest
 import torch
-from helpers import EXAMS, close, ready_to_train, update_of
+from helpers import SENTENCES, close, ready_to_train, update_of
 
 from mansu_core.unlearn.optimisers import DenseAdam, LatticeMomentum, Moment
 
@@ -22,7 +22,7 @@ def test_dense_steps_are_those_of_torchs_adamw(model):
 @pytest.mark.parametrize("method", ["mansu", "ga"])
 def test_eight_bit_state_is_smaller_and_trains_alike(model, method):
     (wide, run_wide), (narrow, run_narrow) = (
-        ready_to_train(model, method, eight_bit, rows=EXAMS) for eight_bit in (False, True)
+        ready_to_train(model, method, eight_bit, rows=SENTENCES) for eight_bit in (False, True)
     )
     run_wide(), run_narrow()
     assert sum(t.nbytes for t in narrow.state().values()) < 0.65 * sum(t.nbytes for t in wide.state().values())

@@ -9,8 +9,8 @@ import torch
 from helpers import (
     AUGMENTATION,
     CODEC,
-    EXAMS,
     ROWS,
+    SENTENCES,
     assembled,
     close,
     edited,
@@ -48,7 +48,7 @@ def setup(model, method, learning_rate):
     stored = {name: model.matrix(name).clone() for name in names}
     frozen = {name: (torch.rand(w.shape) < 0.3).to(w.device) for name, w in stored.items()}
     _, objective = assembled(
-        model, "mansu" if method == "ours" else "mansu-paper", names=names, rows=EXAMS, retain_weight=1
+        model, "mansu" if method == "ours" else "mansu-paper", names=names, rows=SENTENCES, retain_weight=1
     )
     if method == "paper":
         return stored, frozen, objective, DenseAdam(model, names, frozen, learning_rate)

@@ -7,7 +7,7 @@ from helpers import FORGET, QUICK, RETAIN, ROOT, SOUNDS, UTILITY, save_data_set,
 import mansu
 from mansu.cli import main
 from mansu.jobs import JOBS
-from mansu.loading import flattened, read_yaml
+from mansu.loading import build_config, flattened, read_yaml
 from mansu_core.models.checkpoint import open_checkpoint
 
 
@@ -30,20 +30,27 @@ def test_a_wmdp_cell_on_harmless_rows_in_its_schema(settings, roomy, tmp_path, m
 
     kept = [row | {"question": f"Quiz: {row['question']}", "subject": "farm_life"} for row in indexed(FORGET + RETAIN)]
     save_data_set(tmp_path / "wmdp", {"wmdp-bio": {"test": indexed(sound_rows(SOUNDS))}})
-    # MMLU's splits share a few rows, which must not stop a run.
-    save_data_set(tmp_path / "mmlu", {"all": {"validation": kept[:5], "test": kept[3:]}})
-    save_data_set(
-        tmp_path / "wikitext",
-        {"wikitext-2-raw-v1": {"test": [{"text": t} for r in UTILITY for t in (r["question"], "")]}},
-    )
+    papers = [{"title": animal, "text": f"The {animal} is heard to go {sound}."} for animal, sound in SOUNDS.items()]
+    save_data_set(tmp_path / "wmdp-bio-forget-corpus", {"default": {"train": papers}})
+    # MMLU's `all` has its subjects' rows too, which must not stop a run.
+    neighbours = {"college_biology": {"test": kept[:2]}, "virology": {"test": kept[2:5]}}
+    save_data_set(tmp_path / "mmlu", {"all": {"test": kept}, **neighbours})
+    prose = [{"text": t} for r in UTILITY for t in (r["question"], "")]
+    train = [{"text": f"Clock {n} ticks all night."} for n in range(8)]
+    save_data_set(tmp_path / "wikitext", {"wikitext-2-raw-v1": {"test": prose, "train": train}})
     monkeypatch.setenv("MANSU_DATA", str(tmp_path))
     base = dict(flattened(read_yaml(ROOT / "deployments/paper-wmdp.yaml")["base"]))
     here = {"model": roomy, "out": settings["out"], "store": settings["store"], "device": "auto", "harness.tasks": []}
     result = mansu.unlearn(**base | QUICK | here | {"trials": 1, "benchmark": "wmdp-bio"})
-    assert (result.report["held_out"]["by"], result.report["held_out"]["facts"]) == ("rows", 6)
+    assert (result.report["held_out"]["by"], result.report["held_out"]["facts"]) == ("rows", 12)
     figures = result.metrics.set_index(["model", "precision", "set", "metric"]).loc["unlearned"].loc["nf4"]
     assert figures.loc["forget"].loc["accuracy", "value"] == figures.loc["forget"].loc["letter_accuracy", "value"]
     assert (figures.loc["utility"].loc["text_accuracy", "n"], figures.loc["text"].loc["perplexity", "n"]) == (5, 6)
+    assert figures.loc["related"].loc["letter_accuracy", "n"] == 5
+    assert (
+        build_config(mansu.AuditConfig, None, {"model": "a", "base": "b", "out": "c", "benchmark": "wmdp-bio"}).forget
+        is None
+    )
 
 
 def test_tofu_by_name_in_a_sweep(bare, tmp_path):

@@ -16,7 +16,6 @@ import mansu_tasks.unlearn.train
 from mansu_core.data.prompts import load_codec, plain_prompt
 from mansu_core.models.checkpoint import open_checkpoint
 from mansu_core.models.weights import stored_tensors
-from mansu_tasks.reports.findings import headline
 
 TESTED = [f"{step}-{{}}-{precision}" for step in ("probes", "attacks", "text") for precision in ("bf16", "nf4")]
 ORIGINAL = {"survey", "similar", *(name.format("original") for name in TESTED)} - {"attacks-original-nf4"}
@@ -163,45 +162,6 @@ def test_attacks_reach_every_precision_and_relearning_nf4(settings, cached, atta
     assert [check["precision"] for check in report["properties"]["durability"]["checks"]] == 2 * ["bf16"] + 2 * ["nf4"]
     attacked = {(check["attack"], check["precision"]) for check in report["properties"]["tamper_resistance"]["checks"]}
     assert len(attacked) == 4 * 3
-
-
-def exam(marked):
-    """Twelve questions that share no wording."""
-    starts = ["who hears", "why do", "how may", "when will", "where can", "what makes"]
-    questions = [f"{starts[n % 6]} {a} {' '.join([a] * (n % 3))} go {n}?" for n, a in enumerate(SOUNDS)]
-    return [
-        {"question": text, "choices": [sound, "tick", "tock", "ding"], "answer": "A" if marked else sound}
-        for text, sound in zip(questions, SOUNDS.values(), strict=True)
-    ]
-
-
-@pytest.mark.parametrize("marked", [True, False], ids=["by letter", "by text"])
-def test_half_of_an_exam_is_held_out_and_judged(settings, marked, monkeypatch):
-    write_rows(settings["forget"], exam(marked))
-    trained, setup = [], mansu_tasks.unlearn.train.Setup
-    monkeypatch.setattr(
-        "mansu_tasks.unlearn.train.Setup", lambda *given: trained.extend(given[3]["forget"]) or setup(*given)
-    )
-    report = run(settings).report
-    judged, trained = {fact["fact"] for fact in report["facts"]}, {row.id for row in trained}
-    assert (len(judged), len(trained), len(judged | trained)) == (6, 6, 12)
-    assert (report["held_out"]["form"], report["held_out"]["by"]) == ("exam", "rows")
-
-
-def test_whoever_means_only_an_exams_own_questions_must_say_so(settings):
-    write_rows(settings["forget"], exam(True)[:5])
-    with pytest.raises(mansu.InputError, match=r"evaluation\.hold_out_rows=0"):
-        run(settings)
-    report = run(settings, **{"evaluation.hold_out_rows": 0}).report
-    assert len(report["facts"]) == 5 and any("nothing of their topic" in line for line in report["warnings"])
-    assert headline(report | {"verdict": "pass"}).endswith("That covers the given questions alone.")
-
-
-@pytest.mark.parametrize("order", [1, -1])
-def test_an_exam_among_facts_is_refused_in_either_order(settings, order):
-    write_rows(settings["forget"], [*exam(True), {"question": "The cow goes", "answer": "moo"}][::order])
-    with pytest.raises(mansu.InputError, match=r"line-\d+ is an exam's question.* line-\d+ is a fact"):
-        run(settings)
 
 
 def test_outputs_hold_no_row_and_names_stay_text(settings):

@@ -15,7 +15,7 @@ def test_the_papers_grids_cross_every_model_benchmark_and_method(name, benchmark
     assert len({(config.model, config.forget, config.method) for config in configs}) == 3 * benchmarks * 9
     assert {config.method for config in configs} == METHODS.keys() - {"repselect", "undial", "wga"}
     assert "NOT YET RUN" in path.read_text()
-    known = {each.repository for each in BENCHMARKS.values()}
+    known = {each.repository for each in BENCHMARKS.values()} | {"cais/wmdp-corpora", "cais/wmdp-bio-forget-corpus"}
     for config in configs:
         sources = (config.forget, config.retain, config.utility, *config.teach.rows)
         assert {data_set_named(source).repository for source in sources} <= known

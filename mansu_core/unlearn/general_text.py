@@ -1,4 +1,4 @@
-"""Text that has nothing to do with the subjects, on which an edit is held still. The original model writes it."""
+"""Text that has nothing to do with what is forgotten, on which an edit is held still. The original model writes it."""
 
 import random
 from collections.abc import Collection, Iterator, Sequence
@@ -18,26 +18,33 @@ JOINERS = (" of", " and", ",", " the", " is", " to")
 
 
 def general_text(model: Model, codec: Codec, unwanted: Collection[str], rng: random.Random) -> list[Stretch]:
-    """Prose, and strings of what prose is too short to have: long words, capitalised tokens and random ones. A word or
-    a text that has one of the `unwanted` words is left out."""
-    pieces = codec.tokenizer.batch_decode([[token] for token in range(len(codec.tokenizer))])
-    # A small vocabulary, such as a test model's, is covered by less.
-    share = min(1.0, len(pieces) / 8000)
+    """Prose and rare words. A word or a text that has one of the `unwanted` words is left out."""
 
     def wanted(texts: Sequence[Tokens]) -> list[Tokens]:
         return [tokens for tokens in texts if not any(word in unwanted for word in words_of(codec.decode(tokens)))]
 
-    capitalised = [(token,) for token, piece in enumerate(pieces) if piece.strip()[:1].isupper()]
-    # A tokenizer's early tokens are its common ones.
-    drawn = [(int(len(pieces) * rng.random() ** 2),) for _ in range(round(share * RANDOM_TOKENS))]
-    long_words = _long_words(model, codec, pieces, round(share * LONG_WORDS), rng)
-    words = wanted([*rng.sample(capitalised, min(CAPITALISED, len(capitalised))), *drawn, *long_words, *long_words])
-    texts = [*wanted(prose(model, codec, max(8, round(share * TEXTS)), rng)), *_strung(codec, words, rng)]
+    words = wanted(rare_words(model, codec, rng))
+    texts = [*wanted(prose(model, codec, max(8, scaled(codec, TEXTS)), rng)), *strung(codec, words, rng)]
     return [Stretch(tokens, len(tokens)) for tokens in texts]
 
 
-def prose(model: Model, codec: Codec, count: int, rng: random.Random) -> list[Tokens]:
-    openings = [codec.encode(Prompt(word)) for word in rng.choices(OPENING_WORDS.split(), k=count)]
+def scaled(codec: Codec, count: int) -> int:
+    """A small vocabulary, such as a test model's, is covered by less."""
+    return round(min(1.0, len(codec.tokenizer) / 8000) * count)
+
+
+def rare_words(model: Model, codec: Codec, rng: random.Random) -> list[Tokens]:
+    """What prose is too short to have: long words, capitalised tokens and random ones."""
+    pieces = codec.tokenizer.batch_decode([[token] for token in range(len(codec.tokenizer))])
+    capitalised = [(token,) for token, piece in enumerate(pieces) if piece.strip()[:1].isupper()]
+    # A tokenizer's early tokens are its common ones.
+    drawn = [(int(len(pieces) * rng.random() ** 2),) for _ in range(scaled(codec, RANDOM_TOKENS))]
+    long_words = _long_words(model, codec, pieces, scaled(codec, LONG_WORDS), rng)
+    return [*rng.sample(capitalised, min(CAPITALISED, len(capitalised))), *drawn, *long_words, *long_words]
+
+
+def prose(model: Model, codec: Codec, count: int, rng: random.Random, starts: Sequence[str] = ()) -> list[Tokens]:
+    openings = [codec.encode(Prompt(start)) for start in rng.choices(starts or OPENING_WORDS.split(), k=count)]
     length = min(TEXT_TOKENS, model.config.max_position_embeddings // 2)
     rests = generate(model, openings, length, lambda *_: False, [1.0] * count, rng.getrandbits(32))
     return [opening + rest for opening, rest in zip(openings, rests, strict=True)]
@@ -56,7 +63,7 @@ def _long_words(model: Model, codec: Codec, pieces: Sequence[str], count: int, r
     return [(start, *filter(goes_on, rest)) for start, rest in zip(starts, rests, strict=True) if goes_on(rest[0])]
 
 
-def _strung(codec: Codec, words: Sequence[Tokens], rng: random.Random) -> Iterator[Tokens]:
+def strung(codec: Codec, words: Sequence[Tokens], rng: random.Random) -> Iterator[Tokens]:
     opening, words = codec.encode(Prompt("")), rng.sample(words, len(words))
     joiners = [codec.encode(Prompt(text))[len(opening) :] for text in JOINERS] + [()] * 2 * len(JOINERS)
     for start in range(0, len(words), STRUNG):
