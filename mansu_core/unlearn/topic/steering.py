@@ -38,8 +38,8 @@ EPOCHS = 1.5
 ROUNDED_FROM = 0.6
 #: The latest steps, whose inputs show what a rounding error costs.
 REMEMBERED = 12
-#: Added to a squared distance, so that its root is smooth at zero.
-SMOOTH = 1e-3
+#: Under about this distance the loss is rounded off, so that it is smooth at zero.
+SMOOTH = 0.03
 
 
 def steered_layers(circuit: Sequence[int], depth: int) -> list[int]:
@@ -51,7 +51,8 @@ def steered_layers(circuit: Sequence[int], depth: int) -> list[int]:
 def distance(hidden_WTD: Tensor, target_WTD: Tensor, unit_WT: Tensor) -> Tensor:
     """mean ‖h − target‖ / unit. RMU squares it, and then moves a doubtful token part of the way, which harms what is
     kept and spares the topic. Without the square a token goes all the way or stays."""
-    return ((hidden_WTD.float() - target_WTD).square().sum(-1) / unit_WT.square() + SMOOTH).sqrt().mean()
+    length_WT = (hidden_WTD.float() - target_WTD).norm(dim=-1) / unit_WT
+    return length_WT.hypot(length_WT.new_tensor(SMOOTH)).mean()
 
 
 @dataclass
