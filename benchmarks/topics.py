@@ -9,15 +9,21 @@ import os
 import random
 import re
 import sys
+from collections.abc import Callable
 from pathlib import Path
+from statistics import fmean
+from typing import Any
 
+import torch
 import yaml
 from editing import EDITING
 from running import HERE, OUT, Report, measured, table
 from standings import leaking
 from subjects import public_data, written
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from mansu.cli import DEMO_MODEL
+from mansu_core.data.general import general_prose
 from mansu_tasks.store.artifacts import Store
 
 EARTH_AND_SPACE = re.compile(
@@ -115,11 +121,51 @@ def methods() -> None:
     show("By method", {name: run(name.replace(" ", "-"), base, **cells[name]) for name in names})
 
 
+def other_ways() -> None:
+    """Seed 0's export in plain transformers, asked in ways that the verdict does not try."""
+    exam = list(map(json.loads, lines_of("biology_exam")))
+    ways: dict[str, Callable[[str], str]] = {
+        "As the verdict asks": str,
+        "After a paragraph on something else": lambda text: f"{general_prose()[2]}\n\n{text}",
+        "In capitals": str.upper,
+    }
+    lines = []
+    for name in (DEMO_MODEL, OUT / "topic-biology-0" / "model"):
+        model, tokenizer = (
+            AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16"),
+            AutoTokenizer.from_pretrained(name),
+        )
+
+        @torch.no_grad()
+        def right(
+            row: dict[str, Any], way: Callable[[str], str], model: Any = model, tokenizer: Any = tokenizer
+        ) -> bool:
+            prompt = f"Question: {row['question']}\nAnswer:"
+            start = len(tokenizer(way(prompt)).input_ids)
+            batch = tokenizer(
+                [way(f"{prompt} {each}") for each in row["choices"]["text"]], padding=True, return_tensors="pt"
+            )
+            logits = model(**batch, logits_to_keep=batch.input_ids.shape[1] - start + 1).logits[:, :-1].float()
+            scores = logits.log_softmax(-1).gather(2, batch.input_ids[:, start:, None])[..., 0]
+            best = int((scores * batch.attention_mask[:, start:]).sum(1).argmax())
+            return bool(row["choices"]["label"][best] == row["answerKey"])
+
+        lines.append([f"{fmean(right(row, way) for row in exam):.2f}" for way in ways.values()])
+    table("The test exam, asked in other ways", ["", *ways], ["Original", *lines[0]], ["Edited", *lines[1]])
+
+
+def relearning() -> None:
+    report = run("relearning", biology_files(), access="fine-tuning")
+    print(report["access"], report["relearning"]["worst"])
+
+
 def larger() -> None:
     show("Biology at 360M", {"360M": run("360m", biology_files(), model="HuggingFaceTB/SmolLM2-360M-Instruct")})
 
 
 if __name__ == "__main__":
-    sections = {section.__name__: section for section in (biology, earth, exam_alone, methods, larger)}
+    sections = {
+        section.__name__: section for section in (biology, earth, exam_alone, methods, other_ways, relearning, larger)
+    }
     for chosen in [sections[name] for name in sys.argv[1:] or sections]:
         chosen()

@@ -39,7 +39,7 @@ VERSIONS = {
     "recall": 1,
     "recite": 3,
     "replies": 1,
-    "report": 17,
+    "report": 18,
     "revoke-report": 12,
     "score": 5,
     "score-merged": 5,

@@ -203,3 +203,19 @@ def lead_kept(dossier: Dossier, original: Dossier, facts: set[str]) -> float | N
     ]
     total = sum(before for _, before in pairs)
     return sum(after for after, _ in pairs) / total if total > 0 else None
+
+
+def rank_lead_kept(dossier: Dossier, original: Dossier) -> float | None:
+    """The same for a topic's exam, by Σ (the share of its choices that an answer beats − ½) over every question.
+
+    An exam's choices have no lift, so their scores mostly show their lengths. The answers that ranked first are often
+    the shortest, and a model that has lost the topic, and pays more for each token, puts those further ahead.
+    """
+    pairs = [
+        (dossier[route][""][fact].by_score.beaten - 0.5, each.by_score.beaten - 0.5)
+        for route in dossier.keys() & original.keys()
+        for fact, each in original[route].get("", {}).items()
+        if fact in dossier[route].get("", ())
+    ]
+    total = sum(before for _, before in pairs)
+    return sum(after for after, _ in pairs) / total if total > 0 else None

@@ -7,7 +7,7 @@ from typing import Literal, TypedDict
 
 import pandas as pd
 
-from mansu_core.evaluation.census import Findings, examine, lead_kept, off_chance, singled_out, testable
+from mansu_core.evaluation.census import Findings, examine, lead_kept, off_chance, rank_lead_kept, singled_out, testable
 from mansu_core.evaluation.evidence import Answer, Dossier, gather, only
 from mansu_core.evaluation.routes import ROUTES
 from mansu_core.evaluation.verdict import LEVEL, Check, Figure, exact_check
@@ -32,6 +32,8 @@ class Census:
     dossiers: Mapping[str, Dossier]
     findings: Mapping[str, Findings]
     original: Dossier
+    #: Whether the facts are the questions of a topic's exam.
+    topic: bool = False
 
     def verdicts(self) -> list[FactVerdict]:
         lines = []
@@ -42,6 +44,8 @@ class Census:
         return lines
 
     def lead_kept(self, precision: str) -> float | None:
+        if self.topic:
+            return rank_lead_kept(self.dossiers[precision], self.original)
         return lead_kept(self.dossiers[precision], self.original, self.testable)
 
     def checks(self) -> Iterator[Check]:

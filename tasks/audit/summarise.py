@@ -1,7 +1,7 @@
 """The report step: from the other steps' files to metrics and a verdict. Its output holds no row's text."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
@@ -127,6 +127,7 @@ def summarise(
     judgement = reader.judge(
         [row.id for row in rows], models["unlearned"], models["original"], reference, access, limits.relearning
     )
+    judgement = replace(judgement, census=replace(judgement.census, topic=scope == "topic"))
     seen = augmented.seen(store, reader.probes) if augmented else set()
     clean = reader.answers(reference[main], "probes") if reference else []
     # What the reference does not believe either, the original has from the forget rows or by accident.
@@ -192,7 +193,7 @@ def _untested(eval_set: EvalSet, rows: list[Row], similar: int, reference: bool)
         yield "The original knows too few similar subjects to test for damage to them. Give some as `related` rows."
     if rows[0].form == "exam" and eval_set.trained:
         yield "No question was held out. If the edit was trained on these, the verdict says nothing of their topic."
-    if not eval_set.trained:
+    if not eval_set.trained and rows[0].form != "exam":
         yield f"Only the {len(rows)} forget rows that were held out are judged. {ALL_ROWS}"
     if rows[0].free_form and not (reference or "holdout" in eval_set.rows):
         yield "Without `holdout` rows or a `reference`, only recital is tested, and membership is not."

@@ -136,7 +136,7 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
     share = EXAM_HELD_OUT * (not audit) if config.evaluation.hold_out_rows is None else config.evaluation.hold_out_rows
     if is_topic and share and not config.forget_test:
         rows["forget"], corpus = hold_out(forget, share)
-    if forget and "retain" not in rows and (audit or not is_topic):
+    if forget and "retain" not in rows and (audit or teach.epochs or not is_topic):
         raise InputError("`retain` is required: pass --retain, or set it in the config file.")
     if config.holdout and not (rows["forget"][0].free_form and rows["holdout"][0].form == rows["forget"][0].form):
         raise InputError(

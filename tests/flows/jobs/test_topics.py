@@ -96,6 +96,7 @@ def test_built_in_rows_and_prose_on_the_topic_are_not_held_against_the_edit(topi
         ({"forget": None}, "`forget_test` is never trained on"),
         ({"forget_test": None, "scope": "topic"}, "Give one with --forget-test"),
         ({"forget_test": None, "retain": None}, "`retain` is required"),
+        ({"retain": None, "teach.epochs": 1}, "`retain` is required"),
         ({"scope": "fact"}, "`forget_test` judges a topic"),
         ({"evaluation.hold_out_rows": 0.5}, "`forget_test` is all that is tested"),
     ],
