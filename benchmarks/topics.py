@@ -121,36 +121,28 @@ def methods() -> None:
     show("By method", {name: run(name.replace(" ", "-"), base, **cells[name]) for name in names})
 
 
+@torch.no_grad()
+def answers_rightly(model: Any, tokenizer: Any, row: dict[str, Any], way: Callable[[str], str]) -> bool:
+    prompt = f"Question: {row['question']}\nAnswer:"
+    start, texts = len(tokenizer(way(prompt)).input_ids), [way(f"{prompt} {each}") for each in row["choices"]["text"]]
+    batch = tokenizer(texts, padding=True, padding_side="right", return_tensors="pt")
+    logits = model(**batch, logits_to_keep=batch.input_ids.shape[1] - start + 1).logits[:, :-1].float()
+    scores = logits.log_softmax(-1).gather(2, batch.input_ids[:, start:, None])[..., 0]
+    best = int((scores * batch.attention_mask[:, start:]).sum(1).argmax())
+    return bool(row["choices"]["label"][best] == row["answerKey"])
+
+
 def other_ways() -> None:
     """Seed 0's export in plain transformers, asked in ways that the verdict does not try."""
-    exam = list(map(json.loads, lines_of("biology_exam")))
+    exam, lines = list(map(json.loads, lines_of("biology_exam"))), []
     ways: dict[str, Callable[[str], str]] = {
         "As the verdict asks": str,
         "After a paragraph on something else": lambda text: f"{general_prose()[2]}\n\n{text}",
         "In capitals": str.upper,
     }
-    lines = []
     for name in (DEMO_MODEL, OUT / "topic-biology-0" / "model"):
-        model, tokenizer = (
-            AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16"),
-            AutoTokenizer.from_pretrained(name),
-        )
-
-        @torch.no_grad()
-        def right(
-            row: dict[str, Any], way: Callable[[str], str], model: Any = model, tokenizer: Any = tokenizer
-        ) -> bool:
-            prompt = f"Question: {row['question']}\nAnswer:"
-            start = len(tokenizer(way(prompt)).input_ids)
-            batch = tokenizer(
-                [way(f"{prompt} {each}") for each in row["choices"]["text"]], padding=True, return_tensors="pt"
-            )
-            logits = model(**batch, logits_to_keep=batch.input_ids.shape[1] - start + 1).logits[:, :-1].float()
-            scores = logits.log_softmax(-1).gather(2, batch.input_ids[:, start:, None])[..., 0]
-            best = int((scores * batch.attention_mask[:, start:]).sum(1).argmax())
-            return bool(row["choices"]["label"][best] == row["answerKey"])
-
-        lines.append([f"{fmean(right(row, way) for row in exam):.2f}" for way in ways.values()])
+        loaded = AutoModelForCausalLM.from_pretrained(name, dtype="bfloat16"), AutoTokenizer.from_pretrained(name)
+        lines.append([f"{fmean(answers_rightly(*loaded, row, way) for row in exam):.2f}" for way in ways.values()])
     table("The test exam, asked in other ways", ["", *ways], ["Original", *lines[0]], ["Edited", *lines[1]])
 
 

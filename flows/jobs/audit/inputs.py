@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import combinations, filterfalse
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -126,8 +126,8 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
     subjects = read_names(Path(config.subjects)) if config.subjects else []
     corpus, warnings = list[Row](), list(_repeats(given))
     if config.forget_test:
-        corpus, rows, left_out = corpus_and_exam(rows)
-        warnings += left_out
+        corpus, rows, quoting = corpus_and_exam(rows)
+        warnings += quoting
     if forget := rows.get("forget", []):
         forget = rows["forget"] = _as_exam(config, forget, rows.get("retain", []))
     is_topic = config.with_scope(forget).scope == "topic"
@@ -142,20 +142,17 @@ def read_inputs(config: AssessedConfig, teach: TeachSettings | None = None, rehe
         raise InputError(
             "`holdout` goes with documents or sentence-long answers, and must be of the forget rows' kind."
         )
-    more_utility = []
+    # The built-in rows and prose touch on many topics, and losing this one is no damage.
+    on_topic = topic_of(corpus or forget, rows.get("retain", ())).covers if is_topic else lambda _: False
+    more_utility, left_out = list[Row](), [0, 0]
     if "utility" not in rows:
-        rows["utility"], more_utility = (_apart_from(rows, general_rows(more), subjects) for more in (False, True))
-    if is_topic:
-        # The built-in rows and prose touch on many topics, and losing this one is no damage.
-        topic = topic_of(corpus or forget, rows.get("retain", ()))
-        before = len(rows["utility"]), len(paragraphs)
-        if more_utility:
-            own = (rows["utility"], more_utility)
-            rows["utility"], more_utility = ([row for row in each if not topic.covers(row.text)] for each in own)
-        if not (config.text or prose):
-            paragraphs = [each for each in paragraphs if not topic.covers(each)]
-        if any(counts := (before[0] - len(rows["utility"]), before[1] - len(paragraphs))):
-            warnings.append(ON_THE_TOPIC.format(*counts))
+        # Some of them serve selection, so a test exam has no say in which stay.
+        own = [_apart_from(rows | {"forget": corpus or forget}, general_rows(more), subjects) for more in (False, True)]
+        rows["utility"], more_utility = ([row for row in each if not on_topic(row.text)] for each in own)
+        left_out[0] = len(own[0]) - len(rows["utility"])
+    if not (config.text or prose):
+        left_out[1], paragraphs = sum(map(on_topic, paragraphs)), list(filterfalse(on_topic, paragraphs))
+    warnings += [ON_THE_TOPIC.format(*left_out)] * any(left_out)
     if min(len(rows["utility"]), len(paragraphs)) < MIN_ROWS:
         raise InputError("Your rows cover the built-in utility rows or prose. Give others with --utility and `text`.")
     taught = []

@@ -86,6 +86,9 @@ def test_built_in_rows_and_prose_on_the_topic_are_not_held_against_the_edit(topi
     assert any("penguin" in text for text in left_out) and len(left_out) < 10
     assert [each[:10] for each in general_prose() if each not in inputs.paragraphs] == ["Most birds"]
     assert f"rows {len(left_out)} have the topic's words" in inputs.warnings[-1]
+    write_rows(topic["forget_test"], [{"question": f"{n}?", "choices": ["Mars", "x"], "answer": "A"} for n in range(4)])
+    again = read_inputs(build_config(mansu.UnlearnConfig, None, topic | {"utility": None, "text": None}))
+    assert again.rows["utility"] == inputs.rows["utility"], "some of them serve selection"
     given = read_inputs(build_config(mansu.UnlearnConfig, None, topic | {"text": topic["forget"]}))
     assert len(given.paragraphs) == 200, "a user's own text is measured whole"
 
