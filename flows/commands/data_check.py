@@ -1,7 +1,7 @@
 """`mansu data check`: what a source of rows was read as. It loads no model, and imports no torch."""
 
-from mansu.commands.printing import printable
 from mansu.loading import assignments, build_config
+from mansu.printing import printable
 from mansu_core.data.prompts import Scoring
 from mansu_core.data.reading.layout import Columns
 from mansu_core.data.reading.sources import check_mapping, read_source, rows_of

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from mansu.commands.printing import printable
 from mansu.loading import assignments, build_config
+from mansu.printing import printable
 from mansu.redacting import RedactConfig, redact_text
 from mansu_core.deletion.redaction import Place
 from mansu_core.errors import listed

@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from mansu.commands.printing import printable
 from mansu.jobs.audit.inputs import Inputs
 from mansu.jobs.audit.memory import row_lengths
 from mansu.jobs.audit.preparation import ELICITED_LENGTHS, planner
@@ -12,6 +11,7 @@ from mansu.jobs.spec import Report
 from mansu.jobs.unlearn.config import UnlearnConfig
 from mansu.jobs.unlearn.flow import unlearn_work
 from mansu.jobs.unlearn.memory import TrainingMemoryCheck
+from mansu.printing import printable
 from mansu_tasks.context import Context
 from mansu_tasks.payloads import load_sets
 from mansu_tasks.store.artifacts import DryStore, NotComputedError
