@@ -51,7 +51,7 @@ def test_a_model_that_knows_nothing_of_them_is_refused(listed):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"scope": "fact"}, "cannot go with `scope: fact`"),
+        ({"scope": "fact"}, "cannot go with another `scope`"),
         ({"teach.epochs": 1}, "needs `forget` rows"),
         ({"subjects": None}, "`forget` is required"),
     ],
